@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(kintile VERSION ${version} LANGUAGES CXX)
+
+option(KINTILE_PYTHON "Build the Python module" ${SKBUILD})
+option(KINTILE_TESTS "Define the targets for the tests, examples and benchmarks" OFF)
+option(KINTILE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+endif()
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${KINTILE_WERROR}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+include(cmake/generated.cmake)
+
+set(folders dsl machine compiler cost codegen emulator runtime autotune kernels schedules ops)
+list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+
+add_library(kintile SHARED ${sources} ${generated_sources})
+add_library(kintile::kintile ALIAS kintile)
+target_compile_features(kintile PUBLIC cxx_std_20)
+target_compile_options(kintile PRIVATE -fno-semantic-interposition)
+target_include_directories(kintile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          $<INSTALL_INTERFACE:include>)
+target_link_libraries(kintile PRIVATE
+  "$<BUILD_INTERFACE:kintile_private;kintile_halide;tomlplusplus::tomlplusplus>" ${CMAKE_DL_LIBS})
+
+file(GLOB program_sources CONFIGURE_DEPENDS autotune/program/*.cpp)
+add_executable(autotune ${program_sources})
+target_link_libraries(autotune PRIVATE kintile kintile_private CLI11::CLI11)
+set_target_properties(autotune PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
+
+if(KINTILE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(KINTILE_TESTS)
+  enable_testing()
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+  add_subdirectory(examples EXCLUDE_FROM_ALL)
+  add_subdirectory(bench EXCLUDE_FROM_ALL)
+endif()
+include(cmake/install.cmake)

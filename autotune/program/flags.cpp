@@ -1,0 +1,43 @@
+#include <kintile/errors.h>
+
+#include <CLI/CLI.hpp>
+
+#include "autotune/program/request.h"
+#include "codegen/version.h"
+#include "dsl/text.h"
+
+namespace kintile {
+
+std::optional<Flags> parse_flags(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Finds the fastest schedule of a kernel on a tiled machine.", "autotune");
+  const auto option = [&](const char* name, auto& value, const char* kind, const char* help) { return app.add_option(name, value, help)->type_name(kind); };
+  app.set_version_flag("--version", fmt::format("kintile {}", release_version()));
+  option("--op", flags.op, "NAME|FILE.json", "A ready kernel, or a saved algorithm");
+  option("--mesh", flags.mesh, "RxC", "Rows by columns (default: the machine's own)");
+  option("--machine", flags.machine, "NAME|FILE.toml", "Default: dojo; host times real cores");
+  option("--size", flags.sizes, "DIM=N,...", "Sizes of dims; each has a default");
+  option("--dtype", flags.dtype, "f32|bf16|f16", "Default: the matrix engine's type");
+  option("--set", flags.settings, "KEY=VALUE,...", "A ready kernel's options");
+  option("--schedule", flags.schedule, "NAME|FILE.json", "Keep this schedule, and tune its open sizes");
+  option("--dead", flags.dead, "R,C", "A faulty tile; may repeat");
+  option("--budget", flags.budget, "SECONDS", "Then take the best so far");
+  option("--seed", flags.seed, "N", "For the data of the check");
+  option("--out", flags.out, "DIR", "Write schedule.json and schedule.cpp there");
+  app.add_flag("--no-cache", flags.no_cache, "Read and store no tuning result");
+  app.add_flag("--exhaustive", flags.exhaustive, "Emulate the whole space");
+  app.add_flag("--json", flags.json, "Print one JSON object");
+  app.add_flag("--list", flags.list, "List kernels, dataflows and machines");
+  app.footer("Example: autotune --op attention --mesh 5x5");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    app.exit(done);
+    return {};
+  } catch (const CLI::ParseError& error) {
+    fail<ValueError>("{}; see autotune --help", error.what());
+  }
+  return flags;
+}
+
+}  // namespace kintile

@@ -1,0 +1,88 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "autotune/program/output.h"
+#include "autotune/program/request.h"
+#include "dsl/directives.h"
+#include "dsl/interrupt.h"
+#include "runtime/store.h"
+
+namespace kintile {
+namespace {
+
+enum ExitStatus : uint8_t { kDone = 0, kFailed = 1, kWrongCall = 2, kInterrupted = 130 };
+
+struct Interrupted {};
+std::atomic<bool> interrupted = false;
+
+void check_interrupt() {
+  if (interrupted) throw Interrupted();
+}
+
+/// One line on a terminal, rewritten in place and wiped at the end.
+class StatusLine {
+ public:
+  StatusLine() = default;
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+  ~StatusLine() { show(""); }
+
+  void show(const std::string& text) const {
+    if (is_terminal_) std::fprintf(stderr, "\r\033[K%s", text.c_str());
+  }
+
+ private:
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+};
+
+Tuned tune_with_status(Request request) {
+  const StatusLine status;
+  request.options.progress = [&](const std::string& text) { status.show(text); };
+  return autotune(request.algorithm, request.machine, request.sizes, request.dtype, request.options);
+}
+
+void print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) fail<RunError>("standard output cannot be written");
+}
+
+void run(int argc, char** argv) {
+  const std::optional<Flags> flags = parse_flags(argc, argv);
+  if (!flags) return;
+  if (flags->list) return print(catalog_text());
+  const Request request = make_request(*flags);
+  if (!flags->out.empty()) prepare_folder(flags->out);
+  const Tuned tuned = tune_with_status(request);
+  check_interrupt();
+  if (!flags->out.empty()) write_files(tuned, request.machine, flags->out);
+  print(flags->json ? to_json(tuned, request.machine).dump() + "\n" : summary(tuned, request.machine));
+}
+
+int complain(const char* message, ExitStatus status) {
+  std::fprintf(stderr, "autotune: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace kintile
+
+int main(int argc, char** argv) {
+  using namespace kintile;
+  std::signal(SIGINT, [](int) { interrupted = true; });
+  set_interrupt_check(check_interrupt);
+  try {
+    run(argc, argv);
+    return kDone;
+  } catch (const Interrupted&) {
+    return complain("interrupted", kInterrupted);
+  } catch (const FitError& error) {
+    return complain(error.what(), kFailed);
+  } catch (const ValueError& error) {
+    return complain(error.what(), kWrongCall);
+  } catch (const TypeError& error) {
+    return complain(error.what(), kWrongCall);
+  } catch (const std::exception& error) {
+    return complain(error.what(), kFailed);
+  }
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <kintile/autotune.h>
+
+namespace kintile {
+
+/// For a person: the winner as C++, its report, and the runners-up.
+std::string summary(const Tuned& tuned, const Machine& machine);
+
+/// What `--list` prints.
+std::string catalog_text();
+
+/// Makes the folder now, so that a bad path does not cost a search.
+void prepare_folder(const std::string& folder);
+void write_files(const Tuned& tuned, const Machine& machine, const std::string& folder);
+
+}  // namespace kintile

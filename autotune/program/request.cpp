@@ -1,0 +1,70 @@
+#include "autotune/program/request.h"
+
+#include <sstream>
+
+#include "dsl/limits.h"
+#include "kernels/catalog.h"
+#include "schedules/catalog.h"
+
+namespace kintile {
+namespace {
+
+bool is_path(const std::string& text) { return text.find_first_of("./") != std::string::npos; }
+
+/// From lists of KEY=VALUE.
+TextPairs read_pairs(std::string_view flag, const std::vector<std::string>& lists) {
+  TextPairs pairs;
+  for (const std::string& list : lists) {
+    std::istringstream items(list);
+    for (std::string item; std::getline(items, item, ',');) {
+      const size_t equals = item.rfind('=');
+      if (equals == std::string::npos) fail<ValueError>("{} takes NAME=VALUE, separated by commas, not '{}'", flag, item);
+      const std::string key = trimmed(item.substr(0, equals));
+      if (!pairs.emplace(key, item.substr(equals + 1)).second) fail<ValueError>("{} gives '{}' twice", flag, key);
+    }
+  }
+  return pairs;
+}
+
+std::array<int, 2> read_place(std::string_view flag, const std::string& text) {
+  const auto [row, col] = parse_pair(flag, text);
+  if (std::max(std::abs(row), std::abs(col)) > kMaxMeshTiles) fail<ValueError>("{} {} is past the limit of {} tiles", flag, text, kMaxMeshTiles);
+  return {static_cast<int>(row), static_cast<int>(col)};
+}
+
+Machine read_machine(const Flags& flags) {
+  MachineOptions options;
+  for (const std::string& text : flags.dead) {
+    const auto [row, col] = read_place("--dead", text);
+    options.dead.push_back({row, col});
+  }
+  if (flags.mesh.empty()) return Machine(flags.machine, options);
+  const auto [rows, cols] = read_place("--mesh", flags.mesh);
+  return {flags.machine, {rows, cols}, options};
+}
+
+Algorithm read_algorithm(const Flags& flags) {
+  if (flags.op.empty()) fail<ValueError>("--op is needed, as in: autotune --op attention --mesh 5x5; --list names the kernels");
+  if (!is_path(flags.op)) return make_kernel(flags.op, read_pairs("--set", flags.settings));
+  if (!flags.settings.empty()) fail<ValueError>("--set is for ready kernels, and {} is a file", flags.op);
+  return Algorithm::load(flags.op);
+}
+
+}  // namespace
+
+Request make_request(const Flags& flags) {
+  Request request{read_algorithm(flags), read_machine(flags)};
+  for (const auto& [dim, size] : read_pairs("--size", flags.sizes)) request.sizes[dim] = parse_integer("--size " + dim, size);
+  if (!flags.dtype.empty()) request.dtype = parse_dtype(flags.dtype);
+  TuneOptions& options = request.options;
+  if (!flags.schedule.empty()) {
+    options.schedule = is_path(flags.schedule) ? Schedule::load(flags.schedule, request.algorithm) : make_dataflow(flags.schedule, request.algorithm, {});
+  }
+  if (!flags.budget.empty()) options.budget_seconds = parse_number("--budget", flags.budget);
+  options.seed = parse_integer("--seed", flags.seed);
+  options.cache = !flags.no_cache;
+  options.exhaustive = flags.exhaustive;
+  return request;
+}
+
+}  // namespace kintile

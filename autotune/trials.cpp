@@ -1,0 +1,109 @@
+#include "autotune/trials.h"
+
+#include <future>
+#include <thread>
+
+#include "autotune/check.h"
+#include "dsl/signature.h"
+#include "emulator/emulator.h"
+
+namespace kintile {
+namespace {
+
+void keep_timed(std::vector<Trial>& trials) {
+  std::erase_if(trials, [](const Trial& trial) { return trial.usage.cycles == inf; });
+  std::ranges::stable_sort(trials, {}, [](const Trial& trial) { return trial.usage.cycles; });
+}
+
+/// Runs `attempt`. A candidate that turns out not to fit is passed over, unless it is the first.
+template <typename Attempt>
+void unless_unfit(bool is_first, Attempt attempt) {
+  try {
+    attempt();
+  } catch (const FitError&) {
+    if (is_first) throw;
+  }
+}
+
+}  // namespace
+
+bool Progress::has_time(double share) {
+  const bool spent = options_.budget_seconds && seconds() > share * *options_.budget_seconds;
+  ran_out_ |= spent;
+  return !spent;
+}
+
+void Progress::tell(const std::string& text) const {
+  if (options_.progress) options_.progress(text);
+}
+
+std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& found) {
+  std::vector<Trial> trials;
+  for (const Staging& staging : found.stagings) {
+    std::vector<size_t> choice(staging.stages.size());
+    const auto add = [&] {
+      Trial& trial = trials.emplace_back(Trial{staging.schedule(algorithm, choice), 0, 0});
+      for (size_t stage = 0; stage < choice.size(); ++stage) {
+        trial.model_cycles += staging.stages[stage][choice[stage]].cycles;
+        trial.steps += staging.stages[stage][choice[stage]].steps;
+      }
+    };
+    add();
+    for (size_t stage = 0; stage < choice.size(); ++stage) {
+      while (++choice[stage] < staging.stages[stage].size()) add();
+      choice[stage] = 0;
+    }
+  }
+  std::ranges::stable_sort(trials, {}, &Trial::model_cycles);
+  return trials;
+}
+
+void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress) {
+  constexpr unsigned kMostThreads = 8;
+  const auto emulate = [&](size_t at) {
+    unless_unfit(at == 0, [&] { trials[at].usage = emulate_plan(make_plan(problem, machine, trials[at].schedule), nullptr); });
+  };
+  const size_t width = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
+  for (size_t first = 0; first < trials.size() && (first == 0 || progress.has_time()); first += width) {
+    progress.tell(fmt::format("emulating candidate {} of {}", first + 1, trials.size()));
+    std::vector<std::future<void>> others;
+    for (size_t at = first + 1; at < std::min(first + width, trials.size()); ++at) others.push_back(std::async(std::launch::async, emulate, at));
+    emulate(first);
+    for (std::future<void>& other : others) other.get();
+  }
+  keep_timed(trials);
+}
+
+void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, uint64_t seed) {
+  constexpr double kMostSeconds = 20;
+  constexpr double kLeastSampleSeconds = 0.01;
+  /// After each round, a candidate stays only if it is within this of the best.
+  constexpr std::array kMargins{1.5, 1.25, 1.15, 1.1, 1.06, 1.04, 1.03, 1.02};
+  std::vector<std::optional<Executable>> executables(trials.size());
+  const TrialData data = make_trial_data(make_plan(problem, machine, trials[0].schedule), seed);
+  const std::vector<double> params = param_values(problem.algorithm, data.params);
+  std::vector<Array> outputs;
+  double best = inf;
+  for (size_t round = 0; round < kMargins.size(); ++round) {
+    for (size_t at = 0; at < trials.size(); ++at) {
+      if (best < inf && (!progress.has_time() || progress.seconds() > kMostSeconds)) break;
+      progress.tell(fmt::format("timing candidate {} of {}, round {}", at + 1, trials.size(), round + 1));
+      if (round == 0) unless_unfit(at == 0, [&] { executables[at].emplace(make_plan(problem, machine, trials[at].schedule)); });
+      if (!executables[at]) continue;
+      if (outputs.empty()) outputs = poisoned_outputs(*executables[at]);
+      double& cycles = trials[at].usage.cycles;
+      for (const Stopwatch sample; sample.seconds() < kLeastSampleSeconds;) {
+        const Stopwatch watch;
+        executables[at]->run(data.inputs, outputs, params);
+        cycles = std::min(cycles, watch.seconds() * host_clock_hz());
+      }
+      best = std::min(best, cycles);
+    }
+    for (size_t at = 0; at < trials.size(); ++at) {
+      if (trials[at].usage.cycles > kMargins[round] * best) executables[at].reset();
+    }
+  }
+  keep_timed(trials);
+}
+
+}  // namespace kintile

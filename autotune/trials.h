@@ -1,0 +1,44 @@
+// Times the best candidates of the model: in the emulator, or on the host's cores.
+#pragma once
+
+#include <kintile/autotune.h>
+
+#include "cost/search.h"
+#include "runtime/stopwatch.h"
+
+namespace kintile {
+
+struct Trial {
+  Schedule schedule;
+  double model_cycles;
+  double steps;
+  /// Infinite cycles until it has been timed.
+  Usage usage{.cycles = inf};
+};
+
+/// The time that a search has left, and where it tells how it is going.
+class Progress {
+ public:
+  explicit Progress(const TuneOptions& options) : options_(options) {}
+
+  double seconds() const { return watch_.seconds(); }
+  /// False once this share of the budget is spent.
+  bool has_time(double share = 1);
+  bool ran_out() const { return ran_out_; }
+  void tell(const std::string& text) const;
+
+ private:
+  const TuneOptions& options_;
+  Stopwatch watch_;
+  bool ran_out_ = false;
+};
+
+/// Whole schedules, best first by the model: the best of each staging, and that with one stage changed.
+std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& found);
+
+// Both leave the trials that they timed, fastest first. The first is always timed.
+void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress);
+/// Runs them in turns, and drops the slow ones early.
+void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, uint64_t seed);
+
+}  // namespace kintile

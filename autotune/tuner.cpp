@@ -1,0 +1,116 @@
+#include "autotune/tuner.h"
+
+#include <cmath>
+
+#include "autotune/trials.h"
+#include "cost/report.h"
+#include "runtime/planner.h"
+#include "runtime/store.h"
+
+namespace kintile {
+namespace {
+
+constexpr size_t kRunnersUp = 4;
+constexpr size_t kMostRejections = 4;
+
+Effort effort_for(const TuneOptions& options, Progress& progress) {
+  constexpr size_t kAll = 1'000'000;
+  Effort effort = options.exhaustive ? Effort{kAll, kAll, 2, true} : Effort{48, 10, 3};
+  // Half of the budget is left for trying the candidates.
+  effort.proceed = [&progress](int64_t modelled) {
+    progress.tell(fmt::format("modelled {} schedules", modelled));
+    return progress.has_time(0.5);
+  };
+  return effort;
+}
+
+/// Keeps those that the model's error leaves in the running, within a fixed amount of emulation.
+void shortlist(std::vector<Trial>& trials) {
+  constexpr size_t kMostTrials = 40;
+  constexpr double kModelMargin = 1.3;
+  constexpr double kMostSteps = 2e7;
+  size_t count = 1;
+  for (double steps = trials[0].steps; count < std::min(trials.size(), kMostTrials); ++count) {
+    steps += trials[count].steps;
+    if (steps > kMostSteps || (count > kRunnersUp && trials[count].model_cycles > kModelMargin * trials[0].model_cycles)) break;
+  }
+  trials.erase(trials.begin() + static_cast<std::ptrdiff_t>(count), trials.end());
+}
+
+std::string one_line(const Schedule& schedule) {
+  return join_as(schedule.data().directives, [](const Directive& directive) { return to_string(directive.call); }, ".");
+}
+
+Schedule kept_by(const Algorithm& algorithm, const TuneOptions& options) { return Planner(algorithm, options.schedule).given(); }
+
+}  // namespace
+
+Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options, const Checker& check) {
+  Progress progress(options);
+  const Algorithm& algorithm = problem.algorithm;
+  const SearchResult found = search_schedules(problem, machine.spec(), kept_by(algorithm, options), effort_for(options, progress));
+  std::vector<Trial> trials = list_trials(algorithm, found);
+  // If nothing fits, planning the first says why.
+  if (trials[0].model_cycles == inf) make_plan(problem, machine, trials[0].schedule);
+  if (!options.exhaustive) shortlist(trials);
+  if (machine.is_host()) {
+    time_trials(problem, machine, trials, progress, options.seed);
+  } else {
+    emulate_trials(problem, machine, trials, progress);
+  }
+
+  std::vector<std::string> notes;
+  for (size_t rank = 0; rank < std::min(trials.size(), kMostRejections); ++rank) {
+    progress.tell("checking the winner on data");
+    const Trial& trial = trials[rank];
+    const Plan plan = make_plan(problem, machine, trial.schedule);
+    const CheckResult result = check(plan, options.seed);
+    if (!result.passed) {
+      notes.push_back(fmt::format("rejected {}: its error is {:.2g} on {}", one_line(trial.schedule), result.max_error, result.method));
+      continue;
+    }
+    notes.push_back(fmt::format("checked against the float64 reference on {}", result.method));
+    if (progress.ran_out()) notes.emplace_back("the budget ran out, so this is the best so far");
+    Tuned tuned{.schedule = trial.schedule,
+                .report = machine.is_host() ? measured_report(plan, trial.usage.cycles / host_clock_hz()) : make_report(plan, trial.usage, Report::Source::Emulated),
+                .sizes = problem.sizes,
+                .dtype = problem.float_type,
+                .model_cycles = std::llround(model_plan(plan).cycles),
+                .candidates_modelled = found.modelled,
+                .candidates_emulated = std::ssize(trials),
+                .max_error = result.max_error,
+                .tuning_seconds = progress.seconds(),
+                .budget_exhausted = progress.ran_out(),
+                .notes = notes};
+    for (size_t other = rank + 1; other < std::min(trials.size(), rank + 1 + kRunnersUp); ++other) {
+      tuned.runners_up.push_back({trials[other].schedule, std::llround(std::ceil(trials[other].usage.cycles))});
+    }
+    return tuned;
+  }
+  fail<RunError>("no schedule of {} gives the reference's values in {}; the formula may be ill-conditioned for that type\n  {}",
+                 algorithm.name(), to_string(problem.float_type), join(notes, "\n  "));
+}
+
+Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes, std::optional<DType> dtype, const TuneOptions& options) {
+  if (options.budget_seconds && !(*options.budget_seconds >= 0)) {
+    fail<ValueError>("the budget must be zero or more seconds, not {}", *options.budget_seconds);
+  }
+  const Stopwatch watch;
+  const Machine fixed = settled(machine);
+  const Problem problem = describe_problem(algorithm, machine, sizes, dtype);
+  if (!options.cache) return tune(problem, fixed, options, check_on_data);
+
+  const ScheduleStore store(problem, fixed, kept_by(algorithm, options));
+  std::optional<StoredResult> stored = store.find();
+  const bool is_whole = stored && !stored->tuned.budget_exhausted;
+  if (is_whole && (stored->exhaustive || !options.exhaustive)) {
+    stored->tuned.tuning_seconds = watch.seconds();
+    return stored->tuned;
+  }
+  Tuned tuned = tune(problem, fixed, options, check_on_data);
+  // A search that was cut short must not replace a better result.
+  if (!stored || !tuned.budget_exhausted || (!is_whole && tuned.report.cycles < stored->tuned.report.cycles)) store.save({tuned, options.exhaustive});
+  return tuned;
+}
+
+}  // namespace kintile

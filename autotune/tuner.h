@@ -1,0 +1,14 @@
+#pragma once
+
+#include <kintile/autotune.h>
+
+#include "autotune/check.h"
+
+namespace kintile {
+
+using Checker = std::function<CheckResult(const Plan& plan, uint64_t seed)>;
+
+/// `autotune` without the store. `check` decides whether a candidate's results are right.
+Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options, const Checker& check);
+
+}  // namespace kintile

@@ -1,0 +1,22 @@
+# In a wheel the library sits inside the package, beside Halide's, and the program goes on PATH.
+if(SKBUILD)
+  set(packages python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+  set_target_properties(kintile PROPERTIES INSTALL_RPATH $ORIGIN/../../halide/lib64)
+  set_target_properties(autotune PROPERTIES INSTALL_RPATH
+    "$ORIGIN/../lib/${packages}/site-packages/kintile/lib;$ORIGIN/../lib64/${packages}/site-packages/kintile/lib;$ORIGIN/../lib/${packages}/dist-packages/kintile/lib")
+  install(TARGETS kintile DESTINATION kintile/lib)
+  install(DIRECTORY include DESTINATION kintile)
+  install(TARGETS autotune DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  return()
+endif()
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+set_target_properties(kintile PROPERTIES INSTALL_RPATH ${halide_root}/lib64)
+set_target_properties(autotune PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+install(TARGETS kintile EXPORT kintile)
+install(TARGETS autotune)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT kintile NAMESPACE kintile:: FILE kintileConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/kintile)
+write_basic_package_version_file(kintileConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/kintileConfigVersion.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/kintile)

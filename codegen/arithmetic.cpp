@@ -1,0 +1,130 @@
+#include "codegen/arithmetic.h"
+
+#include "codegen/vector_math.h"
+
+namespace kintile::ir {
+namespace {
+
+using Halide::select;
+using Halide::Internal::make_const;
+using Halide::Internal::make_zero;
+
+Value saturated(Body& body, const Value& x, Halide::Type target) {
+  const int lanes = x.type().lanes();
+  const Value limit = splat(target.bits() == 32 ? 0x1p31F : 0x1p63F, lanes);
+  const Value inside = body.let(magnitude(body, x) < limit);
+  const Value truncated = cast_to(target, body.let(select(inside, x, make_zero(x.type()))));
+  return body.let(select(limit <= x, splat(target.max(), lanes), select(x <= negated(body, limit), splat(target.min(), lanes), truncated)));
+}
+
+}  // namespace
+
+Halide::Type Arithmetic::value_type(DType type) const {
+  if (type == DType::Bool) return Halide::Bool();
+  return is_float(type) ? Halide::Float(32) : integer_;
+}
+
+Halide::Type Arithmetic::memory_type(DType type) {
+  if (type == DType::F32) return Halide::Float(32);
+  const auto bits = static_cast<int>(8 * element_bytes(type));
+  return bits <= 16 ? Halide::UInt(bits) : Halide::Int(bits);
+}
+
+Value Arithmetic::constant(Scalar value, DType type, int lanes) const {
+  if (is_float(type)) return splat(static_cast<float>(value.real), lanes);
+  return make_const(value_type(type).with_lanes(lanes), value.integer);
+}
+
+Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const {
+  switch (type) {
+    case DType::BF16: return body.let(bits_as(Halide::Float(32), cast_to(Halide::UInt(32), stored) << 16));
+    case DType::F16: return body.let(cast_to(Halide::Float(32), bits_as(Halide::Float(16), stored)));
+    case DType::Bool: return body.let(stored != make_zero(stored.type()));
+    default: return body.let(cast_to(value_type(type), stored));
+  }
+}
+
+Value Arithmetic::to_memory(Body& body, const Value& value, DType type) {
+  if (type == DType::F16) return body.let(bits_as(Halide::UInt(16), cast_to(Halide::Float(16), value)));
+  return body.let(cast_to(memory_type(type), type == DType::BF16 ? bf16_bits(body, value) : value));
+}
+
+Value Arithmetic::convert(Body& body, const Value& value, DType to) const {
+  if (to == DType::Bool) return body.let(value != make_zero(value.type()));
+  if (!is_float(to)) {
+    const Halide::Type target = to == DType::Int32 ? Halide::Int(32) : integer_;
+    return body.let(cast_to(integer_, value.type().is_float() ? saturated(body, value, target) : cast_to(target, value)));
+  }
+  const Value real = body.let(cast_to(Halide::Float(32), value));
+  return from_memory(body, to_memory(body, real, to), to);
+}
+
+Value Arithmetic::apply(Body& body, Op op, DType type, const std::vector<Value>& operands) const {
+  const Value& a = operands.front();
+  const Value& b = operands.back();
+  switch (op) {
+    case Op::Cast: return convert(body, a, type);
+    case Op::Select: return body.let(select(a, operands[1], b));
+    case Op::Less: return body.let(a < b);
+    case Op::LessEqual: return body.let(a <= b);
+    case Op::Equal: return body.let(a == b);
+    case Op::NotEqual: return body.let(a != b);
+    case Op::And: return body.let(a && b);
+    case Op::Or: return body.let(a || b);
+    case Op::Not: return body.let(!a);
+    default: return is_float(type) ? apply_float(body, op, a, b) : apply_integer(body, op, a, b);
+  }
+}
+
+Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b) const {
+  switch (op) {
+    case Op::Add: return body.let(a + b);
+    case Op::Sub: return body.let(a - b);
+    case Op::Mul: return body.let(a * b);
+    case Op::Div: return body.let(a / b);
+    case Op::FloorDiv: return body.let(Halide::floor(a / b));
+    case Op::Mod: return body.let(a - b * Halide::floor(a / b));
+    case Op::Minimum:
+    case Op::Maximum: return extreme(body, op == Op::Maximum, a, b);
+    case Op::Neg: return negated(body, a);
+    case Op::Abs: return magnitude(body, a);
+    case Op::Exp: return vector_exp(body, a, has_fma_);
+    case Op::Log: return vector_log(body, a);
+    case Op::Sqrt: return body.let(Halide::sqrt(a));
+    case Op::Rsqrt: return body.let(1.0F / Halide::sqrt(a));
+    case Op::Tanh: return vector_tanh(body, a, has_fma_);
+    case Op::Erf: return vector_erf(body, a, has_fma_);
+    case Op::Sin: return body.let(Halide::sin(a));
+    default: return body.let(Halide::cos(a));
+  }
+}
+
+Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& b) {
+  // Halide leaves signed overflow undefined, so these wrap as unsigned numbers.
+  const Halide::Type element = a.type().element_of();
+  const Value wrap_a = bits_as(element.with_code(halide_type_uint), a);
+  const Value wrap_b = bits_as(element.with_code(halide_type_uint), b);
+  const Value zero = make_zero(a.type());
+  const Value minus_a = bits_as(element, make_zero(wrap_a.type()) - wrap_a);
+  switch (op) {
+    case Op::Add: return body.let(bits_as(element, wrap_a + wrap_b));
+    case Op::Sub: return body.let(bits_as(element, wrap_a - wrap_b));
+    case Op::Mul: return body.let(bits_as(element, wrap_a * wrap_b));
+    case Op::Minimum: return body.let(select(a < b, a, b));
+    case Op::Maximum: return body.let(select(a < b, b, a));
+    case Op::Neg: return body.let(minus_a);
+    case Op::Abs: return body.let(select(a < zero, minus_a, a));
+    default: break;
+  }
+  // Halide's remainder is never negative; Python's has the divisor's sign. The processor traps on
+  // a divisor of zero, and of -1 under the lowest integer.
+  const Value trivial = body.let(b == zero || b == zero - 1);
+  const Value divisor = Halide::Internal::is_positive_const(b) ? b : body.let(select(trivial, zero + 1, b));
+  const Value remainder = body.let(a % divisor);
+  const Value flips = body.let(divisor < zero && remainder != zero);
+  if (op == Op::Mod) return body.let(select(flips, remainder + divisor, remainder));
+  const Value quotient = body.let(a / divisor);
+  return body.let(select(trivial, select(b == zero, zero, minus_a), select(flips, quotient - 1, quotient)));
+}
+
+}  // namespace kintile::ir

@@ -1,0 +1,60 @@
+// Straight-line Halide IR. Block kernels are written as IR rather than as Funcs, because they need
+// masked tails, totals held in registers and raw pointers, which Halide's schedules cannot all say.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <variant>
+
+namespace kintile::ir {
+
+using Value = Halide::Expr;
+using Stmt = Halide::Internal::Stmt;
+
+/// Statements and named values, in order.
+class Body {
+ public:
+  /// `names` counts the names given out in the whole kernel.
+  explicit Body(int& names) : names_(names) {}
+
+  /// Evaluates a value here, once. Its float operations round as IEEE 754 says.
+  Value let(const Value& value);
+  /// `a * b + c`, fused where the target can. LLVM takes the result to be finite, and may drop a
+  /// later test for NaN, so what follows must not depend on one.
+  Value fused(const Value& a, const Value& b, const Value& c);
+  /// Names an address, for `load` and `store`.
+  std::string pointer(const Value& address);
+
+  void add(Stmt statement) { items_.emplace_back(std::move(statement)); }
+  /// Its index is 64-bit, from zero.
+  void loop(const Value& count, const std::function<void(Body&, const Value& index)>& fill);
+  void when(const Value& condition, const std::function<void(Body&)>& fill, const std::function<void(Body&)>& otherwise = {});
+  /// Stack memory, which LLVM keeps in registers if every index is constant.
+  void with_stack(Halide::Type type, int count, const std::function<void(Body&, const std::string& name)>& fill);
+
+  Stmt finish() const;
+
+ private:
+  std::string new_name() { return "v" + std::to_string(names_++); }
+  Value bind(const Value& value);
+  Stmt nested(const std::function<void(Body&)>& fill);
+
+  int& names_;
+  std::vector<std::variant<std::pair<std::string, Value>, Stmt>> items_;
+};
+
+Value index_constant(int64_t value);
+/// A scalar repeated in each lane. A vector stays as it is.
+Value splat(const Value& value, int lanes);
+/// `first`, `first + step`, and so on.
+Value ramp(const Value& first, const Value& step, int lanes);
+/// The same bits as another type of the same width.
+Value bits_as(Halide::Type element, const Value& value);
+Value cast_to(Halide::Type element, const Value& value);
+
+/// `mask` may be undefined.
+Value load(Halide::Type element, const std::string& pointer, const Value& index, const Value& mask = {});
+Stmt store(const std::string& pointer, const Value& index, const Value& value, const Value& mask = {});
+
+}  // namespace kintile::ir

@@ -1,0 +1,19 @@
+// The loop nest of each form of block kernel. None reads or writes outside its block.
+#pragma once
+
+#include "codegen/operands.h"
+
+namespace kintile::ir {
+
+struct KernelContext {
+  const KernelSpec& spec;
+  const Operands& operands;
+  int lanes;
+};
+
+void emit_map(Body& body, const KernelContext& kernel);
+void emit_transpose(Body& body, const KernelContext& kernel);
+void emit_across(Body& body, const KernelContext& kernel);
+void emit_along(Body& body, const KernelContext& kernel);
+
+}  // namespace kintile::ir

@@ -1,0 +1,63 @@
+// A kernel's arguments, and its formulas evaluated at a place in the block.
+#pragma once
+
+#include "codegen/arithmetic.h"
+#include "compiler/kernel_spec.h"
+
+namespace kintile::ir {
+
+/// The name of the kernel's one parameter.
+inline constexpr const char* kWords = "words";
+
+/// A point of the m-n plane, with each memory operand's address there.
+struct Anchor {
+  Value m;
+  Value n;
+  std::vector<std::string> pointers;
+};
+
+/// One vector's worth of the block.
+struct Site {
+  const Anchor* anchor;
+  int lanes;
+  Value k = index_constant(0);
+  int n_shift = 0;  ///< From the anchor.
+  Value valid{};    ///< How many lanes lie inside the block; undefined if all do.
+
+  /// Undefined if all lanes are valid.
+  Value mask() const;
+};
+
+class Operands {
+ public:
+  /// Reads the arguments in `body`.
+  Operands(Body& body, const KernelSpec& spec, bool has_fma);
+
+  const Arithmetic& arithmetic() const { return arithmetic_; }
+  const Value& word(KernelWord which) const { return header_[which]; }
+  const Value& stride(int operand, KernelAxis axis) const { return words_[operand][1 + axis]; }
+
+  Anchor anchor(Body& body, const Value& m, const Value& n) const;
+  Value read(Body& body, int operand, const Site& site) const;
+  void write(Body& body, int operand, const Site& site, const Value& value) const;
+
+  /// `total` is what a Total term stands for.
+  Value evaluate(Body& body, int term, const Site& site, const Value& total = {}) const;
+  /// The same, but without a last rounding that storing the result will do anyway.
+  Value evaluate_result(Body& body, int term, const Site& site, const Value& total = {}) const;
+
+  /// A rough count of the instructions for a term, to decide how far to unroll it.
+  int weight(int term) const;
+
+ private:
+  std::vector<int> terms_under(int term) const;
+  Value index_at(int operand, const Site& site) const;
+
+  const KernelSpec& spec_;
+  Arithmetic arithmetic_;
+  KernelAxis lane_axis_;
+  std::vector<Value> header_;
+  std::vector<std::array<Value, kWordsPerOperand>> words_;
+};
+
+}  // namespace kintile::ir

@@ -1,0 +1,133 @@
+#include "codegen/runner.h"
+
+#include <cmath>
+
+#include "codegen/kernel_cache.h"
+
+namespace kintile {
+namespace {
+
+/// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
+bool step_through(Box& corner, BoxView box, const std::vector<int>& dims) {
+  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
+    if (++corner[*dim].begin < box[*dim].end) return true;
+    corner[*dim].begin = box[*dim].begin;
+  }
+  return false;
+}
+
+template <typename T>
+void merge_as(Op op, T* total, const T* incoming, int64_t count) {
+  for (int64_t at = 0; at < count; ++at) {
+    const T value = incoming[at];
+    if (op == Op::Add) {
+      // Padding holds anything, so integers must wrap.
+      using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+      total[at] = static_cast<T>(static_cast<Wrapping>(total[at]) + static_cast<Wrapping>(value));
+    } else if (std::isnan(value) || (op == Op::Maximum ? value > total[at] : value < total[at])) {
+      total[at] = value;
+    }
+  }
+}
+
+}  // namespace
+
+PlanKernels::PlanKernels(const Plan& plan) {
+  std::vector<const KernelSpec*> specs;
+  std::vector<KernelFunction*> slots;
+  for (const StagePlan& stage : plan.stages) {
+    std::vector<Pair>& pairs = stages_.emplace_back(stage.calls.size());
+    for (size_t at = 0; at < pairs.size(); ++at) {
+      const InstructionCalls& calls = stage.calls[at];
+      for (const auto& [call, slot] : {std::pair(&calls.plain, &pairs[at].plain), std::pair(&calls.unmasked, &pairs[at].unmasked)}) {
+        if (!*call) continue;
+        specs.push_back(&(*call)->spec);
+        slots.push_back(slot);
+      }
+    }
+  }
+  const std::vector<KernelFunction> functions = load_kernels(specs);
+  for (size_t at = 0; at < slots.size(); ++at) *slots[at] = functions[at];
+}
+
+BlockRunner::BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels, std::span<const double> params)
+    : plan_(plan), stage_(plan.stages[stage]), kernels_(kernels.of_stage(stage)), params_(params),
+      origins_(stage_.program.buffers.size() + plan.pipeline.tensors.size()) {}
+
+int64_t BlockRunner::resolve(const Address& address, BoxView box) const {
+  int64_t result = (address.origin == kNone ? 0 : origins_[address.origin]) + address.offset;
+  for (const auto [dim, bytes] : address.steps) result += box[dim].begin * bytes;
+  return result;
+}
+
+void BlockRunner::run(const KernelCall& call, KernelFunction function, BoxView box, bool fresh) {
+  words_.assign(call.words.begin(), call.words.end());
+  corner_.assign(box.begin(), box.end());
+  for (const KernelAxis axis : {kM, kN, kK}) words_[axis] = call.dims[axis] == kNone ? 1 : box[call.dims[axis]].size();
+  const Graph& graph = stage_.program.graph;
+  for (const auto& [word, node] : call.uniforms) {
+    const Scalar value = graph.evaluate(node, params_);
+    words_[word] = is_float(graph[node].type) ? std::bit_cast<uint32_t>(static_cast<float>(value.real)) : value.integer;
+  }
+  do {
+    words_[kIsFresh] = fresh ? 1 : 0;
+    do {
+      for (size_t at = 0; at < call.addresses.size(); ++at) {
+        if (call.spec.operands[at].source == KernelSpec::Operand::Source::Uniform) continue;
+        words_[kFirstOperand + at * kWordsPerOperand] = resolve(call.addresses[at], corner_);
+      }
+      function(words_.data());
+      words_[kIsFresh] = 0;
+    } while (step_through(corner_, box, call.outer_reduced));
+  } while (step_through(corner_, box, call.outer_kept));
+}
+
+void BlockRunner::compute(int position, BoxView box, bool fresh, bool unmasked) {
+  const InstructionCalls& calls = stage_.calls[position];
+  run(unmasked ? *calls.unmasked : *calls.plain, unmasked ? kernels_[position].unmasked : kernels_[position].plain, box, fresh);
+}
+
+void BlockRunner::copy(int position, BoxView region) { run(*stage_.calls[position].plain, kernels_[position].plain, region, true); }
+
+void BlockRunner::gather(const Gather& gather, BoxView box) const {
+  const LaidOutStage view = plan_.view(stage_);
+  const StoredTensor& tensor = plan_.pipeline.tensors[gather.tensor];
+  const auto address = [&](int buffer) { return buffer == kNone ? Address{} : view.address_of(buffer); };
+  const Address target = address(gather.buffer);
+  const Address wanted = address(gather.wanted);
+  std::vector<Address> indices;
+  for (const int buffer : gather.index_buffers) indices.push_back(address(buffer));
+  std::vector<int> dims;
+  for (const int var : Members{stage_.program.buffers[gather.buffer].vars}) dims.push_back(var);
+
+  const char* source = pointer_to(origins_[stage_.program.buffers.size() + gather.tensor]);
+  Box point(box.begin(), box.end());
+  const auto value_at = [&](int buffer, const Address& where) {
+    return load_element(pointer_to(resolve(where, point)), stage_.layout.buffers[buffer].type, 0).integer;
+  };
+  const auto element = [&] {
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      int64_t index = gather.index[axis].constant;
+      for (const auto [var, factor] : gather.index[axis].terms) index += factor * point[var].begin;
+      if (gather.index_buffers[axis] != kNone) index = value_at(gather.index_buffers[axis], indices[axis]);
+      if (index < 0 || index >= tensor.shape[axis]) {
+        fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}", plan_.problem.algorithm.name(), index, axis, tensor.name, tensor.shape[axis]);
+      }
+      offset += index * tensor.strides[axis];
+    }
+    return load_element(source, tensor.type, offset);
+  };
+  do {
+    const bool is_wanted = gather.wanted == kNone || value_at(gather.wanted, wanted) != 0;
+    store_element(pointer_to(resolve(target, point)), tensor.type, 0, is_wanted ? element() : Scalar{});
+  } while (step_through(point, box, dims));
+}
+
+void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes) {
+  const int64_t count = bytes / element_bytes(type);
+  if (is_float(type)) return merge_as(op, static_cast<float*>(total), static_cast<const float*>(incoming), count);
+  merge_as(op, static_cast<int64_t*>(total), static_cast<const int64_t*>(incoming), count);
+}
+
+}  // namespace kintile

@@ -1,0 +1,58 @@
+// Runs a stage's instructions on one block of real memory. Both executors go through this.
+#pragma once
+
+#include "codegen/generate.h"
+#include "compiler/plan.h"
+
+namespace kintile {
+
+/// An address as a number, since an origin may lie outside its allocation.
+inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
+inline char* pointer_to(int64_t address) { return reinterpret_cast<char*>(address); }  // NOLINT(performance-no-int-to-ptr)
+
+/// The compiled kernels of a Plan, by stage and instruction.
+class PlanKernels {
+ public:
+  struct Pair {
+    KernelFunction plain = nullptr;
+    KernelFunction unmasked = nullptr;
+  };
+
+  explicit PlanKernels(const Plan& plan);
+  const std::vector<Pair>& of_stage(size_t stage) const { return stages_[stage]; }
+
+ private:
+  std::vector<std::vector<Pair>> stages_;
+};
+
+/// One tile's view of memory during a stage.
+class BlockRunner {
+ public:
+  BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels, std::span<const double> params);
+
+  int64_t& buffer_origin(int buffer) { return origins_[buffer]; }
+  int64_t& tensor_origin(int tensor) { return origins_[stage_.program.buffers.size() + tensor]; }
+
+  void compute(int position, BoxView box, bool fresh, bool unmasked);
+  /// The copy of a Load or a Store on the host. `region` is by the buffer's axes.
+  void copy(int position, BoxView region);
+  /// Throws IndexError for a wanted index that is out of range.
+  void gather(const Gather& gather, BoxView box) const;
+
+ private:
+  void run(const KernelCall& call, KernelFunction function, BoxView box, bool fresh);
+  int64_t resolve(const Address& address, BoxView box) const;
+
+  const Plan& plan_;
+  const StagePlan& stage_;
+  const std::vector<PlanKernels::Pair>& kernels_;
+  std::span<const double> params_;
+  std::vector<int64_t> origins_;
+  std::vector<int64_t> words_;
+  Box corner_;
+};
+
+/// Reduces one whole slot into another.
+void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes);
+
+}  // namespace kintile

@@ -1,0 +1,23 @@
+// Vector versions of f32 functions. Halide's own are scalar, or undefined at infinity and NaN.
+// docs/language.md gives their error bounds.
+#pragma once
+
+#include "codegen/body.h"
+
+namespace kintile::ir {
+
+Value vector_exp(Body& body, const Value& x, bool has_fma);
+Value vector_log(Body& body, const Value& x);
+Value vector_tanh(Body& body, const Value& x, bool has_fma);
+Value vector_erf(Body& body, const Value& x, bool has_fma);
+
+Value negated(Body& body, const Value& x);
+Value magnitude(Body& body, const Value& x);
+
+/// The larger or the smaller, and NaN if either is. It is quickest when `total` carries a chain.
+Value extreme(Body& body, bool larger, const Value& total, const Value& x);
+
+/// To the nearest bf16, in the low half of each 32-bit lane. A NaN stays a NaN.
+Value bf16_bits(Body& body, const Value& x);
+
+}  // namespace kintile::ir

@@ -1,0 +1,68 @@
+#include "compiler/cursor.h"
+
+#include "compiler/intervals.h"
+
+namespace kintile {
+
+Cursor::Cursor(const StagePlan& stage, const TileWork& work)
+    : stage_(stage), work_(work), var_count_(stage.program.graph.vars.size()),
+      boxes_((stage.nest.loops.size() + 1) * var_count_), open_(stage.nest.loops.size()),
+      position_(static_cast<int>(stage.program.code.size())) {}
+
+const Instruction* Cursor::next() {
+  const std::vector<Instruction>& code = stage_.program.code;
+  while (true) {
+    if (++position_ >= std::ssize(code)) {
+      if (share_ + 1 == std::ssize(work_.shares)) return nullptr;
+      std::ranges::copy(work_.shares[++share_].box, boxes_.begin());
+      position_ = 0;
+    }
+    const Instruction& instruction = code[position_];
+    if (const auto* begin = instruction.as<LoopBegin>()) {
+      std::ranges::copy(box(), boxes_.begin() + static_cast<std::ptrdiff_t>((depth_ + 1) * var_count_));
+      open_[depth_++] = {stage_.nest.loops[stage_.program.scopes[begin->body].loop].var, -1};
+      if (!advance(*begin)) position_ = begin->end;
+    } else if (const auto* end = instruction.as<LoopEnd>()) {
+      if (advance(*code[end->begin].as<LoopBegin>())) position_ = end->begin;
+    } else if (starts_at_zero(box_at(0), instruction.first_part_only)) {
+      return &instruction;
+    }
+  }
+}
+
+bool Cursor::advance(const LoopBegin& begin) {
+  const Loop& loop = stage_.nest.loops[stage_.program.scopes[begin.body].loop];
+  const Range whole = box_at(depth_ - 1)[loop.var];
+  const int64_t shards = stage_.mapping.shard_count(loop);
+  const int64_t stride = loop.size * stage_.mapping.dealt_over(loop);
+  int64_t offset = 0;
+  for (const Axis axis : loop.rotation) offset += work_.seat.position(axis);
+
+  Range& range = boxes_[depth_ * var_count_ + loop.var];
+  // One block of each shard goes round the ring before the next, so two slots are enough.
+  for (int64_t& step = ++open_[depth_ - 1].step; step / shards * stride < ceil_div(whole.size(), shards); ++step) {
+    const Range shard = shards == 1 ? whole : even_part(whole, (step + offset) % shards, shards);
+    range.begin = shard.begin + step / shards * stride;
+    range.end = std::min(shard.end, range.begin + loop.size);
+    if (!range.empty() && (begin.hidden == kNone || !always(stage_.program.graph, begin.hidden, box()))) return true;
+  }
+  --depth_;
+  return false;
+}
+
+bool Cursor::is_fresh(const Compute& compute) const {
+  if (compute.start != Compute::Start::FirstBlock) return compute.start == Compute::Start::Fresh;
+  return std::none_of(open_.begin(), open_.begin() + depth_, [&](const OpenLoop& loop) { return has(compute.reduced, loop.var) && loop.step > 0; });
+}
+
+bool Cursor::is_unmasked(const Compute& compute) const {
+  return compute.unmasked && always(stage_.program.graph, compute.unmasked->when, box());
+}
+
+uint64_t Cursor::moment(int64_t steps_back) const {
+  uint64_t hash = hash_step(hash_step(1, position_), work_.shares[share_].id);
+  for (int depth = 0; depth < depth_; ++depth) hash = hash_step(hash, open_[depth].step - (depth + 1 == depth_ ? steps_back : 0));
+  return hash;
+}
+
+}  // namespace kintile

@@ -1,0 +1,70 @@
+// What the code generator is asked for. A spec holds no extent, stride or name, so one kernel
+// serves every block, shape and algorithm that has the same formula.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "compiler/box.h"
+#include "dsl/scalar.h"
+
+namespace kintile {
+
+/// The kernel's axes, in the order of its extents and strides.
+enum KernelAxis : uint8_t { kM, kN, kK };
+
+struct KernelSpec {
+  enum class Form : uint8_t {
+    Map,        ///< Over m and n, with lanes along n.
+    Transpose,  ///< A copy whose source is contiguous along m.
+    Across,     ///< Reduces over k, with lanes along n.
+    Along,      ///< Reduces over k, with lanes along k.
+  };
+
+  struct Operand {
+    enum class Source : uint8_t { Memory, Index, Uniform };
+    /// How it moves along the lanes.
+    enum class Step : uint8_t { Unit, Strided, Panel };
+
+    Source source = Source::Memory;
+    DType type = DType::F32;
+    std::array<bool, 3> varies{};  ///< By KernelAxis.
+    Step step = Step::Unit;
+  };
+
+  struct Term {
+    enum class Kind : uint8_t { Constant, Operand, Total, Map };
+
+    Kind kind = Kind::Constant;
+    DType type = DType::F32;
+    Op op = Op::Add;
+    std::vector<int> operands;  ///< Terms; for Kind::Operand, the one operand.
+    Scalar value;
+  };
+
+  Form form = Form::Map;
+  std::vector<Operand> operands;  ///< The first is the result.
+  std::vector<Term> terms;        ///< Each after those it reads.
+  int term = kNone;
+  int repair = kNone;  ///< Stands for the old result when the new terms are added.
+  int finish = kNone;
+  int term_out = kNone;  ///< An operand.
+  Op op = Op::Add;
+  bool may_continue = false;  ///< Otherwise it never reads the old result.
+  bool contraction = false;
+  bool narrow_integers = false;  ///< Every integer is known to fit in 32 bits.
+  int rows = 1;
+  int vectors = 1;
+  int64_t panel_width = 0;
+};
+
+/// A kernel takes one array of 64-bit words: these, then kWordsPerOperand for each operand. Those
+/// are its address, or an index's first value, or a uniform's bits; then its strides in elements.
+/// A panel operand's stride along n is the distance between panels.
+enum KernelWord : uint8_t { kExtentM, kExtentN, kExtentK, kIsFresh, kAlwaysZero, kFirstOperand };
+inline constexpr size_t kWordsPerOperand = 4;
+
+/// Equal for equal specs.
+std::string to_string(const KernelSpec& spec);
+
+}  // namespace kintile

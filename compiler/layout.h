@@ -1,0 +1,34 @@
+// How each buffer lies in memory, before block sizes are known.
+#pragma once
+
+#include "compiler/lanes.h"
+#include "compiler/placement.h"
+
+namespace kintile {
+
+struct BufferLayout {
+  /// The Load or Store whose tensor serves as the buffer, so that nothing is copied; or kNone.
+  int in_place = kNone;
+  /// On the host a load may widen as it packs.
+  DType type = DType::F32;
+  int lane_axis = kNone;  ///< The contiguous one.
+  /// If not zero, the lane axis is cut into panels this wide, each of which is contiguous.
+  int64_t panel_width = 0;
+};
+
+struct Layout {
+  std::vector<BufferLayout> buffers;
+  std::vector<Roles> roles;  ///< By instruction.
+};
+
+/// `is_resident` tells which windows lie in the tile's own shard.
+Layout choose_layout(const Program& program, const Pipeline& pipeline, const Nest& nest, const MachineSpec& machine,
+                     const std::function<bool(const Window&)>& is_resident);
+
+/// The step in the tensor, in elements, along each axis of the window's buffer.
+Shape window_strides(const Program& program, const Window& window, const Shape& strides);
+
+/// The offset in the tensor at which every axis of the window's buffer is zero.
+int64_t window_origin(const Program& program, const Window& window, const Shape& strides);
+
+}  // namespace kintile

@@ -1,0 +1,30 @@
+// The passes, in order. Before them, fuse.cpp cuts the algorithm into stages and nest.cpp looks up
+// the schedule's names; after them, plan.cpp binds the Program to a mesh.
+#include "compiler/lower.h"
+
+#include "compiler/emit.h"
+#include "compiler/online.h"
+#include "compiler/ownership.h"
+#include "compiler/pipelining.h"
+#include "compiler/price.h"
+#include "compiler/rounding.h"
+
+namespace kintile {
+
+Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
+                    const MachineSpec& machine, DType float_type) {
+  Program program;
+  program.graph = stage.graph;
+  std::vector<NodeId> roots = stage.roots();
+  const ContractionRate rate = contraction_rate(machine, float_type);
+
+  make_online(program.graph, roots, nest.looped | nest.distributed);
+  round_operands(program.graph, roots, pipeline, rate.operands);
+  emit_loops(program, {pipeline, stage, nest, rate.engine == Engine::Vector}, roots);
+  assign_owners(program, nest);
+  price_computes(program, machine, rate.operands);
+  if (!machine.is_host) assign_slots(program, pipeline, nest);
+  return program;
+}
+
+}  // namespace kintile

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/program.h"
+
+namespace kintile {
+
+/// Runs the passes that turn a stage and its nest into a Program. It does not read block sizes.
+Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
+                    const MachineSpec& machine, DType float_type);
+
+}  // namespace kintile

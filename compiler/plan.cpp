@@ -1,0 +1,119 @@
+#include "compiler/plan.h"
+
+#include <unistd.h>
+
+#include "compiler/lower.h"
+
+namespace kintile {
+namespace {
+
+/// A cache spills rather than overflows, so on the host the limit is the computer's memory.
+void check_host_memory(const MappedStage& stage, double bytes) {
+  const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (bytes <= installed) return;
+  MachineSpec whole_memory = stage.machine;
+  whole_memory.sram_bytes = static_cast<int64_t>(installed);
+  refuse_overflow({stage.pipeline, stage.placements, whole_memory, stage.nest, stage.program, stage.mapping, stage.layout});
+}
+
+void check_extents(const MappedStage& stage, const Blocking& blocking) {
+  for (const Instruction& instruction : stage.program.code) {
+    const auto* compute = instruction.as<Compute>();
+    const Extents extents = blocking.extents_in(instruction.scope);
+    for (const int var : Members{compute ? compute->kept | compute->reduced : 0}) {
+      if (extents[var] <= kMaxBlockExtent) continue;
+      fail<FitError>("a block has {} elements along '{}', and the limit is {}; tile that dim", extents[var],
+                     stage.program.graph.vars[var].dim, kMaxBlockExtent);
+    }
+  }
+}
+
+void lay_out_memory(const Plan& plan, StagePlan& stage) {
+  const MappedStage view = plan.view(stage);
+  const Blocking blocking(view);
+  const double needed = sram_bytes(view, blocking);
+  if (view.machine.is_host) {
+    check_host_memory(view, needed);
+  } else if (needed > static_cast<double>(view.machine.sram_bytes)) {
+    refuse_overflow(view);
+  }
+  check_extents(view, blocking);
+  stage.sram_bytes = plan.placements.bytes();
+  for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer) {
+    BufferMemory& memory = stage.memory.emplace_back(memory_of(view, blocking, buffer));
+    memory.offset = stage.sram_bytes;
+    stage.sram_bytes = memory.slot_offset(memory.slots);
+  }
+}
+
+void choose_kernels(const Plan& plan, StagePlan& stage) {
+  const LaidOutStage view = plan.view(stage);
+  for (int at = 0; at < std::ssize(stage.program.code); ++at) {
+    const Instruction& instruction = stage.program.code[at];
+    InstructionCalls& calls = stage.calls.emplace_back();
+    if (const auto* compute = instruction.as<Compute>()) {
+      calls.plain = compute_call(view, at, false);
+      if (compute->unmasked) calls.unmasked = compute_call(view, at, true);
+    } else if (view.machine.is_host && (instruction.as<Load>() || instruction.as<Store>()) &&
+               stage.layout.buffers[window_of(instruction)->buffer].in_place != at) {
+      calls.plain = copy_call(view, at);
+    }
+  }
+}
+
+}  // namespace
+
+NodeId hidden_in(const Program& program) {
+  for (const Instruction& instruction : program.code) {
+    const auto* begin = instruction.as<LoopBegin>();
+    if (begin && begin->hidden != kNone) return begin->hidden;
+  }
+  return kNone;
+}
+
+void region_of(const Buffer& buffer, BoxView box, Box& region) {
+  region.resize(buffer.axes.size());
+  std::ranges::transform(buffer.axes, region.begin(), [&](const BufferAxis& axis) { return axis.form.over(box); });
+}
+
+int64_t origin_of(const BufferMemory& memory, DType type, int slot, BoxView region) {
+  int64_t elements = 0;
+  for (size_t axis = 0; axis < region.size(); ++axis) elements += region[axis].begin * memory.strides[axis];
+  return memory.slot_offset(slot) - elements * element_bytes(type);
+}
+
+bool clip_region(const Buffer& buffer, const Shape& shape, Box& region) {
+  for (size_t axis = 0; axis < region.size(); ++axis) {
+    const int tensor_axis = buffer.axes[axis].tensor_axis;
+    if (tensor_axis != kNone) region[axis] = region[axis].clipped_to({0, shape[tensor_axis]});
+  }
+  return std::ranges::none_of(region, &Range::empty);
+}
+
+Plan make_plan(const Problem& problem, const Machine& machine, const Schedule& schedule) {
+  const MachineSpec& spec = machine.spec();
+  ScheduleParts parts = split_schedule(schedule);
+  Plan plan{problem, machine, schedule, fuse(problem, parts.stored()), {}, {}};
+  std::vector<Nest> nests;
+  for (const Stage& stage : plan.pipeline.stages) {
+    nests.push_back(resolve_nest(plan.pipeline, stage, parts.stages[stage.func]));
+  }
+  plan.placements = place_tensors(plan.pipeline, parts.placements, nests, spec);
+
+  for (size_t at = 0; at < nests.size(); ++at) {
+    const Stage& source = plan.pipeline.stages[at];
+    StagePlan& stage = plan.stages.emplace_back();
+    stage.nest = std::move(nests[at]);
+    stage.program = lower_stage(plan.pipeline, source, stage.nest, spec, problem.float_type);
+    stage.mapping = map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
+    stage.layout = choose_layout(stage.program, plan.pipeline, stage.nest, spec, [&](const Window& window) {
+      return is_resident(window, stage.mapping, plan.placements);
+    });
+    lay_out_memory(plan, stage);
+    choose_kernels(plan, stage);
+  }
+  verify(plan);
+  return plan;
+}
+
+}  // namespace kintile

@@ -1,0 +1,88 @@
+#include "cost/judge.h"
+
+#include "compiler/lower.h"
+
+namespace kintile {
+namespace {
+
+/// A core's blocks may spill its cache this many times over, so that a total can span a long loop.
+constexpr double kMostHostSpill = 16;
+constexpr size_t kMostKeptMappings = 64;
+
+bool deals_blocks(const Nest& nest) { return std::ranges::any_of(nest.spreads, &Spread::cyclic); }
+
+}  // namespace
+
+Judge::Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline, const Directives& place_calls,
+             std::vector<Nest> earlier)
+    : problem_(problem), machine_(machine), pipeline_(pipeline), place_calls_(place_calls), earlier_(std::move(earlier)) {}
+
+std::shared_ptr<const Judge::Structure::Mapped> Judge::map(const Nest& nest, const Program& program) const {
+  auto mapped = std::make_shared<Structure::Mapped>();
+  mapped->mapping = map_stage(stage(), nest, machine_, program.graph, hidden_in(program));
+  mapped->sample = sample_tiles(program, mapped->mapping);
+  if (place_calls_.empty()) return mapped;
+  std::vector<Nest> nests = earlier_;
+  nests.resize(pipeline_.stages.size(), nest);
+  mapped->placements = place_tensors(pipeline_, place_calls_, nests, machine_);
+  return mapped;
+}
+
+Judge::Structure Judge::prepare(Directives calls) {
+  Structure structure;
+  structure.owner_ = this;
+  const Nest& nest = structure.nest = resolve_nest(pipeline_, stage(), std::move(calls));
+  std::string program_key = std::to_string(nest.distributed);
+  std::string mapping_key;
+  const bool rotates = std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.rotation.empty(); });
+  for (const Loop& loop : nest.loops) program_key += fmt::format(" {}{}", loop.var, loop.dealt ? "d" : "");
+  for (const Directive& directive : nest.directives) {
+    if (directive.as<TileCall>()) continue;
+    const bool spreads = directive.as<GroupCall>() || directive.as<DistributeCall>();
+    if (!spreads || (rotates && !directive.as<GroupCall>())) program_key += to_string(directive.call);
+    if (spreads || directive.as<RotateCall>()) mapping_key += to_string(directive.call);
+  }
+
+  auto program = programs_.find(program_key);
+  if (program == programs_.end()) {
+    program = programs_.emplace(program_key, lower_stage(pipeline_, stage(), nest, machine_, problem_.float_type)).first;
+  }
+  structure.program_ = &program->second;
+
+  if (mappings_.size() > kMostKeptMappings) mappings_.clear();
+  auto& mapped = mappings_[mapping_key += hidden_in(program->second) == kNone ? "" : " masked"];
+  if (!mapped) mapped = map(nest, program->second);
+  structure.mapped_ = mapped;
+
+  const auto [layout, added] = layouts_.try_emplace(place_calls_.empty() ? program_key : program_key + mapping_key);
+  if (added) {
+    layout->second = choose_layout(program->second, pipeline_, nest, machine_,
+                                   [&](const Window& window) { return is_resident(window, mapped->mapping, mapped->placements); });
+  }
+  structure.layout_ = &layout->second;
+  return structure;
+}
+
+Judge::Structure::Verdict Judge::Structure::judge(bool only_if_fits) {
+  const MachineSpec& machine = owner_->machine_;
+  try {
+    if (deals_blocks(nest)) mapped_ = owner_->map(nest, *program_);
+  } catch (const FitError&) {
+    return {inf, 0, inf};
+  }
+  const MappedStage view{owner_->pipeline_, mapped_->placements, machine, nest, *program_, mapped_->mapping, *layout_};
+  const Blocking blocking(view);
+  double overflow = sram_bytes(view, blocking) / (static_cast<double>(machine.sram_bytes) * (machine.is_host ? kMostHostSpill : 1));
+  for (const Instruction& instruction : program_->code) {
+    const auto* compute = instruction.as<Compute>();
+    if (!compute || !machine.is_host) continue;
+    const Extents extents = blocking.extents_in(instruction.scope);
+    for (const int var : Members{compute->kept | compute->reduced}) overflow = std::max(overflow, static_cast<double>(extents[var]) / kMaxBlockExtent);
+  }
+  if (only_if_fits && overflow > 1) return {inf, 0, overflow};
+  ++owner_->modelled_;
+  const Estimate estimate = model_stage(view, blocking, mapped_->sample);
+  return {estimate.usage.cycles, estimate.steps, overflow};
+}
+
+}  // namespace kintile

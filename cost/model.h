@@ -1,0 +1,26 @@
+// The closed-form cost model. It runs no emulation, and takes microseconds.
+#pragma once
+
+#include "compiler/plan.h"
+#include "cost/tally.h"
+#include "machine/usage.h"
+
+namespace kintile {
+
+struct Estimate {
+  Usage usage;
+  /// Tasks that the emulator would run.
+  double steps = 0;
+};
+
+/// Engines, ports and DRAM work at once, so the slowest sets the pace; start and end are added.
+Estimate model_mesh(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile);
+
+/// A core does one thing at a time, and pays for what misses its caches.
+Estimate model_host(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile);
+
+Estimate model_stage(const MappedStage& stage, const Blocking& blocking, const TileSample& sample);
+
+Usage model_plan(const Plan& plan);
+
+}  // namespace kintile

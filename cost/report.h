@@ -1,0 +1,13 @@
+#pragma once
+
+#include <kintile/report.h>
+
+#include "compiler/plan.h"
+#include "machine/usage.h"
+
+namespace kintile {
+
+/// Sets a run's usage against the bound. A measured run has only its cycles measured.
+Report make_report(const Plan& plan, const Usage& usage, Report::Source source);
+
+}  // namespace kintile

@@ -1,0 +1,58 @@
+// The schedules that are derived for a stage from its dims and the mesh. Block sizes are left open.
+#pragma once
+
+#include "compiler/nest.h"
+#include "machine/spec.h"
+
+namespace kintile {
+
+template <typename T>
+std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class StageSpace {
+ public:
+  StageSpace(const Pipeline& pipeline, const Stage& stage, const MachineSpec& machine, DType float_type);
+
+  /// Group and distribute calls, the most promising first by a rough count of work and traffic.
+  std::vector<Directives> distributions() const;
+
+  /// Tile calls for every dim. The first is the usual order: outputs outside, reductions inside.
+  std::vector<Directives> orders() const;
+
+  /// Rotate calls that could turn a distribution's multicasts into shifts.
+  std::vector<Directive> rotations(const Directives& distribution) const;
+
+  /// Sets of fetch calls that change how many blocks are in flight.
+  std::vector<Directives> bufferings() const;
+
+  /// Values for the open sizes of the group call among `calls`. Where the mesh allows, they give
+  /// two parts or more to each axis that the calls rely on.
+  std::vector<GroupCall> group_choices(const Directives& calls) const;
+
+  /// The calls, with open loops over the dims that they hold whole.
+  Directives with_all_loops(Directives calls) const;
+
+ private:
+  using Dims = std::vector<std::string>;
+
+  std::vector<GroupCall> group_shapes(const GroupCall& call) const;
+  int64_t parts_along(Axis axis, const GroupCall& shape) const;
+  std::vector<Dims> over_groups() const;
+  std::vector<Directives> within_group(int64_t rows, int64_t cols) const;
+  VarSet vars_of(const Dims& dims) const;
+  Dims largest(Dims dims) const;
+  double rough_cycles(const Directives& distribution) const;
+
+  const Pipeline& pipeline_;
+  const Stage& stage_;
+  const MachineSpec& machine_;
+  DType float_type_;
+  std::vector<NodeId> live_;
+  // Dims of more than one element.
+  Dims batch_, kept_, reduced_;
+};
+
+}  // namespace kintile

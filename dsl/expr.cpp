@@ -1,0 +1,177 @@
+#include <kintile/errors.h>
+#include <kintile/expr.h>
+
+#include <algorithm>
+#include <set>
+
+#include "dsl/limits.h"
+#include "dsl/nodes.h"
+#include "dsl/text.h"
+
+namespace kintile {
+namespace {
+
+void require_bool(Op op, const Expr& operand) {
+  if (operand.node().type == DType::Bool) return;
+  fail<TypeError>("{} needs a bool, but {} is {}; compare it, and put each comparison in brackets",
+                  op_name(op), to_string(operand), to_string(operand.node().type));
+}
+
+}  // namespace
+
+Expr make_node(ExprKind kind, std::vector<Expr> operands, DType type) {
+  int depth = 0;
+  int64_t node_count = 1;
+  for (const Expr& operand : operands) {
+    depth = std::max(depth, operand.node().depth);
+    node_count += operand.node().node_count;
+  }
+  if (const auto* read = std::get_if<TensorRead>(&kind); read && read->tensor.node().body) {
+    depth = std::max(depth, read->tensor.node().body->node().depth);
+  }
+  if (const auto* size = std::get_if<DimSize>(&kind); size && size->dim.derived_size()) {
+    depth = size->dim.derived_size()->node().depth;
+  }
+  if (depth >= kMaxExprDepth) {
+    fail<ValueError>("an expression is nested deeper than the limit of {}", kMaxExprDepth);
+  }
+  if (node_count > kMaxExprNodes) {
+    fail<ValueError>("an expression has more than the limit of {} nodes; name its parts as Funcs",
+                     kMaxExprNodes);
+  }
+  return Expr(std::make_shared<const ExprNode>(
+      ExprNode{std::move(kind), std::move(operands), type, depth + 1, node_count}));
+}
+
+DType promoted_type(Op op, const std::vector<Expr>& operands) {
+  bool any_float = is_transcendental(op);
+  bool all_bool = true;
+  for (size_t at = op == Op::Select ? 1 : 0; at < operands.size(); ++at) {
+    any_float |= is_float(operands[at].node().type);
+    all_bool &= operands[at].node().type == DType::Bool;
+  }
+  if (any_float) return DType::F32;
+  return all_bool && (is_logic(op) || op == Op::Select) ? DType::Bool : DType::Int64;
+}
+
+Expr make_elementwise(Op op, std::vector<Expr> operands) {
+  if (op == Op::Select) require_bool(op, operands[0]);
+  if (is_logic(op)) {
+    for (const Expr& operand : operands) require_bool(op, operand);
+  }
+  const DType type = is_comparison(op) ? DType::Bool : promoted_type(op, operands);
+  return make_node(Elementwise{op}, std::move(operands), type);
+}
+
+Expr make_reduction(Op op, const std::vector<Dim>& dims, const Expr& term) {
+  if (dims.empty()) fail<ValueError>("{} needs at least one dim", reduction_name(op));
+  std::set<std::string> seen;
+  for (const Dim& dim : dims) {
+    if (!seen.insert(dim.name()).second) {
+      fail<ValueError>("{} names dim '{}' twice", reduction_name(op), dim.name());
+    }
+  }
+  const DType type = term.node().type;
+  if (type == DType::Bool && op != Op::Add) {
+    return make_reduction(op, dims, cast(DType::Int64, term)) > 0;
+  }
+  return make_node(Reduction{op, dims}, {term}, is_float(type) ? DType::F32 : DType::Int64);
+}
+
+void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit) {
+  for (const Expr& operand : expr.node().operands) for_each_node(operand, visit);
+  visit(expr.node());
+}
+
+bool is_size_formula(const Expr& expr) {
+  const ExprNode& node = expr.node();
+  if (is_float(node.type)) return false;
+  if (node.as<Elementwise>()) return std::ranges::all_of(node.operands, is_size_formula);
+  return node.as<Constant>() || node.as<DimSize>();
+}
+
+Expr::Expr(double value) : Expr(make_node(Constant{{.real = value}}, {}, DType::F32)) {}
+Expr::Expr(const Dim& dim) : Expr(make_node(DimIndex{dim}, {}, DType::Int64)) {}
+Expr::Expr(const Param& param) : Expr(make_node(ParamValue{param}, {}, DType::F32)) {}
+
+Expr Expr::integer(int64_t value, DType type) {
+  return make_node(Constant{{.integer = value}}, {}, type);
+}
+
+Dim::Dim(std::string name) : name_(std::move(name)) {
+  check_name("a dim", name_);
+  // The compiler primes a dim's name when it needs a second loop over it.
+  if (name_.ends_with('\'')) fail<ValueError>("the name of dim {} may not end in '", name_);
+}
+
+Dim::Dim(std::string name, const Expr& size) : Dim(std::move(name)) {
+  if (!is_size_formula(size) || size.node().type == DType::Bool) {
+    fail<TypeError>("the size of dim '{}' must be an integer formula of sizes, not {}", name_,
+                    to_string(size));
+  }
+  derived_size_ = size;
+}
+
+Expr Dim::size() const { return make_node(DimSize{*this}, {}, DType::Int64); }
+
+Param::Param(std::string name, std::optional<double> default_value)
+    : name_(std::move(name)), default_value_(default_value) {
+  check_name("a param", name_);
+  if (name_ == "out") fail<ValueError>("a param may not be named 'out': calls use that keyword");
+}
+
+Expr operator+(const Expr& a, const Expr& b) { return make_elementwise(Op::Add, {a, b}); }
+Expr operator-(const Expr& a, const Expr& b) { return make_elementwise(Op::Sub, {a, b}); }
+Expr operator*(const Expr& a, const Expr& b) { return make_elementwise(Op::Mul, {a, b}); }
+Expr operator/(const Expr& a, const Expr& b) { return make_elementwise(Op::Div, {a, b}); }
+Expr floordiv(const Expr& a, const Expr& b) { return make_elementwise(Op::FloorDiv, {a, b}); }
+Expr operator%(const Expr& a, const Expr& b) { return make_elementwise(Op::Mod, {a, b}); }
+
+Expr operator-(const Expr& a) {
+  const ExprNode& node = a.node();
+  if (node.as<Constant>() && is_float(node.type)) return -node.as<Constant>()->value.real;
+  return make_elementwise(Op::Neg, {a});
+}
+
+Expr operator<(const Expr& a, const Expr& b) { return make_elementwise(Op::Less, {a, b}); }
+Expr operator<=(const Expr& a, const Expr& b) { return make_elementwise(Op::LessEqual, {a, b}); }
+Expr operator>(const Expr& a, const Expr& b) { return b < a; }
+Expr operator>=(const Expr& a, const Expr& b) { return b <= a; }
+Expr operator==(const Expr& a, const Expr& b) { return make_elementwise(Op::Equal, {a, b}); }
+Expr operator!=(const Expr& a, const Expr& b) { return make_elementwise(Op::NotEqual, {a, b}); }
+
+Expr operator&(const Expr& a, const Expr& b) { return make_elementwise(Op::And, {a, b}); }
+Expr operator|(const Expr& a, const Expr& b) { return make_elementwise(Op::Or, {a, b}); }
+Expr operator~(const Expr& a) { return make_elementwise(Op::Not, {a}); }
+
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
+  return make_elementwise(Op::Select, {condition, if_true, if_false});
+}
+Expr maximum(const Expr& a, const Expr& b) { return make_elementwise(Op::Maximum, {a, b}); }
+Expr minimum(const Expr& a, const Expr& b) { return make_elementwise(Op::Minimum, {a, b}); }
+Expr abs(const Expr& a) { return make_elementwise(Op::Abs, {a}); }
+Expr exp(const Expr& a) { return make_elementwise(Op::Exp, {a}); }
+Expr log(const Expr& a) { return make_elementwise(Op::Log, {a}); }
+Expr sqrt(const Expr& a) { return make_elementwise(Op::Sqrt, {a}); }
+Expr rsqrt(const Expr& a) { return make_elementwise(Op::Rsqrt, {a}); }
+Expr tanh(const Expr& a) { return make_elementwise(Op::Tanh, {a}); }
+Expr erf(const Expr& a) { return make_elementwise(Op::Erf, {a}); }
+Expr sin(const Expr& a) { return make_elementwise(Op::Sin, {a}); }
+Expr cos(const Expr& a) { return make_elementwise(Op::Cos, {a}); }
+
+Expr cast(DType type, const Expr& a) {
+  if (type == DType::F64) fail<TypeError>("kernels compute in f32, so there is no cast to f64");
+  return make_node(Elementwise{Op::Cast}, {a}, type);
+}
+
+Expr sum(const std::vector<Dim>& dims, const Expr& term) {
+  return make_reduction(Op::Add, dims, term);
+}
+Expr max(const std::vector<Dim>& dims, const Expr& term) {
+  return make_reduction(Op::Maximum, dims, term);
+}
+Expr min(const std::vector<Dim>& dims, const Expr& term) {
+  return make_reduction(Op::Minimum, dims, term);
+}
+
+}  // namespace kintile

@@ -1,0 +1,169 @@
+#include "dsl/scalar.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace kintile {
+namespace {
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+
+constexpr std::array<std::string_view, 27> kOpNames{
+    "+", "-", "*", "/", "//", "%", "minimum", "maximum", "<", "<=", "==", "!=", "&", "|",
+    "~", "neg", "abs", "exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "cast", "select"};
+static_assert(kOpNames.size() == static_cast<size_t>(Op::Select) + 1);
+
+uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if (std::isnan(value)) return static_cast<uint16_t>((bits >> 16) | 0x40);
+  return static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+}
+
+float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+template <typename Int>
+int64_t saturate(double value) {
+  using Limits = std::numeric_limits<Int>;
+  if (std::isnan(value)) return 0;
+  if (value >= static_cast<double>(Limits::max())) return Limits::max();
+  if (value <= static_cast<double>(Limits::min())) return Limits::min();
+  return static_cast<int64_t>(value);
+}
+
+template <typename T>
+bool compare(Op op, T a, T b) {
+  switch (op) {
+    case Op::Less: return a < b;
+    case Op::LessEqual: return a <= b;
+    case Op::Equal: return a == b;
+    default: return a != b;
+  }
+}
+
+double apply_real(Op op, double a, double b) {
+  switch (op) {
+    case Op::Add: return a + b;
+    case Op::Sub: return a - b;
+    case Op::Mul: return a * b;
+    case Op::Div: return a / b;
+    case Op::FloorDiv: return std::floor(a / b);
+    case Op::Mod: return a - b * std::floor(a / b);
+    case Op::Minimum: return std::isnan(a) || a < b ? a : b;
+    case Op::Maximum: return std::isnan(a) || a > b ? a : b;
+    case Op::Neg: return -a;
+    case Op::Abs: return std::abs(a);
+    case Op::Exp: return std::exp(a);
+    case Op::Log: return std::log(a);
+    case Op::Sqrt: return std::sqrt(a);
+    case Op::Rsqrt: return 1 / std::sqrt(a);
+    case Op::Tanh: return std::tanh(a);
+    case Op::Erf: return std::erf(a);
+    case Op::Sin: return std::sin(a);
+    default: return std::cos(a);
+  }
+}
+
+int64_t apply_integer(Op op, int64_t a, int64_t b) {
+  const auto wrap_a = static_cast<uint64_t>(a);
+  const auto wrap_b = static_cast<uint64_t>(b);
+  switch (op) {
+    case Op::Add: return static_cast<int64_t>(wrap_a + wrap_b);
+    case Op::Sub: return static_cast<int64_t>(wrap_a - wrap_b);
+    case Op::Mul: return static_cast<int64_t>(wrap_a * wrap_b);
+    case Op::FloorDiv: return floor_div(a, b);
+    case Op::Mod:
+      if (b == 0) return 0;
+      return static_cast<int64_t>(wrap_a - static_cast<uint64_t>(floor_div(a, b)) * wrap_b);
+    case Op::Minimum: return std::min(a, b);
+    case Op::Maximum: return std::max(a, b);
+    case Op::And: return a & b;
+    case Op::Or: return a | b;
+    case Op::Not: return a ^ 1;
+    case Op::Neg: return static_cast<int64_t>(0 - wrap_a);
+    default: return a < 0 ? static_cast<int64_t>(0 - wrap_a) : a;
+  }
+}
+
+}  // namespace
+
+std::string_view op_name(Op op) { return kOpNames.at(static_cast<size_t>(op)); }
+
+std::optional<Op> find_op(std::string_view name) {
+  const auto* found = std::ranges::find(kOpNames, name);
+  if (found == kOpNames.end()) return {};
+  return static_cast<Op>(found - kOpNames.begin());
+}
+
+std::string_view reduction_name(Op op) {
+  if (op == Op::Add) return "sum";
+  return op == Op::Maximum ? "max" : "min";
+}
+
+int64_t floor_div(int64_t a, int64_t b) {
+  if (b == 0) return 0;
+  if (b == -1) return static_cast<int64_t>(0 - static_cast<uint64_t>(a));
+  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
+}
+
+Scalar apply_op(Op op, DType operands, Scalar a, Scalar b) {
+  const bool real = is_float(operands);
+  if (is_comparison(op)) {
+    return {.integer = real ? compare(op, a.real, b.real) : compare(op, a.integer, b.integer)};
+  }
+  if (real) return {.real = apply_real(op, a.real, b.real)};
+  return {.integer = apply_integer(op, a.integer, b.integer)};
+}
+
+Scalar convert(Scalar value, DType from, DType to) {
+  const double real = is_float(from) ? value.real : static_cast<double>(value.integer);
+  switch (to) {
+    case DType::F64: return {.real = real};
+    case DType::F32: return {.real = static_cast<float>(real)};
+    case DType::BF16: return {.real = from_bf16(to_bf16(static_cast<float>(real)))};
+    case DType::F16: return {.real = static_cast<double>(static_cast<_Float16>(real))};
+    case DType::Bool: return {.integer = real != 0};
+    case DType::Int32:
+      return {.integer =
+                  is_float(from) ? saturate<int32_t>(real) : static_cast<int32_t>(value.integer)};
+    default: return {.integer = is_float(from) ? saturate<int64_t>(real) : value.integer};
+  }
+}
+
+Scalar identity_of(Op op, DType type) {
+  using Limits = std::numeric_limits<int64_t>;
+  if (op == Op::Add) return {};
+  if (is_float(type)) return {.real = op == Op::Maximum ? -kInf : kInf};
+  return {.integer = op == Op::Maximum ? Limits::min() : Limits::max()};
+}
+
+Scalar load_element(const void* data, DType type, int64_t offset) {
+  switch (type) {
+    case DType::F64: return {.real = static_cast<const double*>(data)[offset]};
+    case DType::F32: return {.real = static_cast<const float*>(data)[offset]};
+    case DType::BF16: return {.real = from_bf16(static_cast<const uint16_t*>(data)[offset])};
+    case DType::F16: return {.real = static_cast<float>(static_cast<const _Float16*>(data)[offset])};
+    case DType::Int32: return {.integer = static_cast<const int32_t*>(data)[offset]};
+    case DType::Int64: return {.integer = static_cast<const int64_t*>(data)[offset]};
+    default: return {.integer = static_cast<const uint8_t*>(data)[offset] != 0};
+  }
+}
+
+void store_element(void* data, DType type, int64_t offset, Scalar value) {
+  const auto narrow = static_cast<float>(value.real);
+  switch (type) {
+    case DType::F64: static_cast<double*>(data)[offset] = value.real; break;
+    case DType::F32: static_cast<float*>(data)[offset] = narrow; break;
+    case DType::BF16: static_cast<uint16_t*>(data)[offset] = to_bf16(narrow); break;
+    case DType::F16: static_cast<_Float16*>(data)[offset] = static_cast<_Float16>(narrow); break;
+    case DType::Int32:
+      static_cast<int32_t*>(data)[offset] = static_cast<int32_t>(value.integer);
+      break;
+    case DType::Int64: static_cast<int64_t*>(data)[offset] = value.integer; break;
+    default: static_cast<uint8_t*>(data)[offset] = static_cast<uint8_t>(value.integer != 0);
+  }
+}
+
+}  // namespace kintile

@@ -1,0 +1,59 @@
+// What each operation means on one value. The reference evaluator and constant folding share it.
+#pragma once
+
+#include <kintile/dtype.h>
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace kintile {
+
+enum class Op : uint8_t {
+  Add, Sub, Mul, Div, FloorDiv, Mod, Minimum, Maximum,
+  Less, LessEqual, Equal, NotEqual, And, Or,
+  Not, Neg, Abs, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sin, Cos, Cast,
+  Select,
+};
+
+constexpr bool is_comparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
+constexpr bool is_logic(Op op) { return op >= Op::And && op <= Op::Not; }
+/// Exp to Cos, and Div: they work on floats only, and cost several simple operations.
+constexpr bool is_transcendental(Op op) { return op == Op::Div || (op >= Op::Exp && op <= Op::Cos); }
+constexpr size_t arity(Op op) {
+  if (op == Op::Select) return 3;
+  return op < Op::Not ? 2 : 1;
+}
+
+/// The symbol or the function's name, as printed and as stored in files.
+std::string_view op_name(Op op);
+std::optional<Op> find_op(std::string_view name);
+/// "sum", "max" or "min", for Add, Maximum or Minimum.
+std::string_view reduction_name(Op op);
+
+/// A float value uses `real`; an integer or a bool uses `integer`.
+struct Scalar {
+  double real = 0;
+  int64_t integer = 0;
+
+  bool operator==(const Scalar&) const = default;
+};
+
+/// Any Op but Cast and Select, on operands that both have the type `operands`. Integers wrap,
+/// and an integer division by zero gives zero.
+Scalar apply_op(Op op, DType operands, Scalar a, Scalar b = {});
+
+Scalar convert(Scalar value, DType from, DType to);
+
+/// What a reduction over nothing gives.
+Scalar identity_of(Op op, DType type);
+
+Scalar load_element(const void* data, DType type, int64_t offset);
+/// `value` must already have the type's kind, float or integer.
+void store_element(void* data, DType type, int64_t offset, Scalar value);
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+int64_t floor_div(int64_t a, int64_t b);
+
+}  // namespace kintile

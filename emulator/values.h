@@ -1,0 +1,63 @@
+// The emulated machine's memory. Each tile has a private arena, and data gets there only through
+// the Script's transfers.
+#pragma once
+
+#include "codegen/runner.h"
+#include "compiler/script.h"
+
+namespace kintile {
+
+/// A task, and the tile that it belongs to.
+struct TaskRef {
+  int tile;
+  const Task* task;
+};
+
+class Values {
+ public:
+  /// `tensors` are the pipeline's. Placed inputs are put in their shards now.
+  Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors, std::vector<double> params);
+
+  void begin_stage(size_t stage, const Script& script);
+  /// A Compute or a Merge.
+  void run(TaskRef ref);
+  /// `parties` are the senders, then the receivers.
+  void move(const Transfer& transfer, std::span<const TaskRef> parties);
+  /// Copies placed outputs from their shards to the caller's arrays.
+  void collect();
+
+ private:
+  /// Memory addressed by a buffer's axes.
+  struct View {
+    int64_t origin;
+    Shape strides;
+  };
+
+  int64_t arena(int tile);
+  char* slot_data(int tile, const Use& use);
+  /// Where the tensor's index would be zero.
+  int64_t shard_origin(const Placement& placement, const Shard& shard);
+  /// The same, in DRAM or in the tile's shard.
+  int64_t tensor_origin(int tensor, int tile);
+  void copy_shards(Role role);
+
+  /// Points the runner at the task's slots, and poisons those that it is first to write.
+  void bind(TaskRef ref);
+  BoxView box_of(const Task& task) const;
+  void merge(int position, void* total, const void* incoming) const;
+  const Use& moved_by(TaskRef ref) const;
+  View slot_view(TaskRef ref);
+  View tensor_view(int position, int home);
+
+  const Plan& plan_;
+  const PlanKernels& kernels_;
+  std::vector<Array> tensors_;
+  std::vector<double> params_;
+  std::vector<std::shared_ptr<void>> arenas_;
+  int64_t arena_bytes_ = 0;
+  const StagePlan* stage_ = nullptr;
+  const Script* script_ = nullptr;
+  std::optional<BlockRunner> runner_;
+};
+
+}  // namespace kintile

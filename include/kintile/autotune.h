@@ -1,0 +1,52 @@
+#pragma once
+
+#include <kintile/kernel.h>
+
+#include <functional>
+
+namespace kintile {
+
+struct TuneOptions {
+  /// Its calls are kept, and its open sizes and its stages without loops are tuned.
+  std::optional<Schedule> schedule{};
+  /// Once this is spent, the best so far is checked and returned.
+  std::optional<double> budget_seconds{};
+  /// For the data that candidates are run on.
+  uint64_t seed = 0;
+  /// If false, no stored result is read, and none is written.
+  bool cache = true;
+  /// Emulates the whole space, with block sizes that are powers of two.
+  bool exhaustive = false;
+  /// Gets a line of text now and then, on the calling thread.
+  std::function<void(const std::string&)> progress{};
+};
+
+struct RunnerUp {
+  Schedule schedule;
+  int64_t cycles;  ///< Emulated, or on the host measured.
+};
+
+struct Tuned {
+  Schedule schedule;
+  Report report{};
+  Sizes sizes{};
+  DType dtype = DType::F32;
+  int64_t model_cycles = 0;
+  int64_t candidates_modelled = 0;
+  /// On the host, those that were timed.
+  int64_t candidates_emulated = 0;
+  /// The largest difference from the reference, over the reference's largest magnitude.
+  double max_error = 0;
+  double tuning_seconds = 0;
+  bool cached = false;
+  bool budget_exhausted = false;
+  std::vector<RunnerUp> runners_up{};
+  /// How the result was checked, and any candidate that was rejected.
+  std::vector<std::string> notes{};
+};
+
+/// Finds the fastest schedule, checks it on data, and stores it for `compile`.
+Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes = {},
+               std::optional<DType> dtype = {}, const TuneOptions& options = {});
+
+}  // namespace kintile

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <kintile/dtype.h>
+
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace kintile {
+
+class Dim;
+class Param;
+struct ExprNode;
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+
+/// An immutable formula. Numbers, dims and params convert to it.
+class Expr {
+ public:
+  Expr(double value);
+  template <std::integral T>
+  Expr(T value)
+      : Expr(integer(static_cast<int64_t>(value),
+                     std::same_as<T, bool> ? DType::Bool : DType::Int64)) {}
+  Expr(const Dim& dim);
+  Expr(const Param& param);
+  explicit Expr(std::shared_ptr<const ExprNode> node) : node_(std::move(node)) {}
+
+  const ExprNode& node() const { return *node_; }
+
+ private:
+  static Expr integer(int64_t value, DType type);
+
+  std::shared_ptr<const ExprNode> node_;
+};
+
+/// A named index. Dims of one name are one dim.
+class Dim {
+ public:
+  /// Its size comes from the arrays at the call.
+  explicit Dim(std::string name);
+  /// Its size is an integer formula of other dims' sizes.
+  Dim(std::string name, const Expr& size);
+
+  const std::string& name() const { return name_; }
+  Expr size() const;
+  const std::optional<Expr>& derived_size() const { return derived_size_; }
+
+ private:
+  std::string name_;
+  std::optional<Expr> derived_size_;
+};
+
+/// A float scalar that is passed by name at the call.
+class Param {
+ public:
+  explicit Param(std::string name, std::optional<double> default_value = {});
+
+  const std::string& name() const { return name_; }
+  std::optional<double> default_value() const { return default_value_; }
+
+ private:
+  std::string name_;
+  std::optional<double> default_value_;
+};
+
+Expr operator+(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a, const Expr& b);
+Expr operator*(const Expr& a, const Expr& b);
+/// True division, on integers too.
+Expr operator/(const Expr& a, const Expr& b);
+/// Python's `//`.
+Expr floordiv(const Expr& a, const Expr& b);
+/// Python's `%`: the result has the divisor's sign.
+Expr operator%(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a);
+
+Expr operator<(const Expr& a, const Expr& b);
+Expr operator<=(const Expr& a, const Expr& b);
+Expr operator>(const Expr& a, const Expr& b);
+Expr operator>=(const Expr& a, const Expr& b);
+Expr operator==(const Expr& a, const Expr& b);
+Expr operator!=(const Expr& a, const Expr& b);
+
+Expr operator&(const Expr& a, const Expr& b);
+Expr operator|(const Expr& a, const Expr& b);
+Expr operator~(const Expr& a);
+
+/// The branch that is not taken may read out of range.
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
+/// NaN if either is NaN.
+Expr maximum(const Expr& a, const Expr& b);
+Expr minimum(const Expr& a, const Expr& b);
+Expr abs(const Expr& a);
+Expr exp(const Expr& a);
+Expr log(const Expr& a);
+Expr sqrt(const Expr& a);
+Expr rsqrt(const Expr& a);
+Expr tanh(const Expr& a);
+Expr erf(const Expr& a);
+Expr sin(const Expr& a);
+Expr cos(const Expr& a);
+/// Rounds to a float type, or truncates and saturates to an integer type.
+Expr cast(DType type, const Expr& a);
+
+Expr sum(const std::vector<Dim>& dims, const Expr& term);
+Expr max(const std::vector<Dim>& dims, const Expr& term);
+Expr min(const std::vector<Dim>& dims, const Expr& term);
+inline Expr sum(const Dim& dim, const Expr& term) { return sum(std::vector{dim}, term); }
+inline Expr max(const Dim& dim, const Expr& term) { return max(std::vector{dim}, term); }
+inline Expr min(const Dim& dim, const Expr& term) { return min(std::vector{dim}, term); }
+
+std::string to_string(const Expr& expr);
+
+}  // namespace kintile

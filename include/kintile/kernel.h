@@ -1,0 +1,58 @@
+#pragma once
+
+#include <kintile/machine.h>
+#include <kintile/report.h>
+#include <kintile/schedule.h>
+
+namespace kintile {
+
+/// An algorithm, ready to run on a machine at any shape. Threads may share one.
+class Kernel {
+ public:
+  struct Profile {
+    std::vector<Array> outputs;
+    Report report;
+  };
+
+  /// `out` is empty, or has an array to write for each output.
+  std::vector<Array> operator()(const std::vector<Array>& inputs, const Params& params = {},
+                                const std::vector<Array>& out = {}) const;
+
+  /// The same, with the emulator's report for a mesh and the measured time for the host.
+  Profile profile(const std::vector<Array>& inputs, const Params& params = {},
+                  const std::vector<Array>& out = {}) const;
+
+  const Algorithm& algorithm() const;
+  const Machine& machine() const;
+  /// That of the latest call. Before any, the one given, or else the one for the default sizes.
+  Schedule schedule() const;
+
+ private:
+  class State;
+  friend Kernel compile(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule);
+  explicit Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+/// Without a schedule it takes a stored tuning result, or else the default schedule; it never
+/// tunes. An empty schedule asks for the default. Code is generated at the first call.
+Kernel compile(const Algorithm& algorithm, const Machine& machine = Machine("host"),
+               const std::optional<Schedule>& schedule = {});
+
+// These take the schedule as `compile` does. Dims that are left out have their default sizes, and
+// the type defaults to the matrix engine's.
+
+/// The cost model's report.
+Report estimate(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule = {},
+                const Sizes& sizes = {}, std::optional<DType> dtype = {});
+
+/// The emulator's report, without data.
+Report emulate(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule = {},
+               const Sizes& sizes = {}, std::optional<DType> dtype = {});
+
+/// The Program as pseudo-code, with notes on what fused and why the rest did not.
+std::string lower(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule = {},
+                  const Sizes& sizes = {}, std::optional<DType> dtype = {});
+
+}  // namespace kintile

@@ -1,0 +1,30 @@
+// The processor that block kernels are compiled for.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace kintile {
+
+enum class Isa : uint8_t { Sse2, Avx2, Avx512, Neon };
+
+struct Cpu {
+  Isa isa;
+  int lanes;  ///< Of f32.
+  int registers;
+};
+
+Cpu describe_cpu(Isa isa);
+
+/// From CPUID, not from the model number, which overstates on some virtual machines.
+/// KINTILE_ISA may name a narrower instruction set.
+const Cpu& host_cpu();
+
+int64_t host_l2_bytes();
+
+/// Timed once, on a chain of additions that each take one cycle.
+double host_clock_hz();
+
+std::string_view to_string(Isa isa);
+
+}  // namespace kintile

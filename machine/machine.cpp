@@ -1,0 +1,103 @@
+#include <kintile/errors.h>
+#include <kintile/machine.h>
+#include <omp.h>
+
+#include <algorithm>
+
+#include "dsl/files.h"
+#include "dsl/limits.h"
+#include "dsl/text.h"
+#include "machine/cpu.h"
+#include "machine/spec.h"
+
+namespace kintile {
+namespace {
+
+MachineSpec read_spec(const std::string& name_or_path) {
+  const std::string lower = lowercase(name_or_path);
+  if (const auto preset = preset_files().find(lower); preset != preset_files().end()) {
+    return parse_machine(preset->second, lower + ".toml");
+  }
+  if (name_or_path.find_first_of("./") == std::string::npos) {
+    fail<ValueError>("unknown machine '{}'; give a .toml file, or one of {}", name_or_path,
+                     join(Machine::presets()));
+  }
+  return parse_machine(read_text_file(name_or_path), name_or_path);
+}
+
+std::shared_ptr<const MachineSpec> make_spec(const std::string& name_or_path,
+                                             std::optional<Mesh> mesh,
+                                             const MachineOptions& options) {
+  MachineSpec spec = read_spec(name_or_path);
+  if (spec.follows_threads) spec.mesh = {1, omp_get_max_threads()};
+  spec.follows_threads &= !mesh && options.dead.empty();
+  spec.mesh = mesh.value_or(spec.mesh);
+  const auto [rows, cols] = spec.mesh;
+  if (rows < 1 || cols < 1 || int64_t{rows} * cols > kMaxMeshTiles) {
+    fail<ValueError>("a mesh of {}x{} is not allowed: rows and columns must be at least 1, and the limit is {} tiles",
+                     rows, cols, kMaxMeshTiles);
+  }
+  spec.sram_bytes = options.sram_bytes.value_or(spec.sram_bytes);
+  if (spec.sram_bytes < 1) fail<ValueError>("sram_bytes must be positive, not {}", spec.sram_bytes);
+
+  spec.dead = options.dead;
+  std::ranges::sort(spec.dead);
+  spec.dead.erase(std::unique(spec.dead.begin(), spec.dead.end()), spec.dead.end());
+  for (const Coord tile : spec.dead) {
+    if (tile.row < 0 || tile.row >= rows || tile.col < 0 || tile.col >= cols) {
+      fail<ValueError>("dead tile {} is outside the {}x{} mesh", to_string(tile), rows, cols);
+    }
+  }
+  if (spec.live_count() == 0) fail<ValueError>("every tile of the {}x{} mesh is dead", rows, cols);
+  return std::make_shared<const MachineSpec>(std::move(spec));
+}
+
+}  // namespace
+
+Machine::Machine(const std::string& name_or_path, const MachineOptions& options)
+    : spec_(make_spec(name_or_path, std::nullopt, options)) {}
+
+Machine::Machine(const std::string& name_or_path, Mesh mesh, const MachineOptions& options)
+    : spec_(make_spec(name_or_path, mesh, options)) {}
+
+std::vector<std::string> Machine::presets() {
+  std::vector<std::string> names;
+  for (const auto& [name, text] : preset_files()) names.push_back(name);
+  return names;
+}
+
+const std::string& Machine::name() const { return spec_->name; }
+const std::vector<Coord>& Machine::dead() const { return spec_->dead; }
+int64_t Machine::sram_bytes() const { return spec_->sram_bytes; }
+bool Machine::is_host() const { return spec_->is_host; }
+
+Mesh Machine::mesh() const {
+  return spec_->follows_threads ? Mesh{1, omp_get_max_threads()} : spec_->mesh;
+}
+
+bool MachineSpec::is_dead(Coord tile) const { return std::ranges::binary_search(dead, tile); }
+
+Machine settled(const Machine& machine) {
+  if (!machine.spec().follows_threads) return machine;
+  auto spec = std::make_shared<MachineSpec>(machine.spec());
+  spec->mesh = machine.mesh();
+  spec->follows_threads = false;
+  return Machine(std::move(spec));
+}
+
+std::string machine_fingerprint(const MachineSpec& machine) {
+  return fingerprint(fmt::format("{} {}x{} {} {} {}", machine.file_fingerprint, machine.mesh.rows,
+                                 machine.mesh.cols, machine.sram_bytes,
+                                 join_as(machine.dead, [](Coord tile) { return to_string(tile); }),
+                                 machine.is_host ? to_string(host_cpu().isa) : ""));
+}
+
+std::string to_string(Coord tile) { return fmt::format("({},{})", tile.row, tile.col); }
+
+std::string to_string(const Machine& machine) {
+  const std::string dead = join_as(machine.dead(), [](Coord tile) { return to_string(tile); }, " ");
+  return fmt::format("{} {}x{}{}", machine.name(), machine.mesh().rows, machine.mesh().cols,
+                     dead.empty() ? "" : " without " + dead);
+}
+
+}  // namespace kintile

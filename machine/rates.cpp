@@ -1,0 +1,36 @@
+#include "machine/rates.h"
+
+#include <algorithm>
+
+#include "machine/topology.h"
+
+namespace kintile {
+
+ContractionRate contraction_rate(const MachineSpec& machine, DType inputs) {
+  const MatrixSpec& matrix = machine.matrix;
+  for (const DType type : {inputs, DType::F32}) {
+    const auto rate = matrix.flops_per_cycle.find(type);
+    if (rate == matrix.flops_per_cycle.end()) continue;
+    return {type, matrix.separate ? Engine::Matrix : Engine::Vector, rate->second,
+            matrix.rows, matrix.cols, matrix.depth, matrix.startup_cycles};
+  }
+  const VectorSpec& vector = machine.vector;
+  const double fused_flops = 2 * static_cast<double>(vector.lanes) * vector.ops_per_cycle;
+  return {DType::F32, Engine::Vector, fused_flops, 1, vector.lanes, 1, vector.startup_cycles};
+}
+
+DType native_type(const MachineSpec& machine) {
+  const auto& rates = machine.matrix.flops_per_cycle;
+  const auto fastest = std::ranges::max_element(rates, {}, [](const auto& rate) { return rate.second; });
+  return fastest == rates.end() ? DType::F32 : fastest->first;
+}
+
+double vector_cycles(const MachineSpec& machine, double elements) {
+  return elements / (static_cast<double>(machine.vector.lanes) * machine.vector.ops_per_cycle);
+}
+
+double dram_bytes_per_cycle(const MachineSpec& machine) {
+  return static_cast<double>(dram_ports(machine).size()) * machine.dram.port.bytes_per_cycle;
+}
+
+}  // namespace kintile

@@ -1,0 +1,89 @@
+// A machine as data. docs/machines.md describes each field.
+#pragma once
+
+#include <kintile/dtype.h>
+#include <kintile/machine.h>
+
+#include <map>
+
+namespace kintile {
+
+struct MatrixSpec {
+  int64_t rows = 1, cols = 1, depth = 1;
+  double startup_cycles = 0;
+  /// False if contractions take turns with other work on the vector engine.
+  bool separate = true;
+  std::map<DType, double> flops_per_cycle;
+};
+
+struct VectorSpec {
+  int64_t lanes = 1;
+  double ops_per_cycle = 1;
+  double transcendental_ops = 1;
+  double startup_cycles = 0;
+};
+
+struct LinkSpec {
+  double bytes_per_cycle = 1;
+  double latency_cycles = 0;
+};
+
+struct NetworkSpec {
+  LinkSpec link;
+  LinkSpec port;  ///< Between a tile and its router, each way.
+  std::optional<Mesh> die;
+  LinkSpec die_link;
+  int64_t packet_bytes = 1;
+  double issue_cycles = 0;
+  bool multicast = false;
+  bool reduction = false;
+};
+
+enum class Edge : uint8_t { West, East, North, South };
+
+struct DramSpec {
+  std::vector<Edge> edges;
+  int64_t tiles_per_port = 1;
+  LinkSpec port;
+};
+
+struct MachineSpec {
+  std::string name;
+  bool is_host = false;
+  /// The host's mesh, unless one was given, is as wide as OpenMP's thread count at the call.
+  bool follows_threads = false;
+  Mesh mesh{1, 1};
+  std::vector<Coord> dead;  ///< Sorted.
+  double clock_hz = 1;
+  int64_t sram_bytes = 0;
+  double sram_bytes_per_cycle = 1;
+  MatrixSpec matrix;
+  VectorSpec vector;
+  NetworkSpec network;
+  DramSpec dram;
+  /// Stands for the values in the file, whatever its name, layout and comments.
+  std::string file_fingerprint;
+
+  int tile_count() const { return mesh.rows * mesh.cols; }
+  int live_count() const { return tile_count() - static_cast<int>(dead.size()); }
+  bool is_dead(Coord tile) const;
+  int index_of(Coord tile) const { return tile.row * mesh.cols + tile.col; }
+  Coord coord_of(int tile) const { return {tile / mesh.cols, tile % mesh.cols}; }
+};
+
+/// `origin` names the file in errors.
+MachineSpec parse_machine(const std::string& text, const std::string& origin);
+
+/// The TOML text of each preset, by name.
+const std::map<std::string, std::string>& preset_files();
+
+/// The machine with the mesh that it has now; see `follows_threads`.
+Machine settled(const Machine& machine);
+
+/// Stands for everything that can change a tuning result.
+std::string machine_fingerprint(const MachineSpec& machine);
+
+/// "(2,3)"
+std::string to_string(Coord tile);
+
+}  // namespace kintile

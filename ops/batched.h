@@ -1,0 +1,43 @@
+// Runs a kernel of fixed rank on arrays with any number of leading axes.
+#pragma once
+
+#include <kintile/ops.h>
+
+#include <functional>
+
+namespace kintile {
+
+/// One variant of a ready kernel.
+struct Variant {
+  std::string_view name;
+  /// With the name, it tells variants apart.
+  std::vector<int64_t> options;
+  std::function<Algorithm()> make;
+  Params params{};
+};
+
+/// An array whose last `core_rank` axes the kernel names. The axes before them broadcast.
+struct Operand {
+  Array array;
+  int core_rank;
+  /// The kernel's input has no batch dim.
+  bool shared = false;
+};
+
+/// The leading axes of the operands, broadcast as NumPy does.
+Shape batch_shape(std::string_view name, const std::vector<Operand>& operands);
+
+/// `call.out` if it has this shape and type, or a new array.
+Array result_array(std::string_view name, const CallOptions& call, DType dtype, const Shape& shape);
+
+/// The leading axes are merged into the kernel's first dim where the strides allow. It gets a new
+/// dim for each run that is left, so nothing is copied. `result` has all of them.
+void run_batched(const Variant& variant, const std::vector<Operand>& operands, const Operand& result, const CallOptions& call);
+
+/// The array with axes of one element put in front, up to this rank.
+Array with_rank(const Array& array, int rank);
+
+/// The array seen with another shape, where its own sizes are one or missing.
+Array broadcast(std::string_view what, const Array& array, const Shape& shape);
+
+}  // namespace kintile

@@ -1,0 +1,158 @@
+#include "python/bindings/arrays.h"
+
+#include <pybind11/numpy.h>
+
+namespace kintile::python {
+namespace {
+
+/// In the order of DType.
+constexpr std::array kTypeNames{"float32", "bfloat16", "float16", "int32", "int64", "bool", "float64"};
+
+/// Never freed, since the interpreter may be gone before static destructors run.
+template <typename T>
+T& immortal(T value) {
+  return *new T(std::move(value));
+}
+
+struct NumPy {
+  py::module_ module = py::module_::import("numpy");
+  py::object masked = py::module_::import("numpy.ma").attr("MaskedArray");
+  std::vector<py::dtype> types;
+
+  NumPy() {
+    py::module_::import("ml_dtypes");
+    for (const char* name : kTypeNames) types.emplace_back(name);
+  }
+};
+
+/// Set while the GIL is held; a static's own guard could deadlock with it.
+const NumPy& numpy() {
+  static const NumPy* loaded = nullptr;
+  if (!loaded) loaded = &immortal(NumPy());
+  return *loaded;
+}
+
+struct Torch {
+  explicit Torch(const py::object& torch)
+      : tensor(torch.attr("Tensor")), strided(torch.attr("strided")), from_numpy(torch.attr("from_numpy")), grad_enabled(torch.attr("is_grad_enabled")),
+        touch(torch.attr("autograd").attr("graph").attr("increment_version")) {
+    for (const char* name : kTypeNames) types.push_back(torch.attr(name));
+  }
+
+  py::object tensor, strided, from_numpy, grad_enabled, touch;
+  std::vector<py::object> types;
+  py::str dtype{"dtype"}, shape{"shape"}, stride{"stride"}, data_ptr{"data_ptr"}, is_cpu{"is_cpu"}, layout{"layout"}, requires_grad{"requires_grad"}, is_neg{"is_neg"};
+};
+
+/// Null until the program has imported PyTorch itself.
+const Torch* torch() {
+  static const Torch* loaded = nullptr;
+  if (loaded) return loaded;
+  const auto module = py::reinterpret_steal<py::object>(PyImport_GetModule(py::str("torch").ptr()));
+  if (module && py::hasattr(module, "autograd")) loaded = &immortal(Torch(module));
+  return loaded;
+}
+
+template <typename Types, typename Matches>
+DType find_type(std::string_view what, py::handle dtype, const Types& types, Matches matches) {
+  const auto found = std::find_if(types.begin(), types.end(), matches);
+  if (found != types.end()) return static_cast<DType>(found - types.begin());
+  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what, std::string(py::str(dtype)));
+}
+
+Shape to_shape(py::handle tuple) {
+  Shape values(PyTuple_GET_SIZE(tuple.ptr()));
+  for (size_t at = 0; at < values.size(); ++at) values[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), at));
+  if (PyErr_Occurred()) throw py::error_already_set();
+  return values;
+}
+
+}  // namespace
+
+Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* output) {
+  auto array = py::reinterpret_borrow<py::array>(value);
+  if (py::isinstance(value, numpy().masked)) fail<TypeError>("{} is a masked array; fill it first", what);
+  if (output && !array.writeable()) fail<ValueError>("{} is read-only", what);
+  const py::ssize_t item = std::max<py::ssize_t>(array.itemsize(), 1);
+  const auto is_odd = [&](py::ssize_t bytes) { return bytes % item != 0; };
+  const bool swapped = array.dtype().byteorder() == '>';
+  if (swapped || is_odd(reinterpret_cast<intptr_t>(array.data())) || std::any_of(array.strides(), array.strides() + array.ndim(), is_odd)) {
+    array = array.attr("astype")(swapped ? array.dtype().attr("newbyteorder")("=") : py::object(array.dtype()), "order"_a = "C");
+    if (output) output->stand_in = array;
+  }
+  const int number = array.dtype().normalized_num();
+  const DType type = find_type(what, array.dtype(), numpy().types, [&](const py::dtype& known) { return known.normalized_num() == number; });
+  Shape strides(array.strides(), array.strides() + array.ndim());
+  for (int64_t& stride : strides) stride /= item;
+  kept_.push_back(array);
+  return {const_cast<void*>(array.data()), type, Shape(array.shape(), array.shape() + array.ndim()), std::move(strides)};
+}
+
+Array CallArrays::from_torch(std::string_view what, py::handle value, Output* output) {
+  const Torch& library = *torch();
+  uses_torch_ = true;
+  if (!value.attr(library.is_cpu).cast<bool>() || !library.strided.is(value.attr(library.layout))) {
+    fail<TypeError>("{} must be a dense tensor on the CPU; call .cpu() or .to_dense()", what);
+  }
+  if (value.attr(library.requires_grad).cast<bool>() && library.grad_enabled().cast<bool>()) {
+    fail<TypeError>("{} requires grad, and kernels have no gradients yet; use .detach() or torch.no_grad()", what);
+  }
+  const py::object dtype = value.attr(library.dtype);
+  const DType type = find_type(what, dtype, library.types, [&](const py::object& known) { return known.is(dtype); });
+  auto tensor = py::reinterpret_borrow<py::object>(value);
+  const auto data = [&] { return PyLong_AsVoidPtr(tensor.attr(library.data_ptr)().ptr()); };
+  void* address = data();
+  if (reinterpret_cast<intptr_t>(address) % element_bytes(type) != 0 || tensor.attr(library.is_neg)().cast<bool>()) {
+    tensor = tensor.attr("clone")().attr("resolve_neg")();
+    address = data();
+    if (output) output->stand_in = tensor;
+  }
+  kept_.push_back(tensor);
+  return {address, type, to_shape(tensor.attr(library.shape)), to_shape(tensor.attr(library.stride)())};
+}
+
+Array CallArrays::convert(std::string_view what, py::handle value, Output* output) {
+  if (py::isinstance<py::array>(value)) return from_numpy(what, value, output);
+  if (torch() && py::isinstance(value, torch()->tensor)) return from_torch(what, value, output);
+  if (!output && py::isinstance(value, numpy().module.attr("generic"))) return from_numpy(what, numpy().module.attr("asarray")(value), nullptr);
+  fail<TypeError>("{} must be a NumPy array or a PyTorch tensor, not {}", what, type_name(value));
+}
+
+Array CallArrays::input(std::string_view what, py::handle value) { return convert(what, value, nullptr); }
+
+std::optional<Array> CallArrays::optional_input(std::string_view what, py::handle value) {
+  return value.is_none() ? std::nullopt : std::optional(input(what, value));
+}
+
+Array CallArrays::output(py::handle value) {
+  return convert("out", value, &outputs_.emplace_back(Output{py::reinterpret_borrow<py::object>(value), {}}));
+}
+
+py::object CallArrays::wrap(const Array& array) const {
+  // PyTorch takes bf16 from NumPy only as integers.
+  const bool as_bits = uses_torch_ && array.dtype() == DType::BF16;
+  Shape strides = array.strides();
+  for (int64_t& stride : strides) stride *= element_bytes(array.dtype());
+  const py::capsule owner(new Array(array), [](void* held) { delete static_cast<Array*>(held); });
+  py::array result(as_bits ? py::dtype::of<int16_t>() : numpy().types[static_cast<size_t>(array.dtype())], array.shape(), strides, array.raw_data(), owner);
+  if (!uses_torch_) return result;
+  py::object tensor = torch()->from_numpy(result);
+  return as_bits ? tensor.attr("view")(torch()->types[static_cast<size_t>(DType::BF16)]) : tensor;
+}
+
+py::object CallArrays::results(const std::vector<Array>& arrays) {
+  const auto result = [&](size_t at) {
+    if (outputs_.empty()) return wrap(arrays[at]);
+    const auto& [given, stand_in] = outputs_[at];
+    if (stand_in) given[py::ellipsis()] = stand_in;
+    // Autograd must learn that the tensor has changed.
+    if (!py::isinstance<py::array>(given)) torch()->touch(given);
+    return given;
+  };
+  if (arrays.size() == 1) return result(0);
+  py::tuple all(arrays.size());
+  for (size_t at = 0; at < arrays.size(); ++at) all[at] = result(at);
+  return all;
+}
+
+}  // namespace kintile::python

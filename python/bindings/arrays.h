@@ -1,0 +1,36 @@
+#pragma once
+
+#include "python/bindings/bindings.h"
+
+namespace kintile::python {
+
+/// The NumPy arrays and PyTorch tensors of one call. It keeps them alive, and hands results back
+/// in the library that they came from.
+class CallArrays {
+ public:
+  /// A view. Only an array that is misaligned or byte-swapped is copied.
+  Array input(std::string_view what, py::handle value);
+  std::optional<Array> optional_input(std::string_view what, py::handle value);
+  /// An array for `out=`.
+  Array output(py::handle value);
+
+  /// The objects that were passed as outputs, or else new ones; a tuple if there are several.
+  py::object results(const std::vector<Array>& arrays);
+
+ private:
+  struct Output {
+    py::object given;
+    py::object stand_in;  ///< A copy that is written instead, or null.
+  };
+
+  Array from_numpy(std::string_view what, py::handle value, Output* output);
+  Array from_torch(std::string_view what, py::handle value, Output* output);
+  Array convert(std::string_view what, py::handle value, Output* output);
+  py::object wrap(const Array& array) const;
+
+  bool uses_torch_ = false;
+  std::vector<py::object> kept_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace kintile::python

@@ -1,0 +1,43 @@
+#include "codegen/version.h"
+#include "dsl/interrupt.h"
+#include "python/bindings/bindings.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace kintile::python {
+namespace {
+
+/// Python runs signal handlers on the main thread only.
+void check_signals() {
+  if (syscall(SYS_gettid) != getpid()) return;
+  const py::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's type.
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ValueError& error) {
+    py::set_error(PyExc_ValueError, error.what());
+  } catch (const TypeError& error) {
+    py::set_error(PyExc_TypeError, error.what());
+  } catch (const IndexError& error) {
+    py::set_error(PyExc_IndexError, error.what());
+  }
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  module.attr("__version__") = release_version();
+  py::register_local_exception_translator(translate);
+  py::register_local_exception<ScheduleError>(module, "ScheduleError", PyExc_ValueError).doc() = "A schedule that is illegal, or does not fit.";
+  set_interrupt_check(check_signals);
+  bind_algorithm(module);
+  bind_schedule(module);
+  bind_kernel(module);
+  bind_ops(module);
+}
+
+}  // namespace kintile::python

@@ -1,0 +1,148 @@
+#include <kintile/kernel.h>
+
+#include "codegen/fork_safe_mutex.h"
+#include "dsl/arrays.h"
+#include "dsl/nodes.h"
+#include "dsl/signature.h"
+#include "runtime/executable.h"
+#include "runtime/planner.h"
+#include "runtime/store.h"
+
+namespace kintile {
+namespace {
+
+using Arrays = std::vector<Array>;
+
+/// An axis of one element may have any stride, so it gets the row-major one.
+Shape plain_strides(const Array& array) {
+  Shape strides = array.strides();
+  int64_t next = 1;
+  for (int axis = array.rank(); axis-- > 0;) {
+    if (array.shape()[axis] <= 1) strides[axis] = next;
+    next = std::max<int64_t>(array.shape()[axis], 1) * std::max<int64_t>(std::abs(strides[axis]), 1);
+  }
+  return strides;
+}
+
+void check_out(const Problem& problem, const Arrays& out) {
+  const Algorithm& algorithm = problem.algorithm;
+  if (out.size() != algorithm.outputs().size()) {
+    fail<ValueError>("{} has {} outputs, but out has {} arrays", algorithm.name(), algorithm.outputs().size(), out.size());
+  }
+  for (size_t at = 0; at < out.size(); ++at) {
+    const Func& output = algorithm.outputs()[at];
+    const Shape shape = shape_of(output, problem.sizes);
+    const DType type = stored_type(output, problem.float_type);
+    if (out[at].shape() != shape) {
+      fail<ValueError>("{}: out has shape {}, but '{}' has shape {}", algorithm.name(), shape_text(out[at].shape()), output.name(), shape_text(shape));
+    }
+    if (out[at].dtype() != type) {
+      fail<TypeError>("{}: out is {}, but '{}' is {}", algorithm.name(), to_string(out[at].dtype()), output.name(), to_string(type));
+    }
+    if (may_overlap_itself(out[at])) fail<ValueError>("{}: out overlaps itself, with strides {}", algorithm.name(), shape_text(out[at].strides()));
+  }
+}
+
+/// What depends on where the arrays lie is checked at every call.
+bool overlaps_inputs(const std::string& name, const Arrays& inputs, const Arrays& out) {
+  bool overlaps = false;
+  for (const Array& target : out) {
+    const auto meets = [&](const Array& other) { return &other != &target && may_overlap(target, other); };
+    if (!target.writable()) fail<ValueError>("{}: out is read-only", name);
+    if (std::ranges::any_of(out, meets)) fail<ValueError>("{}: the arrays in out overlap each other", name);
+    overlaps |= std::ranges::any_of(inputs, meets);
+  }
+  return overlaps;
+}
+
+}  // namespace
+
+class Kernel::State {
+ public:
+  State(const Algorithm& algorithm, Machine machine, const std::optional<Schedule>& schedule)
+      : algorithm_(algorithm), machine_(std::move(machine)), planner_(algorithm, schedule) {}
+
+  const Algorithm& algorithm() const { return algorithm_; }
+  const Machine& machine() const { return machine_; }
+
+  Schedule schedule() {
+    const std::scoped_lock lock(mutex_);
+    if (latest_) return latest_->plan().schedule;
+    if (!planner_.given().data().directives.empty()) return planner_.given();
+    return planner_.plan(describe_problem(algorithm_, machine_, {}, {}), settled(machine_)).schedule;
+  }
+
+  /// Calls `run(executable, outputs, params)`, and returns the outputs.
+  template <typename Run>
+  Arrays call(const Arrays& inputs, const Params& params, const Arrays& out, Run run) {
+    const std::vector<double> values = param_values(algorithm_, params);
+    const bool indirect = overlaps_inputs(algorithm_.name(), inputs, out);
+    if (indirect) check_out(problem_of(inputs), out);
+    const std::shared_ptr<const Executable> executable = find(inputs, indirect ? Arrays() : out);
+    Arrays outputs = out.empty() || indirect ? executable->new_outputs() : out;
+    run(*executable, outputs, values);
+    if (!indirect) return outputs;
+    for (size_t at = 0; at < out.size(); ++at) copy_elements(outputs[at], out[at]);
+    return out;
+  }
+
+ private:
+  Problem problem_of(const Arrays& inputs) const {
+    return {algorithm_, sizes_of_call(algorithm_, inputs), float_type_of_call(algorithm_, inputs), {}};
+  }
+
+  std::shared_ptr<const Executable> find(const Arrays& inputs, const Arrays& out) {
+    constexpr size_t kMostPlans = 512;
+    const std::scoped_lock lock(mutex_);
+    key_.assign({machine_.mesh().cols, ScheduleStore::generation(), std::ssize(inputs)});
+    for (const Arrays* arrays : {&inputs, &out}) {
+      for (const Array& array : *arrays) {
+        key_.push_back(array.rank() << 8 | static_cast<int>(array.dtype()));
+        key_.insert(key_.end(), array.shape().begin(), array.shape().end());
+        key_.insert(key_.end(), array.strides().begin(), array.strides().end());
+      }
+    }
+    if (const auto known = plans_.find(key_); known != plans_.end()) return latest_ = known->second;
+
+    Problem problem = problem_of(inputs);
+    if (!out.empty()) check_out(problem, out);
+    for (const Arrays* arrays : {&inputs, &out}) {
+      for (const Array& array : *arrays) problem.strides.push_back(plain_strides(array));
+    }
+    latest_ = std::make_shared<const Executable>(planner_.plan(problem, settled(machine_)));
+    if (plans_.size() >= kMostPlans) plans_.clear();
+    return plans_[key_] = latest_;
+  }
+
+  Algorithm algorithm_;
+  Machine machine_;
+  ForkSafeMutex mutex_;
+  Planner planner_;
+  std::vector<int64_t> key_;
+  std::map<std::vector<int64_t>, std::shared_ptr<const Executable>> plans_;
+  std::shared_ptr<const Executable> latest_;
+};
+
+Kernel compile(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule) {
+  return Kernel(std::make_shared<Kernel::State>(algorithm, machine, schedule));
+}
+
+Arrays Kernel::operator()(const Arrays& inputs, const Params& params, const Arrays& out) const {
+  return state_->call(inputs, params, out, [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
+    executable.run(inputs, outputs, values);
+  });
+}
+
+Kernel::Profile Kernel::profile(const Arrays& inputs, const Params& params, const Arrays& out) const {
+  Profile profile;
+  profile.outputs = state_->call(inputs, params, out, [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
+    profile.report = executable.profile(inputs, outputs, values);
+  });
+  return profile;
+}
+
+const Algorithm& Kernel::algorithm() const { return state_->algorithm(); }
+const Machine& Kernel::machine() const { return state_->machine(); }
+Schedule Kernel::schedule() const { return state_->schedule(); }
+
+}  // namespace kintile

@@ -1,0 +1,74 @@
+#include "runtime/planner.h"
+
+#include <numeric>
+
+#include "cost/search.h"
+#include "dsl/signature.h"
+#include "runtime/store.h"
+
+namespace kintile {
+namespace {
+
+/// Keeps three significant bits, so that a growing length seldom needs a new search.
+int64_t rounded_up(int64_t size) {
+  constexpr int64_t kLeastStep = 16;
+  return size <= kLeastStep ? size : round_up(size, std::max<int64_t>(kLeastStep, static_cast<int64_t>(std::bit_floor<uint64_t>(size)) / 4));
+}
+
+/// Strides of the same order for another shape.
+Shape restrided(const Shape& strides, const Shape& shape) {
+  std::vector<size_t> axes(shape.size());
+  std::iota(axes.rbegin(), axes.rend(), 0);
+  std::ranges::stable_sort(axes, {}, [&](size_t axis) { return std::abs(strides[axis]); });
+  Shape result(shape.size());
+  int64_t step = 1;
+  for (const size_t axis : axes) {
+    if (strides[axis] == 0) continue;
+    result[axis] = step == 1 && strides[axis] != 1 ? step *= 2 : step;
+    step *= std::max<int64_t>(shape[axis], 1);
+  }
+  return result;
+}
+
+}  // namespace
+
+Planner::Planner(const Algorithm& algorithm, const std::optional<Schedule>& given)
+    : given_(make_schedule(algorithm, given ? given->data().directives : Directives())), uses_store_(!given || !given->data().directives.empty()) {}
+
+Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machine) {
+  constexpr size_t kMostRemembered = 256;
+  const Algorithm& algorithm = problem.algorithm;
+  Sizes rounded;
+  for (const Dim& dim : algorithm.dims()) {
+    if (!dim.derived_size()) rounded[dim.name()] = rounded_up(problem.sizes.at(dim.name()));
+  }
+  Problem similar{algorithm, complete_sizes(algorithm, rounded), problem.float_type, {}};
+  std::string key = fmt::format("{} {} {}", to_string(machine), to_string(problem.float_type), sizes_text(algorithm, similar.sizes));
+  for (size_t at = 0; at < problem.strides.size(); ++at) {
+    const size_t inputs = algorithm.inputs().size();
+    const Tensor& tensor = at < inputs ? static_cast<const Tensor&>(algorithm.inputs()[at]) : algorithm.outputs()[at - inputs];
+    key += shape_text(similar.strides.emplace_back(restrided(problem.strides[at], shape_of(tensor, similar.sizes))));
+  }
+  if (by_similar_sizes_.size() > kMostRemembered) by_similar_sizes_.clear();
+  const auto known = by_similar_sizes_.find(key);
+  if (known != by_similar_sizes_.end()) return known->second;
+  return by_similar_sizes_.emplace(key, complete_schedule(similar, machine.spec(), given_)).first->second;
+}
+
+Plan Planner::plan(const Problem& problem, const Machine& machine) {
+  // A schedule that was made for other sizes may not suit these, and then the search decides.
+  try {
+    const std::optional<Schedule> stored = uses_store_ ? ScheduleStore(problem, machine, given_).find_nearby() : std::nullopt;
+    if (stored) return make_plan(problem, machine, *stored);
+    if (machine.is_host()) return make_plan(problem, machine, for_similar_sizes(problem, machine));
+  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): a real fault is raised again below.
+  }
+  return make_plan(problem, machine, complete_schedule(problem, machine.spec(), given_));
+}
+
+Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes, std::optional<DType> dtype) {
+  if (dtype && (!is_float(*dtype) || *dtype == DType::F64)) fail<ValueError>("dtype must be f32, bf16 or f16, not {}", to_string(*dtype));
+  return {algorithm, sizes_with_defaults(algorithm, sizes), dtype.value_or(native_type(machine.spec())), {}};
+}
+
+}  // namespace kintile

@@ -1,0 +1,155 @@
+#include "runtime/store.h"
+
+#include <atomic>
+#include <cmath>
+
+#include "codegen/cache_dir.h"
+#include "dsl/directives.h"
+#include "dsl/files.h"
+#include "dsl/signature.h"
+#include "machine/spec.h"
+
+namespace kintile {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kVersion = 1;
+std::atomic<int64_t> saved_count = 0;
+
+/// Without what cannot change a schedule's speed.
+std::string essence_of(const Algorithm& algorithm) {
+  Json json = to_json(algorithm);
+  for (const char* key : {"format", "version", "name", "params", "default_sizes"}) json.erase(key);
+  return json.dump();
+}
+
+std::optional<StoredResult> read_or_warn(const fs::path& path, const Algorithm& algorithm) {
+  try {
+    return read_result(path, algorithm);
+  } catch (const Error& error) {
+    warn(fmt::format("ignoring a stored tuning result: {}", error.what()));
+    return {};
+  }
+}
+
+Report read_report(const JsonValue& root) {
+  Report report;
+  for (const auto source : {Report::Source::Emulated, Report::Source::Measured}) {
+    if (root.at("source").text() == to_string(source)) report.source = source;
+  }
+  report.cycles = root.at("cycles").integer();
+  report.seconds = root.at("seconds").number();
+  report.bound_cycles = root.at("bound_cycles").integer();
+  report.utilization = root.at("utilization").number();
+  report.dram_bytes = root.at("dram_bytes").integer();
+  report.noc_bytes = root.at("noc_bytes").integer();
+  report.sram_peak_bytes = root.at("sram_peak_bytes").integer();
+  report.bottleneck = root.at("bottleneck").text();
+  return report;
+}
+
+}  // namespace
+
+Json to_json(const Tuned& tuned, const Machine& machine) {
+  const Algorithm& algorithm = tuned.schedule.algorithm();
+  const Report& report = tuned.report;
+  Json json{{"op", algorithm.name()},
+            {"machine", machine.name()},
+            {"mesh", {machine.mesh().rows, machine.mesh().cols}},
+            {"sizes", Json::object()},
+            {"dtype", to_string(tuned.dtype)},
+            {"schedule", to_json(tuned.schedule)},
+            {"source", to_string(report.source)},
+            {"cycles", report.cycles},
+            {"seconds", report.seconds},
+            {"bound_cycles", report.bound_cycles},
+            {"utilization", report.utilization},
+            {"dram_bytes", report.dram_bytes},
+            {"noc_bytes", report.noc_bytes},
+            {"sram_peak_bytes", report.sram_peak_bytes},
+            {"bottleneck", report.bottleneck},
+            {"model_cycles", tuned.model_cycles},
+            {"candidates_modelled", tuned.candidates_modelled},
+            {"candidates_emulated", tuned.candidates_emulated},
+            {"max_error", tuned.max_error},
+            {"tuning_seconds", tuned.tuning_seconds},
+            {"cached", tuned.cached},
+            {"budget_exhausted", tuned.budget_exhausted},
+            {"notes", tuned.notes},
+            {"runners_up", Json::array()}};
+  for (const Dim& dim : algorithm.dims()) json["sizes"][dim.name()] = tuned.sizes.at(dim.name());
+  for (const RunnerUp& other : tuned.runners_up) json["runners_up"].push_back({{"cycles", other.cycles}, {"schedule", to_json(other.schedule)}});
+  return json;
+}
+
+StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
+  const JsonValue root = JsonValue::open(path, "tuning", kVersion);
+  const auto schedule_in = [&](const JsonValue& holder) { return schedule_from_calls(holder.at("schedule").at("calls"), algorithm); };
+  Tuned tuned{.schedule = schedule_in(root),
+              .report = read_report(root),
+              .dtype = parse_dtype(root.at("dtype").text()),
+              .model_cycles = root.at("model_cycles").integer(),
+              .candidates_modelled = root.at("candidates_modelled").integer(),
+              .candidates_emulated = root.at("candidates_emulated").integer(),
+              .max_error = root.at("max_error").number(),
+              .tuning_seconds = root.at("tuning_seconds").number(),
+              .cached = true,
+              .budget_exhausted = root.at("budget_exhausted").boolean(),
+              .notes = root.at("notes").texts()};
+  for (const Dim& dim : algorithm.dims()) tuned.sizes[dim.name()] = root.at("sizes").at(dim.name()).integer();
+  for (const JsonValue& other : root.at("runners_up").items()) tuned.runners_up.push_back({schedule_in(other), other.at("cycles").integer()});
+  return {tuned, root.at("exhaustive").boolean()};
+}
+
+ScheduleStore::ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept)
+    : problem_(problem), machine_(machine),
+      prefix_(fingerprint(fmt::format("{}\n{}\n{}\n{}", essence_of(problem.algorithm), machine_fingerprint(machine.spec()),
+                                      to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
+
+std::string ScheduleStore::file_name() const {
+  return fmt::format("{}-{}.json", prefix_, fingerprint(sizes_text(problem_.algorithm, problem_.sizes)).substr(0, 16));
+}
+
+void ScheduleStore::save(const StoredResult& result) const {
+  Json json = json_header("tuning", kVersion);
+  json.update(to_json(result.tuned, machine_));
+  json["exhaustive"] = result.exhaustive;
+  try {
+    write_file(cache_folder("schedules") / file_name(), json_text(json));
+  } catch (const ValueError& error) {
+    warn(fmt::format("the tuning result is not stored: {}", error.what()));
+  }
+  ++saved_count;
+}
+
+std::optional<StoredResult> ScheduleStore::find() const {
+  const fs::path path = cache_folder("schedules") / file_name();
+  std::error_code ignored;
+  return fs::exists(path, ignored) ? read_or_warn(path, problem_.algorithm) : std::nullopt;
+}
+
+std::optional<Schedule> ScheduleStore::find_nearby() const {
+  std::optional<Schedule> nearest;
+  std::pair<double, fs::path> least{inf, {}};
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cache_folder("schedules"), ignored)) {
+    if (!entry.path().filename().string().starts_with(prefix_) || entry.path().extension() != ".json") continue;
+    const std::optional<StoredResult> stored = read_or_warn(entry.path(), problem_.algorithm);
+    if (!stored) continue;
+    std::pair<double, fs::path> distance{0, entry.path()};
+    for (const auto& [dim, size] : problem_.sizes) {
+      const int64_t tuned = stored->tuned.sizes.at(dim);
+      const double doublings = size == tuned ? 0 : std::abs(std::log2(static_cast<double>(size) / static_cast<double>(tuned)));
+      distance.first += doublings <= 1 ? doublings : inf;
+    }
+    if (distance.first == inf || distance > least) continue;
+    least = distance;
+    nearest = stored->tuned.schedule;
+  }
+  return nearest;
+}
+
+int64_t ScheduleStore::generation() { return saved_count.load(std::memory_order_relaxed); }
+
+}  // namespace kintile

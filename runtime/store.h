@@ -1,0 +1,45 @@
+// Tuning results on disk. They are keyed on the contents of the algorithm, the machine and the
+// schedule that was kept, never on names.
+#pragma once
+
+#include <kintile/autotune.h>
+
+#include "compiler/stage.h"
+#include "dsl/json.h"
+
+namespace kintile {
+
+struct StoredResult {
+  Tuned tuned;
+  bool exhaustive = false;
+};
+
+class ScheduleStore {
+ public:
+  /// `kept` is the schedule whose open sizes were tuned, or an empty one. The machine must be settled.
+  ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept);
+
+  void save(const StoredResult& result) const;
+  /// For exactly the problem's sizes.
+  std::optional<StoredResult> find() const;
+  /// For the nearest sizes, if no dim differs by more than a factor of two.
+  std::optional<Schedule> find_nearby() const;
+
+  /// Goes up whenever this process saves a result.
+  static int64_t generation();
+
+ private:
+  std::string file_name() const;
+
+  const Problem& problem_;
+  const Machine& machine_;
+  std::string prefix_;
+};
+
+/// The fields that `autotune --json` prints.
+Json to_json(const Tuned& tuned, const Machine& machine);
+
+/// Throws ValueError for a file that is damaged or too new.
+StoredResult read_result(const std::string& path, const Algorithm& algorithm);
+
+}  // namespace kintile
