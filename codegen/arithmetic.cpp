@@ -9,6 +9,11 @@ using Halide::select;
 using Halide::Internal::make_const;
 using Halide::Internal::make_zero;
 
+/// Halide's own wrappers of these take scalars only.
+Value builtin(const char* name, const Value& x) {
+  return Halide::Internal::Call::make(x.type(), name, {x}, Halide::Internal::Call::PureExtern);
+}
+
 Value saturated(Body& body, const Value& x, Halide::Type target) {
   const int lanes = x.type().lanes();
   const Value limit = splat(target.bits() == 32 ? 0x1p31F : 0x1p63F, lanes);
@@ -82,20 +87,20 @@ Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b)
     case Op::Sub: return body.let(a - b);
     case Op::Mul: return body.let(a * b);
     case Op::Div: return body.let(a / b);
-    case Op::FloorDiv: return body.let(Halide::floor(a / b));
-    case Op::Mod: return body.let(a - b * Halide::floor(a / b));
+    case Op::FloorDiv: return body.let(builtin("floor_f32", a / b));
+    case Op::Mod: return body.let(a - b * builtin("floor_f32", a / b));
     case Op::Minimum:
     case Op::Maximum: return extreme(body, op == Op::Maximum, a, b);
     case Op::Neg: return negated(body, a);
     case Op::Abs: return magnitude(body, a);
     case Op::Exp: return vector_exp(body, a, has_fma_);
     case Op::Log: return vector_log(body, a);
-    case Op::Sqrt: return body.let(Halide::sqrt(a));
-    case Op::Rsqrt: return body.let(1.0F / Halide::sqrt(a));
+    case Op::Sqrt: return body.let(builtin("sqrt_f32", a));
+    case Op::Rsqrt: return body.let(1.0F / builtin("sqrt_f32", a));
     case Op::Tanh: return vector_tanh(body, a, has_fma_);
     case Op::Erf: return vector_erf(body, a, has_fma_);
-    case Op::Sin: return body.let(Halide::sin(a));
-    default: return body.let(Halide::cos(a));
+    case Op::Sin: return body.let(builtin("sin_f32", a));
+    default: return body.let(builtin("cos_f32", a));
   }
 }
 

@@ -73,6 +73,7 @@ NodeId Graph::map(Op op, std::vector<NodeId> operands) {
   const Node& first = nodes_[operands[0]];
   if (op == Op::Select && first.is_known()) return operands[first.value.integer != 0 ? 1 : 2];
   if (op == Op::And || op == Op::Or) {
+    if (operands[0] == operands[1]) return operands[0];
     for (const int side : {0, 1}) {
       const Node& known = nodes_[operands[side]];
       if (!known.is_known()) continue;

@@ -1,0 +1,29 @@
+import os
+
+import numpy as np
+import pytest
+from drawing import draw_case
+
+import kintile as kt
+
+# KINTILE_SEEDS=1000:3000 runs a longer search.
+SEEDS = range(*map(int, os.environ.get("KINTILE_SEEDS", "0:120").split(":")))
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_emulator_host_and_reference_agree(seed):
+    case = draw_case(seed)
+    wanted = as_tuple(kt.reference(case.algorithm)(*case.arrays))
+    for machine in case.machines:
+        for schedule in (case.schedule, "default"):
+            kernel = kt.compile(case.algorithm, machine, schedule)
+            results, report = kernel.profile(*case.arrays)
+            story = f"{case.algorithm}{case.sizes} on {machine}\n{kernel.schedule}"
+            for found, expected in zip(as_tuple(results), wanted, strict=True):
+                np.testing.assert_allclose(found, expected, rtol=1e-4, atol=5e-5, err_msg=story)
+            if report.source == "emulated":
+                assert report.cycles >= report.bound_cycles, story
