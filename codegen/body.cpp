@@ -83,4 +83,10 @@ Stmt store(const std::string& pointer, const Value& index, const Value& value, c
   return hi::Store::make(pointer, value, index, Halide::Parameter(), mask.defined() ? mask : hi::const_true(index.type().lanes()), hi::ModulusRemainder());
 }
 
+Stmt prefetch(const Value& address) {
+  // Halide's own prefetch asks that the line not be kept. These arguments say: read, keep, data.
+  const Value pointer = Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address));
+  return hi::Evaluate::make(hi::Call::make(Halide::Int(32), "llvm.prefetch.p0", {pointer, 0, 3, 1}, hi::Call::Extern));
+}
+
 }  // namespace kintile::ir

@@ -57,4 +57,7 @@ Value cast_to(Halide::Type element, const Value& value);
 Value load(Halide::Type element, const std::string& pointer, const Value& index, const Value& mask = {});
 Stmt store(const std::string& pointer, const Value& index, const Value& value, const Value& mask = {});
 
+/// Asks for the line at an address, which need not be valid.
+Stmt prefetch(const Value& address);
+
 }  // namespace kintile::ir

@@ -21,23 +21,28 @@ Operands::Operands(Body& body, const KernelSpec& spec, bool has_fma)
     // Known strides save registers in the inner loop.
     const Operand& known = spec.operands[operand];
     if (known.step == Operand::Step::Unit) words_[operand][1 + lane_axis_] = index_constant(1);
+    if (known.k_stride != 0) words_[operand][1 + kK] = index_constant(known.k_stride);
     for (const KernelAxis axis : {kM, kN, kK}) {
       if (!known.varies[axis]) words_[operand][1 + axis] = index_constant(0);
     }
   }
 }
 
+Value Operands::address(int operand, const Value& m, const Value& n, const Value& k) const {
+  const Operand& known = spec_.operands[operand];
+  Value across = n * stride(operand, kN);
+  if (known.step == Operand::Step::Panel) {
+    const Value width = index_constant(spec_.panel_width);
+    across = n / width * stride(operand, kN) + n % width;
+  }
+  return words_[operand][0] + (m * stride(operand, kM) + across + k * stride(operand, kK)) * index_constant(element_bytes(known.type));
+}
+
 Anchor Operands::anchor(Body& body, const Value& m, const Value& n) const {
   Anchor anchor{body.let(m), body.let(n), {}};
   for (int at = 0; at < std::ssize(spec_.operands); ++at) {
-    const Operand& operand = spec_.operands[at];
-    Value across = anchor.n * stride(at, kN);
-    if (operand.step == Operand::Step::Panel) {
-      const Value width = index_constant(spec_.panel_width);
-      across = anchor.n / width * stride(at, kN) + anchor.n % width;
-    }
-    const Value address = words_[at][0] + (anchor.m * stride(at, kM) + across) * index_constant(element_bytes(operand.type));
-    anchor.pointers.push_back(operand.source == Operand::Source::Memory ? body.pointer(address) : "");
+    const bool in_memory = spec_.operands[at].source == Operand::Source::Memory;
+    anchor.pointers.push_back(in_memory ? body.pointer(address(at, anchor.m, anchor.n)) : "");
   }
   return anchor;
 }

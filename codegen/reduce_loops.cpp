@@ -121,18 +121,46 @@ void store_across(Body& body, const KernelContext& kernel, const Totals& totals,
   });
 }
 
+/// Asks early for what a contraction will need from far away: the block of the result that it is
+/// about to add to, and one line of each row of the next strip.
+void prefetch_ahead(Body& body, const KernelContext& kernel, const AcrossTile& tile) {
+  constexpr int kLineElements = 16;
+  const Operands& operands = kernel.operands;
+  const int width = tile.vectors * kernel.lanes;
+  const Value k = body.let(Halide::min(tile.n / width * kLineElements, operands.word(kExtentK) - 1));
+  for (int row = 0; row < tile.height; ++row) {
+    for (int n = 0; kernel.spec.repair == kNone && kernel.spec.finish == kNone && n < width; n += kLineElements) {
+      body.add(prefetch(operands.address(0, tile.m + row, tile.n + (n + std::min(width, kLineElements) - 1))));
+    }
+    for (int at = 1; at < std::ssize(kernel.spec.operands); ++at) {
+      const KernelSpec::Operand& operand = kernel.spec.operands[at];
+      if (operand.k_stride == 1 && operand.varies[kM]) body.add(prefetch(operands.address(at, tile.m + (tile.height + row), tile.n, k)));
+    }
+  }
+}
+
 void reduce_across(Body& body, const KernelContext& kernel, const AcrossTile& tile) {
+  const KernelSpec& spec = kernel.spec;
+  const bool is_main = spec.contraction && !tile.valid.defined() && tile.height == spec.rows;
+  const auto steps_evenly = [](const KernelSpec::Operand& operand) { return !operand.varies[kK] || operand.k_stride != 0; };
+  const int unroll = is_main && std::ranges::all_of(spec.operands, steps_evenly) ? 4 : 1;
+  if (is_main) prefetch_ahead(body, kernel, tile);
   std::vector<Anchor> anchors;
   for (int row = 0; row < tile.height; ++row) anchors.push_back(kernel.operands.anchor(body, tile.m + Halide::min(tile.rows - 1, row), tile.n));
   Totals::with(body, kernel, tile.height * tile.vectors, [&](Body& outer, const Totals& totals) {
-    totals.clear(outer, tile.height * tile.vectors);
-    outer.loop(kernel.operands.word(kExtentK), [&](Body& inner, const Value& k) {
+    const auto add_terms = [&](Body& inner, const Value& k) {
       for (int row = 0; row < tile.height; ++row) {
         for (int at = 0; at < tile.vectors; ++at) {
           totals.add(inner, row * tile.vectors + at, {&anchors[row], kernel.lanes, k, at * kernel.lanes, tile.valid});
         }
       }
+    };
+    totals.clear(outer, tile.height * tile.vectors);
+    const Value& extent = kernel.operands.word(kExtentK);
+    outer.loop(extent / unroll, [&](Body& inner, const Value& round) {
+      for (int step = 0; step < unroll; ++step) add_terms(inner, inner.let(round * unroll + step));
     });
+    if (unroll > 1) outer.loop(extent % unroll, [&](Body& inner, const Value& step) { add_terms(inner, extent / unroll * unroll + step); });
     store_across(outer, kernel, totals, tile, anchors);
   });
 }

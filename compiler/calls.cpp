@@ -22,6 +22,7 @@ int add_operand(KernelCall& call, Operand operand, Address address, int64_t pane
     operand.varies[axis] = stride != 0;
     if (axis == lanes && stride != 0 && stride != 1 && lane_size > 1) operand.step = Operand::Step::Strided;
     if (axis == lanes && panel_stride != 0) operand.step = Operand::Step::Panel;
+    if (axis == kK && call.spec.contraction && (stride == 1 || (panel_stride != 0 && stride == call.spec.panel_width))) operand.k_stride = stride;
     call.words.push_back(axis == lanes && panel_stride != 0 ? panel_stride : stride);
   }
   call.spec.operands.push_back(operand);

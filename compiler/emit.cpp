@@ -291,6 +291,7 @@ class Emitter {
     VarSet bound;
     int home;
     NodeId hidden;
+    int first_buffer;
     Compute::Start start;
     std::map<NodeId, int> totals;
   };
@@ -309,7 +310,7 @@ class Emitter {
     for (const int var : Members{nest_.looped}) {
       if (program_.scopes[scope].innermost[var] == kNone) closed |= bit(var);
     }
-    OpenPass open{gather_pass(graph_, wanted, joinable(), closed), graph_[wanted].bound, scope, graph_.boolean(true)};
+    OpenPass open{gather_pass(graph_, wanted, joinable(), closed), graph_[wanted].bound, scope, graph_.boolean(true), static_cast<int>(program_.buffers.size())};
     VarSet any_free = 0;
     for (const NodeId member : open.pass.members()) {
       waiting_.erase(member);
@@ -365,7 +366,7 @@ class Emitter {
       sinks.push_back({graph_[member].free, [&, member](int inner) { reduce(member, open.totals.at(member), open.start, inner); }});
     }
     emit_sinks(sinks, scope, true);
-    tree_.forget_running(scope);
+    tree_.forget_running(scope, open.first_buffer);
     for (; scope != open.home; scope = program_.scopes[scope].parent) tree_.close(scope, open.hidden);
     for (const auto& [member, total] : open.totals) unfinished_.erase(member);
   }
@@ -383,7 +384,7 @@ class Emitter {
       const int incoming = tree_.add_buffer(name_of(member) + "_in", node.type, node.free, open.home);
       tree_.append(open.home, Combine{total, incoming, node.op, vars});
     }
-    tree_.forget_running(open.home);
+    tree_.forget_running(open.home, open.first_buffer);
   }
 
   void note_pass(const OpenPass& open) {

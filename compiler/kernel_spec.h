@@ -1,4 +1,4 @@
-// What the code generator is asked for. A spec holds no extent, stride or name, so one kernel
+// What the code generator is asked for. A spec holds no extent or name, and no stride that a shape sets, so one kernel
 // serves every block, shape and algorithm that has the same formula.
 #pragma once
 
@@ -30,6 +30,8 @@ struct KernelSpec {
     DType type = DType::F32;
     std::array<bool, 3> varies{};  ///< By KernelAxis.
     Step step = Step::Unit;
+    /// If not zero, its stride along k, which lets a contraction unroll.
+    int64_t k_stride = 0;
   };
 
   struct Term {

@@ -49,8 +49,8 @@ int LoopTree::find(NodeId id, int scope) const {
   return kNone;
 }
 
-void LoopTree::forget_running(int scope) {
-  std::erase_if(values_[scope], [&](const auto& value) { return program_.graph[value.first].is_running; });
+void LoopTree::forget_running(int scope, int first_buffer) {
+  std::erase_if(values_[scope], [&](const auto& value) { return program_.graph[value.first].is_running && value.second >= first_buffer; });
 }
 
 bool LoopTree::is_open(int loop, int scope) const {

@@ -24,8 +24,9 @@ class LoopTree {
   /// The buffer that holds a node in this scope or around it, or kNone.
   int find(NodeId id, int scope) const;
   void remember(NodeId id, int scope, int buffer) { values_[scope][id] = buffer; }
-  /// Forgets what was computed from running totals, once those have moved on.
-  void forget_running(int scope);
+  /// Forgets what was computed from a pass's running totals, once those have moved on. Buffers
+  /// before `first_buffer` belong to a pass around it.
+  void forget_running(int scope, int first_buffer);
 
   bool is_open(int loop, int scope) const;
   /// The outermost loop over one of `vars` that is not open, or kNone.

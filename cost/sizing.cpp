@@ -127,8 +127,9 @@ bool Sizing::improve(Point& point, bool in_pairs) {
     best_cycles = verdict.cycles;
   };
   for (size_t at = 0; at < open_.size(); ++at) {
-    for (const int step : {1, -1, 2, -2, 5, -5, 10, -100}) {
-      if (!in_pairs) consider(at, step, at, 0);
+    // Far rungs too, as the cost is flat between the sizes at which a cache overflows.
+    for (int rung = 0; !in_pairs && rung < std::ssize(open_[at].ladder); ++rung) {
+      if (rung % 4 == 0 || std::abs(rung - point[at]) <= 2) consider(at, rung - point[at], at, 0);
     }
     for (size_t other = 0; in_pairs && other < open_.size(); ++other) {
       if (other == at) continue;
