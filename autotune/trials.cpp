@@ -1,7 +1,6 @@
 #include "autotune/trials.h"
 
 #include <future>
-#include <thread>
 
 #include "autotune/check.h"
 #include "dsl/signature.h"
@@ -58,18 +57,30 @@ std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& f
   return trials;
 }
 
-void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress) {
-  constexpr unsigned kMostThreads = 8;
+void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, bool every_one) {
+  // Batches have one size on every computer, so that the result does not depend on its cores.
+  constexpr size_t kBatch = 4;
+  constexpr double kModelMargin = 1.15;
+  constexpr double kMostSteps = 1.2e7;
   const auto emulate = [&](size_t at) {
     unless_unfit(at == 0, [&] { trials[at].usage = emulate_plan(make_plan(problem, machine, trials[at].schedule), nullptr); });
   };
-  const size_t width = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
-  for (size_t first = 0; first < trials.size() && (first == 0 || progress.has_time()); first += width) {
-    progress.tell(fmt::format("emulating candidate {} of {}", first + 1, trials.size()));
+  double best = inf;
+  double steps = 0;
+  for (size_t next = 0; next < trials.size() && (next == 0 || progress.has_time());) {
+    progress.tell(fmt::format("emulating candidate {} of {}", next + 1, trials.size()));
+    std::vector<size_t> batch;
+    for (; next < trials.size() && batch.size() < kBatch; ++next) {
+      const bool is_worth_it = trials[next].model_cycles <= kModelMargin * best && steps + trials[next].steps <= kMostSteps;
+      if (next > 0 && !every_one && !is_worth_it) continue;
+      steps += trials[next].steps;
+      batch.push_back(next);
+    }
     std::vector<std::future<void>> others;
-    for (size_t at = first + 1; at < std::min(first + width, trials.size()); ++at) others.push_back(std::async(std::launch::async, emulate, at));
-    emulate(first);
+    for (size_t at = 1; at < batch.size(); ++at) others.push_back(std::async(std::launch::async, emulate, batch[at]));
+    if (!batch.empty()) emulate(batch[0]);
     for (std::future<void>& other : others) other.get();
+    for (const size_t at : batch) best = std::min(best, trials[at].usage.cycles);
   }
   keep_timed(trials);
 }
@@ -79,6 +90,8 @@ void time_trials(const Problem& problem, const Machine& machine, std::vector<Tri
   constexpr double kLeastSampleSeconds = 0.01;
   /// After each round, a candidate stays only if it is within this of the best.
   constexpr std::array kMargins{1.5, 1.25, 1.15, 1.1, 1.06, 1.04, 1.03, 1.02};
+  constexpr size_t kMostTrials = 32;
+  trials.erase(trials.begin() + static_cast<std::ptrdiff_t>(std::min(trials.size(), kMostTrials)), trials.end());
   std::vector<std::optional<Executable>> executables(trials.size());
   const TrialData data = make_trial_data(make_plan(problem, machine, trials[0].schedule), seed);
   const std::vector<double> params = param_values(problem.algorithm, data.params);

@@ -37,7 +37,9 @@ class Progress {
 std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& found);
 
 // Both leave the trials that they timed, fastest first. The first is always timed.
-void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress);
+/// Unless `every_one`, it passes over those that the model puts well behind the best so far, and
+/// stops after a fixed amount of emulation.
+void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, bool every_one);
 /// Runs them in turns, and drops the slow ones early.
 void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, uint64_t seed);
 

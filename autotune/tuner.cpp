@@ -4,6 +4,7 @@
 
 #include "autotune/trials.h"
 #include "cost/report.h"
+#include "cost/space.h"
 #include "runtime/planner.h"
 #include "runtime/store.h"
 
@@ -24,17 +25,20 @@ Effort effort_for(const TuneOptions& options, Progress& progress) {
   return effort;
 }
 
-/// Keeps those that the model's error leaves in the running, within a fixed amount of emulation.
+/// The model errs alike on schedules that are alike, so the best few of each distribution go first.
 void shortlist(std::vector<Trial>& trials) {
-  constexpr size_t kMostTrials = 40;
-  constexpr double kModelMargin = 1.3;
-  constexpr double kMostSteps = 2e7;
-  size_t count = 1;
-  for (double steps = trials[0].steps; count < std::min(trials.size(), kMostTrials); ++count) {
-    steps += trials[count].steps;
-    if (steps > kMostSteps || (count > kRunnersUp && trials[count].model_cycles > kModelMargin * trials[0].model_cycles)) break;
+  constexpr size_t kMostTrials = 64;
+  constexpr int kEachDistribution = 4;
+  std::map<std::string, int> counts;
+  std::vector<Trial> first;
+  std::vector<Trial> rest;
+  for (const Trial& trial : trials) {
+    const auto spreading = [](const Directive& at) { return at.as<GroupCall>() || at.as<DistributeCall>() ? to_string(at.call) : ""; };
+    const bool is_early = ++counts[join_as(trial.schedule.data().directives, spreading, "")] <= kEachDistribution;
+    (is_early ? first : rest).push_back(trial);
   }
-  trials.erase(trials.begin() + static_cast<std::ptrdiff_t>(count), trials.end());
+  trials = joined(first, rest);
+  trials.erase(trials.begin() + static_cast<std::ptrdiff_t>(std::min(trials.size(), kMostTrials)), trials.end());
 }
 
 std::string one_line(const Schedule& schedule) {
@@ -56,7 +60,7 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
   if (machine.is_host()) {
     time_trials(problem, machine, trials, progress, options.seed);
   } else {
-    emulate_trials(problem, machine, trials, progress);
+    emulate_trials(problem, machine, trials, progress, options.exhaustive);
   }
 
   std::vector<std::string> notes;

@@ -66,19 +66,20 @@ WorkProfile::WorkProfile(const Graph& graph, NodeId hidden, VarSet vars)
     : sums_(graph.vars.size()), bucket_sizes_(graph.vars.size()) {
   constexpr int64_t kBuckets = 32;
   constexpr int kWorkLimit = 48;
-  // Hidden rows still have results to write.
-  constexpr double kLeastWork = 0.002;
+  // Each row also pays for its partly hidden blocks and its result: about this many elements.
+  constexpr double kExtraElements = 160;
   if (hidden == kNone) return;
   const std::vector<int64_t> cell(graph.vars.size(), 1);
   for (const int var : Members{vars & graph[hidden].free}) {
     const int64_t size = graph.vars[var].size;
     const int64_t bucket = bucket_sizes_[var] = ceil_div(size, kBuckets);
+    const double extra = std::min(kExtraElements / volume(graph.whole_box(), graph[hidden].free & ~bit(var)), 0.25);
     sums_[var] = {0};
     for (int64_t begin = 0; begin < size; begin += bucket) {
       Box line = graph.whole_box();
       const int64_t middle = (begin + std::min(begin + bucket, size)) / 2;
       line[var] = {middle, middle + 1};
-      sums_[var].push_back(sums_[var].back() + kLeastWork + share_not_hidden(graph, hidden, line, cell, kWorkLimit, 0.5));
+      sums_[var].push_back(sums_[var].back() + extra + share_not_hidden(graph, hidden, line, cell, kWorkLimit, 0.5));
     }
   }
 }

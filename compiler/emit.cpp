@@ -258,9 +258,7 @@ class Emitter {
     const NodeId kept = term_to_keep(id, scope);
     const bool inline_term = kept != kNone || compute.is_contraction();
     bind_operands(compute, {compute.term}, scope, inline_term ? compute.term : kNone);
-    if (compute.is_contraction() && !input_.one_engine) {
-      repair(id, total, scope);
-    } else {
+    if (!repairs_apart(id)) {
       compute.repair = graph_[id].repair();
       bind_operands(compute, {compute.repair}, scope, kNone);
     }
@@ -269,6 +267,9 @@ class Emitter {
     append(scope, compute);
     return compute.out;
   }
+
+  /// A matrix engine cannot rescale its own total.
+  bool repairs_apart(NodeId id) const { return graph_[id].contraction && !input_.one_engine; }
 
   void repair(NodeId id, int total, int scope) {
     if (graph_[id].repair() == kNone) return;
@@ -363,6 +364,7 @@ class Emitter {
     }
     std::vector<Sink> sinks;
     for (const NodeId member : open.pass.others) {
+      if (repairs_apart(member)) repair(member, open.totals.at(member), scope);
       sinks.push_back({graph_[member].free, [&, member](int inner) { reduce(member, open.totals.at(member), open.start, inner); }});
     }
     emit_sinks(sinks, scope, true);

@@ -22,7 +22,7 @@ class MeshModel {
  public:
   MeshModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile)
       : stage_(stage), program_(stage.program), machine_(stage.machine), network_(stage.machine.network), blocking_(blocking), tile_(tile),
-        dram_rate_(dram_bytes_per_cycle(stage.machine)), totals_(program_.code.size()), held_cycles_(program_.buffers.size()) {
+        dram_rate_(dram_bytes_per_cycle(stage.machine)), totals_(program_.code.size()), held_cycles_(program_.buffers.size()), by_scope_(program_.scopes.size()) {
     const Mesh mesh = machine_.mesh;
     trip_cycles_ = network_.issue_cycles + 2 * network_.port.latency_cycles + network_.link.latency_cycles * (mesh.rows + mesh.cols) / 2.0;
     if (network_.die) trip_cycles_ += network_.die_link.latency_cycles * ((mesh.rows - 1.0) / network_.die->rows + (mesh.cols - 1.0) / network_.die->cols) / 2;
@@ -31,9 +31,13 @@ class MeshModel {
   Estimate run() {
     for (const TileSample::Part& part : tile_.parts) count(Tally(stage_, part));
     for (size_t at = 0; at < totals_.size(); ++at) {
-      if (const auto* compute = program_.code[at].as<Compute>()) add_compute(*compute, totals_[at]);
+      if (const auto* compute = program_.code[at].as<Compute>()) add_compute(*compute, program_.code[at].scope, totals_[at]);
     }
     pace_ = usage_.busy(Engine::Matrix) >= usage_.busy(Engine::Vector) ? Engine::Matrix : Engine::Vector;
+    for (int scope = 0; scope < std::ssize(by_scope_); ++scope) {
+      const Usage& own = by_scope_[scope];
+      if (is_mixed(scope)) waits_ += std::max(own.busy(Engine::Matrix), own.busy(Engine::Vector)) - own.busy(pace_);
+    }
     double steps = 0;
     for (size_t at = 0; at < totals_.size(); ++at) {
       const Instruction& instruction = program_.code[at];
@@ -87,7 +91,9 @@ class MeshModel {
     return std::clamp<double>(room, 1, split.parts);
   }
 
-  void add_compute(const Compute& compute, const Totals& totals) {
+  void add_compute(const Compute& compute, int scope, const Totals& totals) {
+    by_scope_[scope].busy(compute.engine) += totals.amount;
+    if (compute.start != Compute::Start::Fresh) results_ = std::min(results_, blocking_.entries(program_.buffers[compute.out].scope));
     usage_.busy(compute.engine) += totals.amount;
     last_step_ += totals.each();
     for (const auto& [node, buffer] : compute.operands) {
@@ -102,7 +108,17 @@ class MeshModel {
     const auto is_blocking = [&](int buffer) { return buffer != kNone && is_paced_total(buffer); };
     const bool blocks = !program_.scopes[scope].in_pass &&
                         (is_blocking(compute.out) || std::ranges::any_of(compute.operands, is_blocking, &std::pair<NodeId, int>::second));
-    waits_ += blocks ? totals.amount : totals.each();
+    waits_ += blocks || has_mixed_loop_inside(scope) ? totals.amount : totals.each();
+  }
+
+  bool is_mixed(int scope) const { return by_scope_[scope].busy(Engine::Matrix) > 0 && by_scope_[scope].busy(Engine::Vector) > 0; }
+
+  /// A loop that takes turns on both engines stops while either does longer work from outside it.
+  bool has_mixed_loop_inside(int scope) const {
+    for (int inner = scope + 1; inner < std::ssize(by_scope_); ++inner) {
+      if (is_mixed(inner) && blocking_.entries(inner) > blocking_.entries(scope) && program_.is_within(inner, scope)) return true;
+    }
+    return false;
   }
 
   bool is_paced_total(int buffer) const {
@@ -149,6 +165,7 @@ class MeshModel {
 
     const double latency = chain_cycles(totals.each(), shifts ? 1 : sharing) + (placement ? 0 : machine_.dram.port.latency_cycles + dram_cycles(totals.each(), 1));
     // A slot is taken from the request until its last reader is done.
+    if (!placement) dram_latency_ = std::max(dram_latency_, totals.runs * latency / slots);
     slot_bound_ = std::max(slot_bound_, (totals.runs * latency + held_cycles_[window.buffer]) / slots);
     const double queue = placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
     if (slots == 1) waits_ += queue * (totals.runs - 1);
@@ -165,7 +182,9 @@ class MeshModel {
     usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles;
     const double leaving = totals.each() / network_.port.bytes_per_cycle;
     if (is_paced_total(store.buffer)) waits_ += (totals.runs - 1) * leaving;
-    last_store_ += std::max(leaving, placed ? 0 : dram_cycles(totals.each(), tiles));
+    const double last_bytes = totals.amount / std::min(results_, totals.runs);
+    last_store_ += std::max(last_bytes / network_.port.bytes_per_cycle, placed ? 0 : dram_cycles(last_bytes, tiles));
+    last_stored_bytes_ += placed ? 0 : last_bytes * tiles;
     last_latency_ = trip_cycles_ + (placed ? 0 : machine_.dram.port.latency_cycles);
   }
 
@@ -185,6 +204,7 @@ class MeshModel {
     bytes_out_ += combine.to_all ? totals.amount : 0;
     const double slots = slots_of(combine.buffer);
     waits_ += slots == 1 ? totals.runs * (latency - (pace_ == Engine::Vector ? levels * merge : 0)) : latency;
+    last_step_ += latency;
     slot_bound_ = std::max(slot_bound_, totals.runs * latency / slots);
   }
 
@@ -196,7 +216,9 @@ class MeshModel {
     usage_.link_cycles = std::max(bytes_out_, usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_) / link_rate;
     const double dram = usage_.dram_bytes / dram_rate_;
     const double start = first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
-    const double moving = std::max({dram, usage_.port_cycles, usage_.link_cycles, usage_.busy(Engine::Dma)});
+    // DRAM stays busy only while enough requests are in flight.
+    const double reading = std::cbrt(std::pow(dram - last_stored_bytes_ / dram_rate_, 3) + std::pow(dram_latency_, 3));
+    const double moving = std::max({reading + last_store_, usage_.port_cycles, usage_.link_cycles, usage_.busy(Engine::Dma)});
     const double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
     const double longest = std::max({start + computing + last_store_, first_latency_ + moving + last_step_, slot_bound_ + last_store_});
     const double all = usage_.busy(Engine::Matrix) + usage_.busy(Engine::Vector) + dram + usage_.port_cycles;
@@ -213,13 +235,15 @@ class MeshModel {
   double trip_cycles_;  ///< For an empty message to cross half the mesh.
   std::vector<Totals> totals_;
   std::vector<double> held_cycles_;  ///< By buffer: the time of those that read it.
+  std::vector<Usage> by_scope_;
+  double results_ = inf;              ///< How many totals of the outermost pass the tile finishes.
   Usage usage_;
   Engine pace_ = Engine::Matrix;  ///< The busier engine.
   double waits_ = 0;              ///< Cycles for which it idles.
-  double slot_bound_ = 0;
+  double slot_bound_ = 0, dram_latency_ = 0;
   double bytes_in_ = 0, bytes_out_ = 0;
   double first_latency_ = 0, first_queue_ = 0, first_bytes_ = 0;
-  double last_step_ = 0, last_store_ = 0, last_latency_ = 0;
+  double last_step_ = 0, last_store_ = 0, last_stored_bytes_ = 0, last_latency_ = 0;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/grid.h"
 #include "compiler/price.h"
 
 namespace kintile {
@@ -65,10 +66,19 @@ std::vector<GroupCall> StageSpace::group_shapes(const GroupCall& call) const {
 }
 
 int64_t StageSpace::parts_along(Axis axis, const GroupCall& shape) const {
-  const auto [mesh_rows, mesh_cols] = machine_.mesh;
-  const int64_t rows = std::min<int64_t>(*shape.rows, mesh_rows);
-  const int64_t cols = std::min<int64_t>(*shape.cols, mesh_cols);
-  return std::array{mesh_rows / rows * (mesh_cols / cols), rows, cols, rows * cols}[static_cast<size_t>(axis)];
+  const auto [known, added] = counts_.try_emplace({*shape.rows, *shape.cols});
+  if (added) known->second = make_grid(machine_, {.group_rows = *shape.rows, .group_cols = *shape.cols}).counts;
+  return known->second[static_cast<size_t>(axis)];
+}
+
+/// Whether it spreads over groups, whether it spreads inside them, and whether tiles must combine.
+int StageSpace::family_of(const Directives& distribution) const {
+  int family = 0;
+  for (const Directive& directive : distribution) {
+    const auto* call = directive.as<DistributeCall>();
+    if (call) family |= (call->axis == Groups ? 1 : 2) | ((vars_of(call->dims) & stage_.reduced) != 0 ? 4 : 0);
+  }
+  return family;
 }
 
 std::vector<GroupCall> StageSpace::group_choices(const Directives& calls) const {
@@ -154,10 +164,15 @@ std::vector<Directives> StageSpace::distributions() const {
     }
   }
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Directives>::first);
-  std::vector<Directives> result;
-  result.reserve(ranked.size());
-  for (auto& [cycles, calls] : ranked) result.push_back(std::move(calls));
-  return result;
+  std::vector<Directives> leaders;
+  std::vector<Directives> others;
+  std::set<int> families;
+  for (auto& [cycles, calls] : ranked) {
+    constexpr double kWithinReach = 2;
+    const bool leads = families.insert(family_of(calls)).second && cycles <= kWithinReach * ranked[0].first;
+    (leads ? leaders : others).push_back(std::move(calls));
+  }
+  return joined(std::move(leaders), others);
 }
 
 std::vector<Directives> StageSpace::orders() const {

@@ -16,7 +16,8 @@ class StageSpace {
  public:
   StageSpace(const Pipeline& pipeline, const Stage& stage, const MachineSpec& machine, DType float_type);
 
-  /// Group and distribute calls, the most promising first by a rough count of work and traffic.
+  /// Group and distribute calls, ranked by a rough count of work and traffic. As that count can
+  /// mislead, the best of each family goes ahead of the rest.
   std::vector<Directives> distributions() const;
 
   /// Tile calls for every dim. The first is the usual order: outputs outside, reductions inside.
@@ -44,6 +45,7 @@ class StageSpace {
   std::vector<Directives> within_group(int64_t rows, int64_t cols) const;
   VarSet vars_of(const Dims& dims) const;
   Dims largest(Dims dims) const;
+  int family_of(const Directives& distribution) const;
   double rough_cycles(const Directives& distribution) const;
 
   const Pipeline& pipeline_;
@@ -51,6 +53,8 @@ class StageSpace {
   const MachineSpec& machine_;
   DType float_type_;
   std::vector<NodeId> live_;
+  /// The parts along each axis, by the rows and columns of a group.
+  mutable std::map<std::pair<int64_t, int64_t>, std::array<int, 4>> counts_;
   // Dims of more than one element.
   Dims batch_, kept_, reduced_;
 };

@@ -25,6 +25,18 @@ std::vector<TileSample::Part> parts_of(const TileWork& work, bool by_position) {
   return parts;
 }
 
+/// Tiles that share transfers wait for each other, so a step is saved only if all of them skip it.
+/// At worst they see different steps.
+double tiles_in_step(const MappedStage& stage, NodeId hidden) {
+  double tiles = 1;
+  for (const Split& split : stage.mapping.splits) {
+    const bool differ = (split.set & stage.program.graph[hidden].free) != 0 && !split.cyclic;
+    const bool combine = std::ranges::any_of(stage.program.code, [&](const Instruction& at) { return at.as<Combine>() && (at.as<Combine>()->vars & split.set) != 0; });
+    if (differ && (combine || (split.axis != Groups && !stage.machine.is_host))) tiles *= split.parts;
+  }
+  return tiles;
+}
+
 }  // namespace
 
 TileSample sample_tiles(const Program& program, const Mapping& mapping) {
@@ -96,7 +108,8 @@ Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
     if (begin->hidden == kNone || !has(program.graph[begin->hidden].free, stage.nest.loops[scope.loop].var)) continue;
     Extents cell{};
     for (size_t var = 0; var < box_.size(); ++var) cell[var] = scope.innermost[var] == kNone ? kWhole : std::max<int64_t>(loops_[scope.innermost[var]].extents[0], 1);
-    weights_[begin->body] = part.count * share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.6);
+    const double visible = share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.6);
+    weights_[begin->body] = part.count * std::min(visible * tiles_in_step(stage, begin->hidden), 1.0);
   }
 }
 
