@@ -22,7 +22,8 @@ double tolerance_for(const Problem& problem) {
   DType coarsest = problem.float_type;
   for (const Tensor& func : problem.algorithm.data().funcs) {
     for_each_node(*func.node().body, [&](const ExprNode& node) {
-      if (node.type == DType::BF16 || (node.type == DType::F16 && coarsest == DType::F32)) coarsest = node.type;
+      if (node.type == DType::BF16 || (node.type == DType::F16 && coarsest == DType::F32))
+        coarsest = node.type;
     });
   }
   return coarsest == DType::BF16 ? 4e-2 : coarsest == DType::F16 ? 5e-3 : 2e-4;
@@ -37,7 +38,8 @@ int64_t gather_limit(const Plan& plan) {
       const Node& node = stage.graph[id];
       for (size_t axis = 0; node.kind == Kind::Gather && axis + 1 < node.operands.size(); ++axis) {
         const int64_t size = plan.pipeline.tensors[node.ref].shape[axis];
-        if (stage.graph[node.operands[axis + 1]].has_data) limit = std::min(limit.value_or(size), size);
+        if (stage.graph[node.operands[axis + 1]].has_data)
+          limit = std::min(limit.value_or(size), size);
       }
     }
   }
@@ -47,18 +49,21 @@ int64_t gather_limit(const Plan& plan) {
 /// Collects the largest difference and the largest magnitude.
 class Comparison {
  public:
-  Comparison(Evaluator& evaluator, size_t output, const Array& array) : evaluator_(evaluator), output_(output), array_(array) {}
+  Comparison(Evaluator& evaluator, size_t output, const Array& array)
+      : evaluator_(evaluator), output_(output), array_(array) {}
 
   void add(const Shape& index) {
     const DType type = array_.dtype();
     const double wanted = convert(evaluator_.element(output_, index), type, DType::F64).real;
     const double found = array_.at(index);
-    const double rounded = is_float(type) ? convert({.real = wanted}, DType::F64, type).real : wanted;
+    const double rounded =
+        is_float(type) ? convert({.real = wanted}, DType::F64, type).real : wanted;
     ++count_;
     if (std::isfinite(rounded)) magnitude_ = std::max(magnitude_, std::abs(wanted));
     if (std::isfinite(rounded) && std::isfinite(found)) {
       difference_ = std::max(difference_, std::abs(found - wanted));
-    } else if (std::isnan(rounded) != std::isnan(found) || (!std::isnan(found) && found != rounded)) {
+    } else if (std::isnan(rounded) != std::isnan(found) ||
+               (!std::isnan(found) && found != rounded)) {
       difference_ = inf;
     }
   }
@@ -77,7 +82,8 @@ class Comparison {
 
 Shape unflatten(int64_t offset, const Shape& shape) {
   Shape index(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) index[axis] = offset % shape[axis];
+  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis])
+    index[axis] = offset % shape[axis];
   return index;
 }
 
@@ -89,20 +95,23 @@ void compare_runs(Comparison& comparison, Evaluator& evaluator, const Array& arr
   constexpr int64_t kMostElements = 200'000;
   const int64_t size = array.size();
   const int64_t runs = ceil_div(size, kRun);
-  auto step = static_cast<int64_t>(static_cast<double>(runs) / std::numbers::phi + static_cast<double>(seed % 97));
+  auto step = static_cast<int64_t>(static_cast<double>(runs) / std::numbers::phi +
+                                   static_cast<double>(seed % 97));
   while (std::gcd(step, runs) != 1) ++step;
   const uint64_t limit = evaluator.terms() + kMostTerms;
   // It starts with the last run, where ragged edges meet.
   for (int64_t done = 0, run = runs - 1; done < runs; ++done, run = (run + step) % runs) {
     if (done > 1 && (evaluator.terms() > limit || comparison.count() >= kMostElements)) return;
-    for (int64_t at = run * kRun; at < std::min(size, (run + 1) * kRun); ++at) comparison.add(unflatten(at, array.shape()));
+    for (int64_t at = run * kRun; at < std::min(size, (run + 1) * kRun); ++at)
+      comparison.add(unflatten(at, array.shape()));
   }
 }
 
 void compare_suspects(Comparison& comparison, const Array& array) {
   constexpr int kMostSuspects = 4;
   int suspects = 0;
-  for (int64_t at = 0, size = array.size(); is_float(array.dtype()) && at < size && suspects < kMostSuspects; ++at) {
+  for (int64_t at = 0, size = array.size();
+       is_float(array.dtype()) && at < size && suspects < kMostSuspects; ++at) {
     if (std::isfinite(load_element(array.raw_data(), array.dtype(), at).real)) continue;
     comparison.add(unflatten(at, array.shape()));
     ++suspects;
@@ -114,13 +123,15 @@ bool is_quick_to_run(const Plan& plan) {
   constexpr double kMostElements = 1e8;
   constexpr double kMostSteps = 2e6;
   double elements = 0;
-  for (const StoredTensor& tensor : plan.pipeline.tensors) elements += static_cast<double>(element_count(tensor.shape));
+  for (const StoredTensor& tensor : plan.pipeline.tensors)
+    elements += static_cast<double>(element_count(tensor.shape));
   double steps = 0;
   for (const StagePlan& stage : plan.stages) {
     const MappedStage view = plan.view(stage);
     steps += model_stage(view, Blocking(view), sample_tiles(stage.program, stage.mapping)).steps;
   }
-  return elements <= kMostElements && steps <= kMostSteps && lower_bound(plan.problem, plan.machine.spec(), {}).matrix_flops <= kMostFlops;
+  return elements <= kMostElements && steps <= kMostSteps &&
+         lower_bound(plan.problem, plan.machine.spec(), {}).matrix_flops <= kMostFlops;
 }
 
 /// Halves the largest dim that the algorithm and the schedule allow to be halved.
@@ -133,12 +144,14 @@ std::optional<Plan> halved(const Plan& plan) {
     sizes[dim.name()] = plan.problem.sizes.at(dim.name());
     if (sizes[dim.name()] > 1) dims.push_back(dim.name());
   }
-  std::ranges::stable_sort(dims, std::greater(), [&](const std::string& dim) { return sizes[dim]; });
+  std::ranges::stable_sort(dims, std::greater(),
+                           [&](const std::string& dim) { return sizes[dim]; });
   for (const std::string& dim : dims) {
     Sizes smaller = sizes;
     smaller[dim] = ceil_div(smaller[dim], 2);
     try {
-      return make_plan({algorithm, complete_sizes(algorithm, smaller), plan.problem.float_type, {}}, plan.machine, plan.schedule);
+      return make_plan({algorithm, complete_sizes(algorithm, smaller), plan.problem.float_type, {}},
+                       plan.machine, plan.schedule);
     } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): this dim is tied to another.
     }
   }
@@ -159,7 +172,8 @@ TrialData make_trial_data(const Plan& plan, uint64_t seed) {
       const uint64_t bits = random();
       // Every float type holds these exactly.
       const double real = (static_cast<double>(bits % 255) - 127) / 64;
-      store_element(array.raw_data(), tensor.type, at, {real, static_cast<int64_t>(bits % (tensor.type == DType::Bool ? 4 : limit))});
+      store_element(array.raw_data(), tensor.type, at,
+                    {real, static_cast<int64_t>(bits % (tensor.type == DType::Bool ? 4 : limit))});
     }
   }
   for (const Param& param : plan.problem.algorithm.params()) {
@@ -170,11 +184,13 @@ TrialData make_trial_data(const Plan& plan, uint64_t seed) {
 
 std::vector<Array> poisoned_outputs(const Executable& executable) {
   std::vector<Array> outputs = executable.new_outputs();
-  for (const Array& output : outputs) std::memset(output.raw_data(), 0xff, output.size() * element_bytes(output.dtype()));
+  for (const Array& output : outputs)
+    std::memset(output.raw_data(), 0xff, output.size() * element_bytes(output.dtype()));
   return outputs;
 }
 
-CheckResult compare_with_reference(const Problem& problem, const TrialData& data, const std::vector<Array>& outputs, uint64_t seed) {
+CheckResult compare_with_reference(const Problem& problem, const TrialData& data,
+                                   const std::vector<Array>& outputs, uint64_t seed) {
   Evaluator evaluator(problem.algorithm, data.inputs, data.params);
   double error = 0;
   int64_t compared = 0;
@@ -188,7 +204,9 @@ CheckResult compare_with_reference(const Problem& problem, const TrialData& data
     compare_suspects(comparison, outputs[at]);
     error = std::max(error, comparison.error());
   }
-  return {error, error <= tolerance_for(problem), compared == total ? fmt::format("all {} outputs", total) : fmt::format("{} of {} outputs", compared, total)};
+  return {error, error <= tolerance_for(problem),
+          compared == total ? fmt::format("all {} outputs", total)
+                            : fmt::format("{} of {} outputs", compared, total)};
 }
 
 CheckResult check_on_data(const Plan& plan, uint64_t seed) {
@@ -205,7 +223,8 @@ CheckResult check_on_data(const Plan& plan, uint64_t seed) {
   executable.run(data.inputs, outputs, param_values(problem.algorithm, data.params));
   CheckResult result = compare_with_reference(problem, data, outputs, seed);
   if (problem.sizes != plan.problem.sizes) {
-    result.method += fmt::format(" of a smaller problem with the same schedule ({})", sizes_text(problem.algorithm, problem.sizes));
+    result.method += fmt::format(" of a smaller problem with the same schedule ({})",
+                                 sizes_text(problem.algorithm, problem.sizes));
   }
   return result;
 }

@@ -22,8 +22,10 @@ struct CheckResult {
   std::string method;
 };
 
-/// Compares every element if the reference is quick, and otherwise samples and whatever is not finite.
-CheckResult compare_with_reference(const Problem& problem, const TrialData& data, const std::vector<Array>& outputs, uint64_t seed);
+/// Compares every element if the reference is quick, and otherwise samples and whatever is not
+/// finite.
+CheckResult compare_with_reference(const Problem& problem, const TrialData& data,
+                                   const std::vector<Array>& outputs, uint64_t seed);
 
 /// A problem that is too large to run is first made smaller, and the method says so.
 CheckResult check_on_data(const Plan& plan, uint64_t seed);

@@ -1,5 +1,6 @@
 #include "autotune/trials.h"
 
+#include <deque>
 #include <future>
 
 #include "autotune/check.h"
@@ -23,6 +24,78 @@ void unless_unfit(bool is_first, Attempt attempt) {
     if (is_first) throw;
   }
 }
+
+/// Chooses which trials to run next. The model errs alike on schedules that are alike, so each
+/// family's estimates are corrected by what its members have shown, and untried families get a
+/// turn.
+class Picker {
+ public:
+  Picker(const std::vector<Trial>& trials, bool every_one)
+      : trials_(trials), every_one_(every_one) {
+    for (size_t at = 0; at < trials.size(); ++at) {
+      const auto shape = [](const Directive& call) {
+        return call.as<TileCall>()    ? call.as<TileCall>()->dim
+               : call.as<FetchCall>() ? ""
+                                      : to_string(call.call);
+      };
+      family_of_.push_back(&families_[join_as(trials[at].schedule.data().directives, shape, "")]);
+      waiting_.push_back(at);
+    }
+  }
+
+  std::vector<size_t> take(size_t count) {
+    constexpr size_t kMostTrials = 96;
+    constexpr double kMostSteps = 8e6;
+    constexpr double kMargin = 1.15;
+    std::vector<size_t> batch;
+    while (batch.size() < count && !waiting_.empty() && (every_one_ || taken_ < kMostTrials)) {
+      const bool in_order = taken_ == 0 || every_one_;
+      const auto next =
+          in_order ? waiting_.begin()
+                   : std::ranges::min_element(waiting_, {}, [&](size_t at) { return promise(at); });
+      const size_t at = *next;
+      waiting_.erase(next);
+      if (!in_order && promise(at) > kMargin * best_) break;
+      if (!in_order && steps_ + trials_[at].steps > kMostSteps) continue;
+      steps_ += trials_[at].steps;
+      ++family_of_[at]->tries;
+      ++taken_;
+      batch.push_back(at);
+    }
+    return batch;
+  }
+
+  void learn(size_t at) {
+    const Trial& trial = trials_[at];
+    best_ = std::min(best_, trial.usage.cycles);
+    std::optional<double>& correction = family_of_[at]->correction;
+    correction =
+        std::min(correction.value_or(inf), trial.usage.cycles / std::max(trial.model_cycles, 1.0));
+  }
+
+ private:
+  struct Family {
+    int tries = 0;
+    std::optional<double> correction;
+  };
+
+  double promise(size_t at) const {
+    constexpr double kHope = 0.97;
+    constexpr double kWearEachTry = 0.003;
+    const Family& family = *family_of_[at];
+    return trials_[at].model_cycles * family.correction.value_or(family.tries == 0 ? kHope : 1) *
+           (1 + kWearEachTry * family.tries);
+  }
+
+  const std::vector<Trial>& trials_;
+  bool every_one_;
+  std::map<std::string, Family> families_;
+  std::vector<Family*> family_of_;
+  std::deque<size_t> waiting_;
+  size_t taken_ = 0;
+  double steps_ = 0;
+  double best_ = inf;
+};
 
 }  // namespace
 
@@ -57,41 +130,41 @@ std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& f
   return trials;
 }
 
-void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, bool every_one) {
+void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
+                    Progress& progress, bool every_one) {
   // Batches have one size on every computer, so that the result does not depend on its cores.
   constexpr size_t kBatch = 4;
-  constexpr double kModelMargin = 1.15;
-  constexpr double kMostSteps = 1.2e7;
   const auto emulate = [&](size_t at) {
-    unless_unfit(at == 0, [&] { trials[at].usage = emulate_plan(make_plan(problem, machine, trials[at].schedule), nullptr); });
+    unless_unfit(at == 0, [&] {
+      trials[at].usage = emulate_plan(make_plan(problem, machine, trials[at].schedule), nullptr);
+    });
   };
-  double best = inf;
-  double steps = 0;
-  for (size_t next = 0; next < trials.size() && (next == 0 || progress.has_time());) {
-    progress.tell(fmt::format("emulating candidate {} of {}", next + 1, trials.size()));
-    std::vector<size_t> batch;
-    for (; next < trials.size() && batch.size() < kBatch; ++next) {
-      const bool is_worth_it = trials[next].model_cycles <= kModelMargin * best && steps + trials[next].steps <= kMostSteps;
-      if (next > 0 && !every_one && !is_worth_it) continue;
-      steps += trials[next].steps;
-      batch.push_back(next);
-    }
+  Picker picker(trials, every_one);
+  for (size_t done = 0; done == 0 || progress.has_time();) {
+    progress.tell(fmt::format("emulated {} candidates", done));
+    const std::vector<size_t> batch = picker.take(kBatch);
+    if (batch.empty()) break;
     std::vector<std::future<void>> others;
-    for (size_t at = 1; at < batch.size(); ++at) others.push_back(std::async(std::launch::async, emulate, batch[at]));
-    if (!batch.empty()) emulate(batch[0]);
+    for (size_t at = 1; at < batch.size(); ++at)
+      others.push_back(std::async(std::launch::async, emulate, batch[at]));
+    emulate(batch[0]);
     for (std::future<void>& other : others) other.get();
-    for (const size_t at : batch) best = std::min(best, trials[at].usage.cycles);
+    for (const size_t at : batch) picker.learn(at);
+    done += batch.size();
   }
   keep_timed(trials);
 }
 
-void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, uint64_t seed) {
+void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
+                 Progress& progress, uint64_t seed) {
   constexpr double kMostSeconds = 20;
   constexpr double kLeastSampleSeconds = 0.01;
   /// After each round, a candidate stays only if it is within this of the best.
   constexpr std::array kMargins{1.5, 1.25, 1.15, 1.1, 1.06, 1.04, 1.03, 1.02};
   constexpr size_t kMostTrials = 32;
-  trials.erase(trials.begin() + static_cast<std::ptrdiff_t>(std::min(trials.size(), kMostTrials)), trials.end());
+  std::vector<Trial> chosen;
+  for (const size_t at : Picker(trials, false).take(kMostTrials)) chosen.push_back(trials[at]);
+  trials = std::move(chosen);
   std::vector<std::optional<Executable>> executables(trials.size());
   const TrialData data = make_trial_data(make_plan(problem, machine, trials[0].schedule), seed);
   const std::vector<double> params = param_values(problem.algorithm, data.params);
@@ -100,8 +173,12 @@ void time_trials(const Problem& problem, const Machine& machine, std::vector<Tri
   for (size_t round = 0; round < kMargins.size(); ++round) {
     for (size_t at = 0; at < trials.size(); ++at) {
       if (best < inf && (!progress.has_time() || progress.seconds() > kMostSeconds)) break;
-      progress.tell(fmt::format("timing candidate {} of {}, round {}", at + 1, trials.size(), round + 1));
-      if (round == 0) unless_unfit(at == 0, [&] { executables[at].emplace(make_plan(problem, machine, trials[at].schedule)); });
+      progress.tell(
+          fmt::format("timing candidate {} of {}, round {}", at + 1, trials.size(), round + 1));
+      if (round == 0)
+        unless_unfit(at == 0, [&] {
+          executables[at].emplace(make_plan(problem, machine, trials[at].schedule));
+        });
       if (!executables[at]) continue;
       if (outputs.empty()) outputs = poisoned_outputs(*executables[at]);
       double& cycles = trials[at].usage.cycles;

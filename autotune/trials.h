@@ -33,14 +33,16 @@ class Progress {
   bool ran_out_ = false;
 };
 
-/// Whole schedules, best first by the model: the best of each staging, and that with one stage changed.
+/// Whole schedules, best first by the model: the best of each staging, and that with one stage
+/// changed.
 std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& found);
 
 // Both leave the trials that they timed, fastest first. The first is always timed.
-/// Unless `every_one`, it passes over those that the model puts well behind the best so far, and
-/// stops after a fixed amount of emulation.
-void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, bool every_one);
+/// Unless `every_one`, it takes those that promise most, for a fixed amount of emulation.
+void emulate_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
+                    Progress& progress, bool every_one);
 /// Runs them in turns, and drops the slow ones early.
-void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials, Progress& progress, uint64_t seed);
+void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
+                 Progress& progress, uint64_t seed);
 
 }  // namespace kintile

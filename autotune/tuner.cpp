@@ -4,7 +4,6 @@
 
 #include "autotune/trials.h"
 #include "cost/report.h"
-#include "cost/space.h"
 #include "runtime/planner.h"
 #include "runtime/store.h"
 
@@ -16,7 +15,7 @@ constexpr size_t kMostRejections = 4;
 
 Effort effort_for(const TuneOptions& options, Progress& progress) {
   constexpr size_t kAll = 1'000'000;
-  Effort effort = options.exhaustive ? Effort{kAll, kAll, 2, true} : Effort{48, 10, 3};
+  Effort effort = options.exhaustive ? Effort{kAll, kAll, 2, true} : Effort{48, 10, 8};
   // Half of the budget is left for trying the candidates.
   effort.proceed = [&progress](int64_t modelled) {
     progress.tell(fmt::format("modelled {} schedules", modelled));
@@ -25,38 +24,34 @@ Effort effort_for(const TuneOptions& options, Progress& progress) {
   return effort;
 }
 
-/// The model errs alike on schedules that are alike, so the best few of each distribution go first.
-void shortlist(std::vector<Trial>& trials) {
-  constexpr size_t kMostTrials = 64;
-  constexpr int kEachDistribution = 4;
-  std::map<std::string, int> counts;
-  std::vector<Trial> first;
-  std::vector<Trial> rest;
-  for (const Trial& trial : trials) {
-    const auto spreading = [](const Directive& at) { return at.as<GroupCall>() || at.as<DistributeCall>() ? to_string(at.call) : ""; };
-    const bool is_early = ++counts[join_as(trial.schedule.data().directives, spreading, "")] <= kEachDistribution;
-    (is_early ? first : rest).push_back(trial);
-  }
-  trials = joined(first, rest);
-  trials.erase(trials.begin() + static_cast<std::ptrdiff_t>(std::min(trials.size(), kMostTrials)), trials.end());
-}
-
 std::string one_line(const Schedule& schedule) {
-  return join_as(schedule.data().directives, [](const Directive& directive) { return to_string(directive.call); }, ".");
+  return join_as(
+      schedule.data().directives,
+      [](const Directive& directive) { return to_string(directive.call); }, ".");
 }
 
-Schedule kept_by(const Algorithm& algorithm, const TuneOptions& options) { return Planner(algorithm, options.schedule).given(); }
+Schedule kept_by(const Algorithm& algorithm, const TuneOptions& options) {
+  return Planner(algorithm, options.schedule).given();
+}
 
 }  // namespace
 
-Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options, const Checker& check) {
+Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options,
+           const Checker& check) {
   Progress progress(options);
   const Algorithm& algorithm = problem.algorithm;
-  const SearchResult found = search_schedules(problem, machine.spec(), kept_by(algorithm, options), effort_for(options, progress));
+  const SearchResult found = search_schedules(problem, machine.spec(), kept_by(algorithm, options),
+                                              effort_for(options, progress));
   std::vector<Trial> trials = list_trials(algorithm, found);
   // If nothing fits, planning the first says why.
   if (trials[0].model_cycles == inf) make_plan(problem, machine, trials[0].schedule);
-  if (!options.exhaustive) shortlist(trials);
+  // The result is then never worse than not tuning.
+  const Schedule untuned = complete_schedule(problem, machine.spec(), kept_by(algorithm, options));
+  const auto known = std::ranges::find(trials, untuned, &Trial::schedule);
+  const Trial first =
+      known == trials.end() ? Trial{untuned, trials[0].model_cycles, trials[0].steps} : *known;
+  std::erase_if(trials, [&](const Trial& trial) { return trial.schedule == untuned; });
+  trials.insert(trials.begin(), first);
   if (machine.is_host()) {
     time_trials(problem, machine, trials, progress, options.seed);
   } else {
@@ -70,13 +65,16 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
     const Plan plan = make_plan(problem, machine, trial.schedule);
     const CheckResult result = check(plan, options.seed);
     if (!result.passed) {
-      notes.push_back(fmt::format("rejected {}: its error is {:.2g} on {}", one_line(trial.schedule), result.max_error, result.method));
+      notes.push_back(fmt::format("rejected {}: its error is {:.2g} on {}",
+                                  one_line(trial.schedule), result.max_error, result.method));
       continue;
     }
     notes.push_back(fmt::format("checked against the float64 reference on {}", result.method));
     if (progress.ran_out()) notes.emplace_back("the budget ran out, so this is the best so far");
     Tuned tuned{.schedule = trial.schedule,
-                .report = machine.is_host() ? measured_report(plan, trial.usage.cycles / host_clock_hz()) : make_report(plan, trial.usage, Report::Source::Emulated),
+                .report = machine.is_host()
+                              ? measured_report(plan, trial.usage.cycles / host_clock_hz())
+                              : make_report(plan, trial.usage, Report::Source::Emulated),
                 .sizes = problem.sizes,
                 .dtype = problem.float_type,
                 .model_cycles = std::llround(model_plan(plan).cycles),
@@ -87,15 +85,19 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
                 .budget_exhausted = progress.ran_out(),
                 .notes = notes};
     for (size_t other = rank + 1; other < std::min(trials.size(), rank + 1 + kRunnersUp); ++other) {
-      tuned.runners_up.push_back({trials[other].schedule, std::llround(std::ceil(trials[other].usage.cycles))});
+      tuned.runners_up.push_back(
+          {trials[other].schedule, std::llround(std::ceil(trials[other].usage.cycles))});
     }
     return tuned;
   }
-  fail<RunError>("no schedule of {} gives the reference's values in {}; the formula may be ill-conditioned for that type\n  {}",
-                 algorithm.name(), to_string(problem.float_type), join(notes, "\n  "));
+  fail<RunError>(
+      "no schedule of {} gives the reference's values in {}; the formula may be ill-conditioned "
+      "for that type\n  {}",
+      algorithm.name(), to_string(problem.float_type), join(notes, "\n  "));
 }
 
-Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes, std::optional<DType> dtype, const TuneOptions& options) {
+Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes,
+               std::optional<DType> dtype, const TuneOptions& options) {
   if (options.budget_seconds && !(*options.budget_seconds >= 0)) {
     fail<ValueError>("the budget must be zero or more seconds, not {}", *options.budget_seconds);
   }
@@ -113,7 +115,9 @@ Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& 
   }
   Tuned tuned = tune(problem, fixed, options, check_on_data);
   // A search that was cut short must not replace a better result.
-  if (!stored || !tuned.budget_exhausted || (!is_whole && tuned.report.cycles < stored->tuned.report.cycles)) store.save({tuned, options.exhaustive});
+  if (!stored || !tuned.budget_exhausted ||
+      (!is_whole && tuned.report.cycles < stored->tuned.report.cycles))
+    store.save({tuned, options.exhaustive});
   return tuned;
 }
 

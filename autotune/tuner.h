@@ -9,6 +9,7 @@ namespace kintile {
 using Checker = std::function<CheckResult(const Plan& plan, uint64_t seed)>;
 
 /// `autotune` without the store. `check` decides whether a candidate's results are right.
-Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options, const Checker& check);
+Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options,
+           const Checker& check);
 
 }  // namespace kintile

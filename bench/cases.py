@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import kintile as kt
 import torch
 import torch.nn.functional as F
-
-import kintile as kt
 
 Call = Callable[[], torch.Tensor]
 
@@ -78,7 +77,9 @@ def attention_cases(shapes: list[tuple[int, ...]], causal: bool) -> Iterator[Cas
     for batch, heads, key_heads, queries, keys, dim in shapes:
         q = torch.randn(batch, heads, queries, dim)
         k, v = torch.randn(2, batch, key_heads, keys, dim)
-        peer = partial(F.scaled_dot_product_attention, is_causal=causal, enable_gqa=heads != key_heads)
+        peer = partial(
+            F.scaled_dot_product_attention, is_causal=causal, enable_gqa=heads != key_heads
+        )
         visible = queries * (queries + 1) / 2 if causal else queries * keys
         name = f"b{batch} h{heads}/{key_heads} {queries}x{keys} d{dim}"
         ours = partial(kt.attention, causal=causal)
@@ -112,7 +113,12 @@ NORM_SHAPES = [(512, 768), (1576, 1024), (333, 5120), (4096, 4096)]
 def layer_norm() -> Iterator[Case]:
     for rows, width in NORM_SHAPES:
         tensors = torch.randn(rows, width), torch.randn(width), torch.randn(width)
-        yield case(f"{rows}x{width}", kt.layer_norm, lambda x, w, b: F.layer_norm(x, w.shape, w, b), *tensors)
+        yield case(
+            f"{rows}x{width}",
+            kt.layer_norm,
+            lambda x, w, b: F.layer_norm(x, w.shape, w, b),
+            *tensors,
+        )
 
 
 def rms_norm() -> Iterator[Case]:

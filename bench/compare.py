@@ -10,10 +10,9 @@ import statistics
 import time
 from collections.abc import Callable
 
+import kintile as kt
 import torch
 from cases import ROWS, Case
-
-import kintile as kt
 
 
 def time_in_turns(calls: dict[str, Callable[[], object]], seconds: float) -> dict[str, list[float]]:

@@ -11,7 +11,12 @@ from kintile import schedules
 
 Dataflow = Callable[[kt.Algorithm], kt.Schedule]
 MATMUL: list[Dataflow] = [schedules.summa, schedules.cannon, schedules.summa_25d]
-ATTENTION: list[Dataflow] = [schedules.flash, schedules.ring, schedules.flash_decode, schedules.flat]
+ATTENTION: list[Dataflow] = [
+    schedules.flash,
+    schedules.ring,
+    schedules.flash_decode,
+    schedules.flat,
+]
 MLP: list[Dataflow] = [schedules.megatron, schedules.zero3]
 
 
@@ -40,7 +45,9 @@ def compare(case: Case, machine: kt.Machine) -> tuple[str, int, int]:
     """The best named dataflow, its cycles with its open sizes tuned, and the unaided tuner's."""
 
     def cycles(schedule: kt.Schedule) -> int:
-        return kt.autotune(case.algorithm, machine, case.sizes, schedule=schedule, cache=False).report.cycles
+        return kt.autotune(
+            case.algorithm, machine, case.sizes, schedule=schedule, cache=False
+        ).report.cycles
 
     named = {dataflow.__name__: cycles(dataflow(case.algorithm)) for dataflow in case.dataflows}
     placement = kt.Schedule(case.algorithm)
@@ -51,11 +58,16 @@ def compare(case: Case, machine: kt.Machine) -> tuple[str, int, int]:
 
 
 def main() -> None:
-    print("| Case | Mesh | Best named | Its cycles | Tuner's cycles | Ratio |\n|---|---|---|---|---|---|")
+    print(
+        "| Case | Mesh | Best named | Its cycles | Tuner's cycles | Ratio |\n|---|---|---|---|---|---|"
+    )
     for mesh in [(2, 3), (5, 5), (16, 16)]:
         for case in CASES:
             name, named, tuned = compare(case, kt.Machine("dojo", mesh))
-            print(f"| {case.name} | {mesh[0]}x{mesh[1]} | `{name}` | {named:,} | {tuned:,} | {tuned / named:.3f} |", flush=True)
+            print(
+                f"| {case.name} | {mesh[0]}x{mesh[1]} | `{name}` | {named:,} | {tuned:,} | {tuned / named:.3f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -14,12 +14,19 @@ Value builtin(const char* name, const Value& x) {
   return Halide::Internal::Call::make(x.type(), name, {x}, Halide::Internal::Call::PureExtern);
 }
 
+/// Halide's `<=` is "not greater", which holds for NaN.
+Value less_equal(const Value& a, const Value& b) {
+  return a.type().is_float() ? a < b || a == b : a <= b;
+}
+
 Value saturated(Body& body, const Value& x, Halide::Type target) {
   const int lanes = x.type().lanes();
   const Value limit = splat(target.bits() == 32 ? 0x1p31F : 0x1p63F, lanes);
   const Value inside = body.let(magnitude(body, x) < limit);
   const Value truncated = cast_to(target, body.let(select(inside, x, make_zero(x.type()))));
-  return body.let(select(limit <= x, splat(target.max(), lanes), select(x <= negated(body, limit), splat(target.min(), lanes), truncated)));
+  return body.let(
+      select(less_equal(limit, x), splat(target.max(), lanes),
+             select(less_equal(x, negated(body, limit)), splat(target.min(), lanes), truncated)));
 }
 
 }  // namespace
@@ -42,15 +49,18 @@ Value Arithmetic::constant(Scalar value, DType type, int lanes) const {
 
 Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const {
   switch (type) {
-    case DType::BF16: return body.let(bits_as(Halide::Float(32), cast_to(Halide::UInt(32), stored) << 16));
-    case DType::F16: return body.let(cast_to(Halide::Float(32), bits_as(Halide::Float(16), stored)));
+    case DType::BF16:
+      return body.let(bits_as(Halide::Float(32), cast_to(Halide::UInt(32), stored) << 16));
+    case DType::F16:
+      return body.let(cast_to(Halide::Float(32), bits_as(Halide::Float(16), stored)));
     case DType::Bool: return body.let(stored != make_zero(stored.type()));
     default: return body.let(cast_to(value_type(type), stored));
   }
 }
 
 Value Arithmetic::to_memory(Body& body, const Value& value, DType type) {
-  if (type == DType::F16) return body.let(bits_as(Halide::UInt(16), cast_to(Halide::Float(16), value)));
+  if (type == DType::F16)
+    return body.let(bits_as(Halide::UInt(16), cast_to(Halide::Float(16), value)));
   return body.let(cast_to(memory_type(type), type == DType::BF16 ? bf16_bits(body, value) : value));
 }
 
@@ -58,7 +68,8 @@ Value Arithmetic::convert(Body& body, const Value& value, DType to) const {
   if (to == DType::Bool) return body.let(value != make_zero(value.type()));
   if (!is_float(to)) {
     const Halide::Type target = to == DType::Int32 ? Halide::Int(32) : integer_;
-    return body.let(cast_to(integer_, value.type().is_float() ? saturated(body, value, target) : cast_to(target, value)));
+    return body.let(cast_to(integer_, value.type().is_float() ? saturated(body, value, target)
+                                                              : cast_to(target, value)));
   }
   const Value real = body.let(cast_to(Halide::Float(32), value));
   return from_memory(body, to_memory(body, real, to), to);
@@ -71,7 +82,7 @@ Value Arithmetic::apply(Body& body, Op op, DType type, const std::vector<Value>&
     case Op::Cast: return convert(body, a, type);
     case Op::Select: return body.let(select(a, operands[1], b));
     case Op::Less: return body.let(a < b);
-    case Op::LessEqual: return body.let(a <= b);
+    case Op::LessEqual: return body.let(less_equal(a, b));
     case Op::Equal: return body.let(a == b);
     case Op::NotEqual: return body.let(a != b);
     case Op::And: return body.let(a && b);
@@ -124,12 +135,14 @@ Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& 
   // Halide's remainder is never negative; Python's has the divisor's sign. The processor traps on
   // a divisor of zero, and of -1 under the lowest integer.
   const Value trivial = body.let(b == zero || b == zero - 1);
-  const Value divisor = Halide::Internal::is_positive_const(b) ? b : body.let(select(trivial, zero + 1, b));
+  const Value divisor =
+      Halide::Internal::is_positive_const(b) ? b : body.let(select(trivial, zero + 1, b));
   const Value remainder = body.let(a % divisor);
   const Value flips = body.let(divisor < zero && remainder != zero);
   if (op == Op::Mod) return body.let(select(flips, remainder + divisor, remainder));
   const Value quotient = body.let(a / divisor);
-  return body.let(select(trivial, select(b == zero, zero, minus_a), select(flips, quotient - 1, quotient)));
+  return body.let(
+      select(trivial, select(b == zero, zero, minus_a), select(flips, quotient - 1, quotient)));
 }
 
 }  // namespace kintile::ir

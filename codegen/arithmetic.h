@@ -9,7 +9,8 @@ namespace kintile::ir {
 
 class Arithmetic {
  public:
-  Arithmetic(bool narrow_integers, bool has_fma) : integer_(Halide::Int(narrow_integers ? 32 : 64)), has_fma_(has_fma) {}
+  Arithmetic(bool narrow_integers, bool has_fma)
+      : integer_(Halide::Int(narrow_integers ? 32 : 64)), has_fma_(has_fma) {}
 
   Halide::Type value_type(DType type) const;
   Value constant(Scalar value, DType type, int lanes) const;

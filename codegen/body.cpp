@@ -17,7 +17,8 @@ Value Body::fused(const Value& a, const Value& b, const Value& c) { return bind(
 
 std::string Body::pointer(const Value& address) {
   std::string name = new_name();
-  items_.emplace_back(std::pair(name, Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address))));
+  items_.emplace_back(
+      std::pair(name, Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address))));
   return name;
 }
 
@@ -32,25 +33,30 @@ void Body::loop(const Value& count, const std::function<void(Body&, const Value&
   const Stmt body = nested([&](Body& inner) {
     fill(inner, inner.let(Halide::cast<int64_t>(hi::Variable::make(Halide::Int(32), name))));
   });
-  add(hi::For::make(name, 0, Halide::cast<int32_t>(count), hi::ForType::Serial, Halide::Partition::Never, Halide::DeviceAPI::None, body));
+  add(hi::For::make(name, 0, Halide::cast<int32_t>(count), hi::ForType::Serial,
+                    Halide::Partition::Never, Halide::DeviceAPI::None, body));
 }
 
-void Body::when(const Value& condition, const std::function<void(Body&)>& fill, const std::function<void(Body&)>& otherwise) {
+void Body::when(const Value& condition, const std::function<void(Body&)>& fill,
+                const std::function<void(Body&)>& otherwise) {
   const Stmt taken = nested(fill);
   add(hi::IfThenElse::make(condition, taken, otherwise ? nested(otherwise) : Stmt()));
 }
 
-void Body::with_stack(Halide::Type type, int count, const std::function<void(Body&, const std::string&)>& fill) {
+void Body::with_stack(Halide::Type type, int count,
+                      const std::function<void(Body&, const std::string&)>& fill) {
   const std::string name = new_name();
   const Stmt body = nested([&](Body& inner) { fill(inner, name); });
-  add(hi::Allocate::make(name, type, Halide::MemoryType::Stack, {count}, hi::const_true(), hi::Block::make(body, hi::Free::make(name))));
+  add(hi::Allocate::make(name, type, Halide::MemoryType::Stack, {count}, hi::const_true(),
+                         hi::Block::make(body, hi::Free::make(name))));
 }
 
 Stmt Body::finish() const {
   Stmt rest = hi::Evaluate::make(0);
   for (auto item = items_.rbegin(); item != items_.rend(); ++item) {
     const auto* named = std::get_if<0>(&*item);
-    rest = named ? hi::LetStmt::make(named->first, named->second, rest) : hi::Block::make(std::get<1>(*item), rest);
+    rest = named ? hi::LetStmt::make(named->first, named->second, rest)
+                 : hi::Block::make(std::get<1>(*item), rest);
   }
   return rest;
 }
@@ -73,20 +79,25 @@ Value cast_to(Halide::Type element, const Value& value) {
   return Halide::cast(element.with_lanes(value.type().lanes()), value);
 }
 
-Value load(Halide::Type element, const std::string& pointer, const Value& index, const Value& mask) {
+Value load(Halide::Type element, const std::string& pointer, const Value& index,
+           const Value& mask) {
   const int lanes = index.type().lanes();
-  return hi::Load::make(element.with_lanes(lanes), pointer, index, Halide::Buffer<>(), Halide::Parameter(),
-                        mask.defined() ? mask : hi::const_true(lanes), hi::ModulusRemainder());
+  return hi::Load::make(element.with_lanes(lanes), pointer, index, Halide::Buffer<>(),
+                        Halide::Parameter(), mask.defined() ? mask : hi::const_true(lanes),
+                        hi::ModulusRemainder());
 }
 
 Stmt store(const std::string& pointer, const Value& index, const Value& value, const Value& mask) {
-  return hi::Store::make(pointer, value, index, Halide::Parameter(), mask.defined() ? mask : hi::const_true(index.type().lanes()), hi::ModulusRemainder());
+  return hi::Store::make(pointer, value, index, Halide::Parameter(),
+                         mask.defined() ? mask : hi::const_true(index.type().lanes()),
+                         hi::ModulusRemainder());
 }
 
 Stmt prefetch(const Value& address) {
   // Halide's own prefetch asks that the line not be kept. These arguments say: read, keep, data.
   const Value pointer = Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address));
-  return hi::Evaluate::make(hi::Call::make(Halide::Int(32), "llvm.prefetch.p0", {pointer, 0, 3, 1}, hi::Call::Extern));
+  return hi::Evaluate::make(
+      hi::Call::make(Halide::Int(32), "llvm.prefetch.p0", {pointer, 0, 3, 1}, hi::Call::Extern));
 }
 
 }  // namespace kintile::ir

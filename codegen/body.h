@@ -29,9 +29,11 @@ class Body {
   void add(Stmt statement) { items_.emplace_back(std::move(statement)); }
   /// Its index is 64-bit, from zero.
   void loop(const Value& count, const std::function<void(Body&, const Value& index)>& fill);
-  void when(const Value& condition, const std::function<void(Body&)>& fill, const std::function<void(Body&)>& otherwise = {});
+  void when(const Value& condition, const std::function<void(Body&)>& fill,
+            const std::function<void(Body&)>& otherwise = {});
   /// Stack memory, which LLVM keeps in registers if every index is constant.
-  void with_stack(Halide::Type type, int count, const std::function<void(Body&, const std::string& name)>& fill);
+  void with_stack(Halide::Type type, int count,
+                  const std::function<void(Body&, const std::string& name)>& fill);
 
   Stmt finish() const;
 
@@ -54,8 +56,10 @@ Value bits_as(Halide::Type element, const Value& value);
 Value cast_to(Halide::Type element, const Value& value);
 
 /// `mask` may be undefined.
-Value load(Halide::Type element, const std::string& pointer, const Value& index, const Value& mask = {});
-Stmt store(const std::string& pointer, const Value& index, const Value& value, const Value& mask = {});
+Value load(Halide::Type element, const std::string& pointer, const Value& index,
+           const Value& mask = {});
+Stmt store(const std::string& pointer, const Value& index, const Value& value,
+           const Value& mask = {});
 
 /// Asks for the line at an address, which need not be valid.
 Stmt prefetch(const Value& address);

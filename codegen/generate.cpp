@@ -12,8 +12,10 @@ using Halide::Target;
 using Form = KernelSpec::Form;
 
 Target target_of(const Cpu& cpu) {
-  Target target(Target::Linux, cpu.isa == Isa::Neon ? Target::ARM : Target::X86, 64, {Target::NoAsserts, Target::NoRuntime});
-  if (cpu.isa == Isa::Avx2 || cpu.isa == Isa::Avx512) target.set_features({Target::SSE41, Target::AVX, Target::AVX2, Target::FMA, Target::F16C});
+  Target target(Target::Linux, cpu.isa == Isa::Neon ? Target::ARM : Target::X86, 64,
+                {Target::NoAsserts, Target::NoRuntime});
+  if (cpu.isa == Isa::Avx2 || cpu.isa == Isa::Avx512)
+    target.set_features({Target::SSE41, Target::AVX, Target::AVX2, Target::FMA, Target::F16C});
   if (cpu.isa == Isa::Avx512) target.set_features({Target::AVX512, Target::AVX512_Skylake});
   return target;
 }
@@ -21,7 +23,8 @@ Target target_of(const Cpu& cpu) {
 int lanes_of(const KernelSpec& spec, const Cpu& cpu) {
   constexpr int kWidestTranspose = 8;
   if (spec.form == Form::Transpose) return std::min(cpu.lanes, kWidestTranspose);
-  const bool scatters = spec.form == Form::Map && spec.operands[0].step == KernelSpec::Operand::Step::Strided;
+  const bool scatters =
+      spec.form == Form::Map && spec.operands[0].step == KernelSpec::Operand::Step::Strided;
   return scatters ? 1 : cpu.lanes;
 }
 
@@ -36,10 +39,13 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
     case Form::Across: ir::emit_across(body, kernel); break;
     case Form::Along: ir::emit_along(body, kernel); break;
   }
-  const std::vector<Halide::Internal::LoweredArgument> parameters{{ir::kWords, Halide::Argument::InputScalar, Halide::Handle(), 0, {}}};
-  const auto linkage = target.has_feature(Target::JIT) ? Halide::LinkageType::ExternalPlusArgv : Halide::LinkageType::External;
+  const std::vector<Halide::Internal::LoweredArgument> parameters{
+      {ir::kWords, Halide::Argument::InputScalar, Halide::Handle(), 0, {}}};
+  const auto linkage = target.has_feature(Target::JIT) ? Halide::LinkageType::ExternalPlusArgv
+                                                       : Halide::LinkageType::External;
   Halide::Module module(kKernelSymbol, target);
-  module.append(Halide::Internal::LoweredFunc(kKernelSymbol, parameters, body.finish(), linkage, Halide::NameMangling::C));
+  module.append(Halide::Internal::LoweredFunc(kKernelSymbol, parameters, body.finish(), linkage,
+                                              Halide::NameMangling::C));
   // Without this, every float operation would assume that there is no NaN or infinity.
   module.set_any_strict_float(true);
   return module;
@@ -57,25 +63,32 @@ auto reporting_failure(Action action) {
 }  // namespace
 
 void write_object(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
-  reporting_failure([&] { make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::object, path}}); });
+  reporting_failure([&] {
+    make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::object, path}});
+  });
 }
 
 void write_assembly(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
-  reporting_failure([&] { make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::assembly, path}}); });
+  reporting_failure([&] {
+    make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::assembly, path}});
+  });
 }
 
 KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu) {
   return reporting_failure([&] {
-    const Halide::Module module = make_module(spec, cpu, target_of(cpu).without_feature(Target::NoRuntime).with_feature(Target::JIT));
+    const Halide::Module module = make_module(
+        spec, cpu, target_of(cpu).without_feature(Target::NoRuntime).with_feature(Target::JIT));
     static std::mutex mutex;
     static auto* kept = new std::vector<Halide::Internal::JITModule>;
     const std::scoped_lock lock(mutex);
-    return reinterpret_cast<KernelFunction>(kept->emplace_back(module, module.functions().front()).main_function());
+    return reinterpret_cast<KernelFunction>(
+        kept->emplace_back(module, module.functions().front()).main_function());
   });
 }
 
 std::string backend_version(const Cpu& cpu) {
-  return fmt::format("Halide {}.{}.{} {}", HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR, HALIDE_VERSION_PATCH, target_of(cpu).to_string());
+  return fmt::format("Halide {}.{}.{} {}", HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
+                     HALIDE_VERSION_PATCH, target_of(cpu).to_string());
 }
 
 }  // namespace kintile

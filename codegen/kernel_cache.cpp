@@ -36,23 +36,29 @@ std::string read_bytes(const fs::path& path) {
 
 /// An entry is a shared object followed by this, which the loader ignores. It covers the key too,
 /// so an entry under the wrong name is refused.
-std::string seal(const std::string& key, std::string_view code) { return fingerprint(key + fingerprint(code)); }
+std::string seal(const std::string& key, std::string_view code) {
+  return fingerprint(key + fingerprint(code));
+}
 
 KernelFunction open_entry(const fs::path& path, const std::string& key) {
   const std::string bytes = read_bytes(path);
   const size_t code_bytes = bytes.size() - std::min(bytes.size(), key.size());
-  if (bytes.substr(code_bytes) != seal(key, std::string_view(bytes).substr(0, code_bytes))) return nullptr;
+  if (bytes.substr(code_bytes) != seal(key, std::string_view(bytes).substr(0, code_bytes)))
+    return nullptr;
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   return library ? reinterpret_cast<KernelFunction>(dlsym(library, kKernelSymbol)) : nullptr;
 }
 
 bool link_shared(const std::string& object, const std::string& library) {
-  const std::array<const char*, 8> arguments{"cc", "-shared", "-nostartfiles", "-o", library.c_str(), object.c_str(), "-lm", nullptr};
+  const std::array<const char*, 8> arguments{
+      "cc", "-shared", "-nostartfiles", "-o", library.c_str(), object.c_str(), "-lm", nullptr};
   posix_spawn_file_actions_t quiet;
   posix_spawn_file_actions_init(&quiet);
-  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) posix_spawn_file_actions_addopen(&quiet, stream, "/dev/null", O_WRONLY, 0);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_addopen(&quiet, stream, "/dev/null", O_WRONLY, 0);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &quiet, nullptr, const_cast<char**>(arguments.data()), environ);
+  const int error = posix_spawnp(&child, arguments[0], &quiet, nullptr,
+                                 const_cast<char**>(arguments.data()), environ);
   posix_spawn_file_actions_destroy(&quiet);
   int status = 1;
   while (error == 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {
@@ -62,7 +68,8 @@ bool link_shared(const std::string& object, const std::string& library) {
 
 class TemporaryFile {
  public:
-  explicit TemporaryFile(const fs::path& beside) : path_(fmt::format("{}.{:x}.tmp", beside.string(), std::random_device()())) {}
+  explicit TemporaryFile(const fs::path& beside)
+      : path_(fmt::format("{}.{:x}.tmp", beside.string(), std::random_device()())) {}
   TemporaryFile(const TemporaryFile&) = delete;
   TemporaryFile& operator=(const TemporaryFile&) = delete;
   ~TemporaryFile() { unlink(path_.c_str()); }
@@ -91,7 +98,8 @@ void remove_stale_files(const fs::path& folder) {
   std::error_code ignored;
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().extension() == ".tmp" && entry.last_write_time(ignored) < long_ago) fs::remove(entry.path(), ignored);
+    if (entry.path().extension() == ".tmp" && entry.last_write_time(ignored) < long_ago)
+      fs::remove(entry.path(), ignored);
   }
 }
 
@@ -119,7 +127,8 @@ void build_all(std::vector<Missing>& missing, const fs::path& folder) {
     }
   };
   std::vector<std::future<void>> helpers;
-  const size_t threads = std::min({missing.size(), size_t{std::thread::hardware_concurrency()}, kMostCompileThreads});
+  const size_t threads =
+      std::min({missing.size(), size_t{std::thread::hardware_concurrency()}, kMostCompileThreads});
   while (helpers.size() + 1 < threads) helpers.push_back(std::async(std::launch::async, work));
   work();
   for (std::future<void>& helper : helpers) helper.get();
@@ -130,7 +139,8 @@ void build_all(std::vector<Missing>& missing, const fs::path& folder) {
 std::vector<KernelFunction> load_kernels(const std::vector<const KernelSpec*>& specs) {
   static ForkSafeMutex mutex;
   static std::map<std::string, KernelFunction> loaded;
-  static const std::string versions = fmt::format("{} {} {}\n", release_version(), generator_version(), backend_version(host_cpu()));
+  static const std::string versions = fmt::format("{} {} {}\n", release_version(),
+                                                  generator_version(), backend_version(host_cpu()));
   std::vector<std::string> keys;
   keys.reserve(specs.size());
   for (const KernelSpec* spec : specs) keys.push_back(fingerprint(versions + to_string(*spec)));
@@ -139,7 +149,8 @@ std::vector<KernelFunction> load_kernels(const std::vector<const KernelSpec*>& s
   std::vector<Missing> missing;
   fs::path folder;
   for (size_t at = 0; at < specs.size(); ++at) {
-    if (loaded.contains(keys[at]) || std::ranges::count(missing, keys[at], &Missing::key) > 0) continue;
+    if (loaded.contains(keys[at]) || std::ranges::count(missing, keys[at], &Missing::key) > 0)
+      continue;
     if (folder.empty()) folder = cache_folder("kernels");
     if (const KernelFunction function = open_entry(folder / (keys[at] + ".so"), keys[at])) {
       loaded[keys[at]] = function;

@@ -6,7 +6,8 @@ namespace {
 using Halide::Internal::Shuffle;
 
 /// Maps the part of row `m` from `first` to `end`.
-void map_row(Body& body, const KernelContext& kernel, const Value& m, const Value& first, const Value& end) {
+void map_row(Body& body, const KernelContext& kernel, const Value& m, const Value& first,
+             const Value& end) {
   const Operands& operands = kernel.operands;
   const int lanes = kernel.lanes;
   const auto map_vector = [&](Body& inner, const Value& n, const Value& valid) {
@@ -15,7 +16,8 @@ void map_row(Body& body, const KernelContext& kernel, const Value& m, const Valu
     operands.write(inner, 0, site, operands.evaluate_result(inner, kernel.spec.term, site));
   };
   const Value whole = body.let((end - first) / lanes);
-  body.loop(whole, [&](Body& inner, const Value& step) { map_vector(inner, first + step * lanes, {}); });
+  body.loop(whole,
+            [&](Body& inner, const Value& step) { map_vector(inner, first + step * lanes, {}); });
   if (lanes == 1) return;
   const Value done = body.let(first + whole * lanes);
   body.when(done < end, [&](Body& inner) { map_vector(inner, done, inner.let(end - done)); });
@@ -48,7 +50,8 @@ void transpose_tile(Body& body, const KernelContext& kernel, const Value& m, con
   std::vector<Value> rows;
   for (int row = 0; row < kernel.lanes; ++row) {
     const Value index = ramp(operands.stride(1, kN) * row, index_constant(1), kernel.lanes);
-    const Value value = operands.arithmetic().from_memory(body, load(Arithmetic::memory_type(type), corner.pointers[1], index), type);
+    const Value value = operands.arithmetic().from_memory(
+        body, load(Arithmetic::memory_type(type), corner.pointers[1], index), type);
     rows.push_back(type == DType::Bool ? body.let(cast_to(Halide::Int(32), value)) : value);
   }
   transpose_square(body, rows);
@@ -73,10 +76,14 @@ void emit_transpose(Body& body, const KernelContext& kernel) {
   const Value m_tiles = body.let(m_extent / lanes);
   const Value n_tiles = body.let(n_extent / lanes);
   body.loop(n_tiles, [&](Body& strip, const Value& n_tile) {
-    strip.loop(m_tiles, [&](Body& tile, const Value& m_tile) { transpose_tile(tile, kernel, m_tile * lanes, n_tile * lanes); });
+    strip.loop(m_tiles, [&](Body& tile, const Value& m_tile) {
+      transpose_tile(tile, kernel, m_tile * lanes, n_tile * lanes);
+    });
   });
   body.loop(m_extent, [&](Body& edge, const Value& m) {
-    map_row(edge, kernel, m, edge.let(Halide::select(m < m_tiles * lanes, n_tiles * lanes, index_constant(0))), n_extent);
+    map_row(edge, kernel, m,
+            edge.let(Halide::select(m < m_tiles * lanes, n_tiles * lanes, index_constant(0))),
+            n_extent);
   });
 }
 

@@ -11,7 +11,9 @@ Value Site::mask() const {
 }
 
 Operands::Operands(Body& body, const KernelSpec& spec, bool has_fma)
-    : spec_(spec), arithmetic_(spec.narrow_integers, has_fma), lane_axis_(spec.form == KernelSpec::Form::Along ? kK : kN),
+    : spec_(spec),
+      arithmetic_(spec.narrow_integers, has_fma),
+      lane_axis_(spec.form == KernelSpec::Form::Along ? kK : kN),
       words_(spec.operands.size()) {
   int at = 0;
   const auto next = [&] { return body.let(load(Halide::Int(64), kWords, at++)); };
@@ -35,7 +37,8 @@ Value Operands::address(int operand, const Value& m, const Value& n, const Value
     const Value width = index_constant(spec_.panel_width);
     across = n / width * stride(operand, kN) + n % width;
   }
-  return words_[operand][0] + (m * stride(operand, kM) + across + k * stride(operand, kK)) * index_constant(element_bytes(known.type));
+  return words_[operand][0] + (m * stride(operand, kM) + across + k * stride(operand, kK)) *
+                                  index_constant(element_bytes(known.type));
 }
 
 Anchor Operands::anchor(Body& body, const Value& m, const Value& n) const {
@@ -49,13 +52,18 @@ Anchor Operands::anchor(Body& body, const Value& m, const Value& n) const {
 
 Value Operands::index_at(int operand, const Site& site) const {
   const Operand& known = spec_.operands[operand];
-  const Value step = known.step == Operand::Step::Strided ? stride(operand, lane_axis_) : index_constant(1);
+  const Value step =
+      known.step == Operand::Step::Strided ? stride(operand, lane_axis_) : index_constant(1);
   Value first = site.k * stride(operand, kK);
   if (!known.varies[lane_axis_]) return first;
-  if (site.n_shift != 0) first = known.step == Operand::Step::Strided ? first + step * site.n_shift : first + site.n_shift;
-  if (known.step != Operand::Step::Strided || !site.mask().defined()) return ramp(first, step, site.lanes);
+  if (site.n_shift != 0)
+    first =
+        known.step == Operand::Step::Strided ? first + step * site.n_shift : first + site.n_shift;
+  if (known.step != Operand::Step::Strided || !site.mask().defined())
+    return ramp(first, step, site.lanes);
   // Lanes outside the block read its last element again.
-  const Value lane = Halide::min(ramp(index_constant(0), index_constant(1), site.lanes), splat(site.valid - 1, site.lanes));
+  const Value lane = Halide::min(ramp(index_constant(0), index_constant(1), site.lanes),
+                                 splat(site.valid - 1, site.lanes));
   return splat(first, site.lanes) + lane * splat(step, site.lanes);
 }
 
@@ -64,18 +72,26 @@ Value Operands::read(Body& body, int operand, const Site& site) const {
   const Halide::Type type = arithmetic_.value_type(known.type);
   const Value& word = words_[operand][0];
   if (known.source == Operand::Source::Uniform) {
-    const Value value = type.is_float() ? bits_as(type, Halide::cast<uint32_t>(word)) : type.is_bool() ? word != 0 : cast_to(type, word);
+    const Value value = type.is_float()  ? bits_as(type, Halide::cast<uint32_t>(word))
+                        : type.is_bool() ? word != 0
+                                         : cast_to(type, word);
     return body.let(splat(value, site.lanes));
   }
   if (known.source == Operand::Source::Index) {
-    const Value first = word + site.anchor->m * stride(operand, kM) + (site.anchor->n + site.n_shift) * stride(operand, kN) + site.k * stride(operand, kK);
+    const Value first = word + site.anchor->m * stride(operand, kM) +
+                        (site.anchor->n + site.n_shift) * stride(operand, kN) +
+                        site.k * stride(operand, kK);
     const Value one = Halide::Internal::make_one(type);
-    return body.let(known.varies[lane_axis_] ? ramp(cast_to(type, first), one, site.lanes) : splat(cast_to(type, first), site.lanes));
+    return body.let(known.varies[lane_axis_] ? ramp(cast_to(type, first), one, site.lanes)
+                                             : splat(cast_to(type, first), site.lanes));
   }
-  const bool masked = known.varies[lane_axis_] && known.step != Operand::Step::Strided && site.mask().defined();
-  Value stored = body.let(load(Arithmetic::memory_type(known.type), site.anchor->pointers[operand], index_at(operand, site), masked ? site.mask() : Value()));
+  const bool masked =
+      known.varies[lane_axis_] && known.step != Operand::Step::Strided && site.mask().defined();
+  Value stored = body.let(load(Arithmetic::memory_type(known.type), site.anchor->pointers[operand],
+                               index_at(operand, site), masked ? site.mask() : Value()));
   // Masked lanes are undefined, and an integer may go on to be a divisor.
-  if (masked && !is_float(known.type)) stored = Halide::select(site.mask(), stored, Halide::Internal::make_zero(stored.type()));
+  if (masked && !is_float(known.type))
+    stored = Halide::select(site.mask(), stored, Halide::Internal::make_zero(stored.type()));
   return arithmetic_.from_memory(body, splat(stored, site.lanes), known.type);
 }
 
@@ -83,7 +99,8 @@ void Operands::write(Body& body, int operand, const Site& site, const Value& val
   Value index = index_at(operand, site);
   // A result of size one along the lanes has only its first lane valid.
   if (index.type().lanes() != site.lanes) index = ramp(index, index_constant(1), site.lanes);
-  body.add(store(site.anchor->pointers[operand], index, Arithmetic::to_memory(body, value, spec_.operands[operand].type), site.mask()));
+  body.add(store(site.anchor->pointers[operand], index,
+                 Arithmetic::to_memory(body, value, spec_.operands[operand].type), site.mask()));
 }
 
 std::vector<int> Operands::terms_under(int term) const {
@@ -103,7 +120,9 @@ Value Operands::evaluate(Body& body, int term, const Site& site, const Value& to
   for (const int at : terms_under(term)) {
     const Term& node = spec_.terms[at];
     switch (node.kind) {
-      case Term::Kind::Constant: values[at] = arithmetic_.constant(node.value, node.type, site.lanes); break;
+      case Term::Kind::Constant:
+        values[at] = arithmetic_.constant(node.value, node.type, site.lanes);
+        break;
       case Term::Kind::Operand: values[at] = read(body, node.operands[0], site); break;
       case Term::Kind::Total: values[at] = total; break;
       case Term::Kind::Map: {
@@ -118,8 +137,9 @@ Value Operands::evaluate(Body& body, int term, const Site& site, const Value& to
 
 Value Operands::evaluate_result(Body& body, int term, const Site& site, const Value& total) const {
   const Term& last = spec_.terms[term];
-  const bool only_rounds = last.kind == Term::Kind::Map && last.op == Op::Cast && last.type == spec_.operands[0].type &&
-                           is_float(last.type) && is_float(spec_.terms[last.operands[0]].type);
+  const bool only_rounds = last.kind == Term::Kind::Map && last.op == Op::Cast &&
+                           last.type == spec_.operands[0].type && is_float(last.type) &&
+                           is_float(spec_.terms[last.operands[0]].type);
   return evaluate(body, only_rounds ? last.operands[0] : term, site, total);
 }
 
@@ -128,7 +148,8 @@ int Operands::weight(int term) const {
   int weight = 0;
   for (const int at : term == kNone ? std::vector<int>() : terms_under(term)) {
     const Term& node = spec_.terms[at];
-    const bool is_slow = node.op == Op::FloorDiv || node.op == Op::Mod || (is_transcendental(node.op) && node.op != Op::Div);
+    const bool is_slow = node.op == Op::FloorDiv || node.op == Op::Mod ||
+                         (is_transcendental(node.op) && node.op != Op::Div);
     if (node.kind == Term::Kind::Map) weight += is_slow ? kTranscendental : 1;
   }
   return weight;

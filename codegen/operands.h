@@ -38,7 +38,8 @@ class Operands {
   const Value& stride(int operand, KernelAxis axis) const { return words_[operand][1 + axis]; }
 
   /// Of a memory operand's element.
-  Value address(int operand, const Value& m, const Value& n, const Value& k = index_constant(0)) const;
+  Value address(int operand, const Value& m, const Value& n,
+                const Value& k = index_constant(0)) const;
   Anchor anchor(Body& body, const Value& m, const Value& n) const;
   Value read(Body& body, int operand, const Site& site) const;
   void write(Body& body, int operand, const Site& site, const Value& value) const;

@@ -39,7 +39,8 @@ PlanKernels::PlanKernels(const Plan& plan) {
     std::vector<Pair>& pairs = stages_.emplace_back(stage.calls.size());
     for (size_t at = 0; at < pairs.size(); ++at) {
       const InstructionCalls& calls = stage.calls[at];
-      for (const auto& [call, slot] : {std::pair(&calls.plain, &pairs[at].plain), std::pair(&calls.unmasked, &pairs[at].unmasked)}) {
+      for (const auto& [call, slot] : {std::pair(&calls.plain, &pairs[at].plain),
+                                       std::pair(&calls.unmasked, &pairs[at].unmasked)}) {
         if (!*call) continue;
         specs.push_back(&(*call)->spec);
         slots.push_back(slot);
@@ -50,8 +51,12 @@ PlanKernels::PlanKernels(const Plan& plan) {
   for (size_t at = 0; at < slots.size(); ++at) *slots[at] = functions[at];
 }
 
-BlockRunner::BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels, std::span<const double> params)
-    : plan_(plan), stage_(plan.stages[stage]), kernels_(kernels.of_stage(stage)), params_(params),
+BlockRunner::BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
+                         std::span<const double> params)
+    : plan_(plan),
+      stage_(plan.stages[stage]),
+      kernels_(kernels.of_stage(stage)),
+      params_(params),
       origins_(stage_.program.buffers.size() + plan.pipeline.tensors.size()) {}
 
 int64_t BlockRunner::resolve(const Address& address, BoxView box) const {
@@ -63,11 +68,14 @@ int64_t BlockRunner::resolve(const Address& address, BoxView box) const {
 void BlockRunner::run(const KernelCall& call, KernelFunction function, BoxView box, bool fresh) {
   words_.assign(call.words.begin(), call.words.end());
   corner_.assign(box.begin(), box.end());
-  for (const KernelAxis axis : {kM, kN, kK}) words_[axis] = call.dims[axis] == kNone ? 1 : box[call.dims[axis]].size();
+  for (const KernelAxis axis : {kM, kN, kK})
+    words_[axis] = call.dims[axis] == kNone ? 1 : box[call.dims[axis]].size();
   const Graph& graph = stage_.program.graph;
   for (const auto& [word, node] : call.uniforms) {
     const Scalar value = graph.evaluate(node, params_);
-    words_[word] = is_float(graph[node].type) ? std::bit_cast<uint32_t>(static_cast<float>(value.real)) : value.integer;
+    words_[word] = is_float(graph[node].type)
+                       ? std::bit_cast<uint32_t>(static_cast<float>(value.real))
+                       : value.integer;
   }
   do {
     words_[kIsFresh] = fresh ? 1 : 0;
@@ -84,15 +92,20 @@ void BlockRunner::run(const KernelCall& call, KernelFunction function, BoxView b
 
 void BlockRunner::compute(int position, BoxView box, bool fresh, bool unmasked) {
   const InstructionCalls& calls = stage_.calls[position];
-  run(unmasked ? *calls.unmasked : *calls.plain, unmasked ? kernels_[position].unmasked : kernels_[position].plain, box, fresh);
+  run(unmasked ? *calls.unmasked : *calls.plain,
+      unmasked ? kernels_[position].unmasked : kernels_[position].plain, box, fresh);
 }
 
-void BlockRunner::copy(int position, BoxView region) { run(*stage_.calls[position].plain, kernels_[position].plain, region, true); }
+void BlockRunner::copy(int position, BoxView region) {
+  run(*stage_.calls[position].plain, kernels_[position].plain, region, true);
+}
 
 void BlockRunner::gather(const Gather& gather, BoxView box) const {
   const LaidOutStage view = plan_.view(stage_);
   const StoredTensor& tensor = plan_.pipeline.tensors[gather.tensor];
-  const auto address = [&](int buffer) { return buffer == kNone ? Address{} : view.address_of(buffer); };
+  const auto address = [&](int buffer) {
+    return buffer == kNone ? Address{} : view.address_of(buffer);
+  };
   const Address target = address(gather.buffer);
   const Address wanted = address(gather.wanted);
   std::vector<Address> indices;
@@ -103,16 +116,20 @@ void BlockRunner::gather(const Gather& gather, BoxView box) const {
   const char* source = pointer_to(origins_[stage_.program.buffers.size() + gather.tensor]);
   Box point(box.begin(), box.end());
   const auto value_at = [&](int buffer, const Address& where) {
-    return load_element(pointer_to(resolve(where, point)), stage_.layout.buffers[buffer].type, 0).integer;
+    return load_element(pointer_to(resolve(where, point)), stage_.layout.buffers[buffer].type, 0)
+        .integer;
   };
   const auto element = [&] {
     int64_t offset = 0;
     for (size_t axis = 0; axis < indices.size(); ++axis) {
       int64_t index = gather.index[axis].constant;
       for (const auto [var, factor] : gather.index[axis].terms) index += factor * point[var].begin;
-      if (gather.index_buffers[axis] != kNone) index = value_at(gather.index_buffers[axis], indices[axis]);
+      if (gather.index_buffers[axis] != kNone)
+        index = value_at(gather.index_buffers[axis], indices[axis]);
       if (index < 0 || index >= tensor.shape[axis]) {
-        fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}", plan_.problem.algorithm.name(), index, axis, tensor.name, tensor.shape[axis]);
+        fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}",
+                         plan_.problem.algorithm.name(), index, axis, tensor.name,
+                         tensor.shape[axis]);
       }
       offset += index * tensor.strides[axis];
     }
@@ -120,13 +137,15 @@ void BlockRunner::gather(const Gather& gather, BoxView box) const {
   };
   do {
     const bool is_wanted = gather.wanted == kNone || value_at(gather.wanted, wanted) != 0;
-    store_element(pointer_to(resolve(target, point)), tensor.type, 0, is_wanted ? element() : Scalar{});
+    store_element(pointer_to(resolve(target, point)), tensor.type, 0,
+                  is_wanted ? element() : Scalar{});
   } while (step_through(point, box, dims));
 }
 
 void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes) {
   const int64_t count = bytes / element_bytes(type);
-  if (is_float(type)) return merge_as(op, static_cast<float*>(total), static_cast<const float*>(incoming), count);
+  if (is_float(type))
+    return merge_as(op, static_cast<float*>(total), static_cast<const float*>(incoming), count);
   merge_as(op, static_cast<int64_t*>(total), static_cast<const int64_t*>(incoming), count);
 }
 

@@ -8,7 +8,9 @@ namespace kintile {
 
 /// An address as a number, since an origin may lie outside its allocation.
 inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
-inline char* pointer_to(int64_t address) { return reinterpret_cast<char*>(address); }  // NOLINT(performance-no-int-to-ptr)
+inline char* pointer_to(int64_t address) {
+  return reinterpret_cast<char*>(address);
+}  // NOLINT(performance-no-int-to-ptr)
 
 /// The compiled kernels of a Plan, by stage and instruction.
 class PlanKernels {
@@ -28,7 +30,8 @@ class PlanKernels {
 /// One tile's view of memory during a stage.
 class BlockRunner {
  public:
-  BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels, std::span<const double> params);
+  BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
+              std::span<const double> params);
 
   int64_t& buffer_origin(int buffer) { return origins_[buffer]; }
   int64_t& tensor_origin(int tensor) { return origins_[stage_.program.buffers.size() + tensor]; }

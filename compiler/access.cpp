@@ -14,9 +14,11 @@ void collect_facts(const Graph& graph, Guard guard, int depth, std::vector<Affin
   constexpr int kDeepest = 12;
   const Node& node = graph[guard.condition];
   if (node.kind != Kind::Map || depth > kDeepest) return;
-  if (node.op == Op::Not) return collect_facts(graph, {node.operands[0], !guard.holds}, depth + 1, facts);
+  if (node.op == Op::Not)
+    return collect_facts(graph, {node.operands[0], !guard.holds}, depth + 1, facts);
   if (node.op == (guard.holds ? Op::And : Op::Or)) {
-    for (const NodeId side : node.operands) collect_facts(graph, {side, guard.holds}, depth + 1, facts);
+    for (const NodeId side : node.operands)
+      collect_facts(graph, {side, guard.holds}, depth + 1, facts);
   }
   if (node.op != Op::Less && node.op != Op::LessEqual) return;
   const std::optional<Affine> low = affine_of(graph, node.operands[guard.holds ? 0 : 1]);
@@ -49,7 +51,8 @@ std::optional<int64_t> value_out_of_range(const Graph& graph, NodeId index, int6
       if (value.low == value.high) values.push_back(value.low);
     }
   }
-  const auto found = std::ranges::find_if(values, [&](int64_t value) { return value < 0 || value >= size; });
+  const auto found =
+      std::ranges::find_if(values, [&](int64_t value) { return value < 0 || value >= size; });
   return found == values.end() ? std::nullopt : std::optional(*found);
 }
 
@@ -67,7 +70,8 @@ bool check_range(const Graph& graph, const Problem& problem, const Access& acces
                        problem.algorithm.name(), axis, access.tensor, size, *outside,
                        sizes_text(problem.algorithm, problem.sizes));
     }
-    in_range &= !outside && (affine_of(graph, index) || interval_of(graph, index, whole).is_inside(0, size - 1));
+    in_range &= !outside && (affine_of(graph, index) ||
+                             interval_of(graph, index, whole).is_inside(0, size - 1));
   }
   return in_range;
 }

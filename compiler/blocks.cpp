@@ -20,7 +20,8 @@ bool is_cheap(const Graph& graph, const Node& node) {
 
 BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
   const auto count = static_cast<size_t>(graph.size());
-  BlockCuts cuts{std::vector<bool>(count), std::vector<std::vector<NodeId>>(count), std::vector<bool>(count)};
+  BlockCuts cuts{std::vector<bool>(count), std::vector<std::vector<NodeId>>(count),
+                 std::vector<bool>(count)};
   std::vector<NodeId> reader(count, kNone);  // The root of the kernel that reads each node.
   std::vector<bool> broadcast(count);        // A user has more variables than it has.
   std::vector<int> kernel_size(count);
@@ -35,13 +36,15 @@ BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
     if (node.kind != Kind::Map) {
       cuts.buffered[id] = node.has_data;
     } else if (!node.is_uniform()) {
-      const bool costly = node.has_data || is_transcendental(node.op) || node.tree_size > kLargestRepeatedIndex;
+      const bool costly =
+          node.has_data || is_transcendental(node.op) || node.tree_size > kLargestRepeatedIndex;
       const bool is_product_of_contraction = std::ranges::any_of(cuts.users[id], [&](NodeId user) {
         return graph[user].contraction && graph[user].operands[0] == id;
       });
       const bool full = !shared && ++kernel_size[reader[id]] > kMostNodesInKernel;
-      cuts.buffered[id] = cuts.buffered[id] || (!is_product_of_contraction && costly &&
-                                                (broadcast[id] || full || (shared && !is_cheap(graph, node))));
+      cuts.buffered[id] =
+          cuts.buffered[id] || (!is_product_of_contraction && costly &&
+                                (broadcast[id] || full || (shared && !is_cheap(graph, node))));
     }
     if (node.kind == Kind::Running || node.kind == Kind::Previous) {
       reader[node.operands[0]] = kSeveral;
@@ -61,8 +64,10 @@ BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
   std::vector<bool> reads_total(count);
   for (const NodeId id : live) {
     const Node& node = graph[id];
-    reads_total[id] = node.kind == Kind::Total ||
-                      (node.kind == Kind::Map && std::ranges::any_of(node.operands, [&](NodeId from) { return reads_total[from]; }));
+    reads_total[id] =
+        node.kind == Kind::Total ||
+        (node.kind == Kind::Map &&
+         std::ranges::any_of(node.operands, [&](NodeId from) { return reads_total[from]; }));
     if (!reads_total[id] || node.kind != Kind::Map) continue;
     cuts.buffered[id] = false;
     for (const NodeId operand : node.operands) {

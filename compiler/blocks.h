@@ -13,7 +13,9 @@ struct BlockCuts {
   /// True for a node that only one kernel reads.
   std::vector<bool> one_reader;
 
-  bool has_buffer(NodeId id) const { return id < static_cast<NodeId>(buffered.size()) && buffered[id]; }
+  bool has_buffer(NodeId id) const {
+    return id < static_cast<NodeId>(buffered.size()) && buffered[id];
+  }
 };
 
 BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots);

@@ -51,7 +51,8 @@ using BoxView = std::span<const Range>;
 inline double volume(BoxView box, VarSet vars = ~VarSet{0}) {
   double product = 1;
   for (size_t at = 0; at < box.size(); ++at) {
-    if (has(vars, static_cast<int>(at))) product *= static_cast<double>(std::max<int64_t>(box[at].size(), 0));
+    if (has(vars, static_cast<int>(at)))
+      product *= static_cast<double>(std::max<int64_t>(box[at].size(), 0));
   }
   return product;
 }
@@ -63,11 +64,13 @@ inline bool starts_at_zero(BoxView box, VarSet vars) {
   return true;
 }
 
-/// Part `part` of `parts` nearly equal ones, cut at multiples of `grain`. The first are the largest.
+/// Part `part` of `parts` nearly equal ones, cut at multiples of `grain`. The first are the
+/// largest.
 inline Range even_part(Range whole, int64_t part, int64_t parts, int64_t grain = 1) {
   const int64_t units = (whole.size() + grain - 1) / grain;
   const auto edge = [&](int64_t at) {
-    return std::min(whole.end, whole.begin + (at * (units / parts) + std::min(at, units % parts)) * grain);
+    return std::min(whole.end,
+                    whole.begin + (at * (units / parts) + std::min(at, units % parts)) * grain);
   };
   return {edge(part), edge(part + 1)};
 }
@@ -111,7 +114,8 @@ struct Affine {
   /// The size of that range, from the sizes of the variables' ranges.
   int64_t extent(std::span<const int64_t> extents) const {
     int64_t size = 1;
-    for (const auto [var, factor] : terms) size += std::abs(factor) * std::max<int64_t>(extents[var] - 1, 0);
+    for (const auto [var, factor] : terms)
+      size += std::abs(factor) * std::max<int64_t>(extents[var] - 1, 0);
     return size;
   }
 

@@ -11,7 +11,8 @@ using Operand = KernelSpec::Operand;
 using Term = KernelSpec::Term;
 
 /// Adds an operand whose `steps` are in bytes. `lane_size` is that of the dim along the lanes.
-int add_operand(KernelCall& call, Operand operand, Address address, int64_t panel_stride, int64_t lane_size) {
+int add_operand(KernelCall& call, Operand operand, Address address, int64_t panel_stride,
+                int64_t lane_size) {
   const int64_t unit = operand.source == Operand::Source::Memory ? element_bytes(operand.type) : 1;
   const KernelAxis lanes = call.spec.form == KernelSpec::Form::Along ? kK : kN;
   call.words.resize(std::max<size_t>(call.words.size(), kFirstOperand));
@@ -20,9 +21,12 @@ int add_operand(KernelCall& call, Operand operand, Address address, int64_t pane
     const auto step = std::ranges::find(address.steps, call.dims[axis], &Address::Step::dim);
     const int64_t stride = step == address.steps.end() ? 0 : step->bytes / unit;
     operand.varies[axis] = stride != 0;
-    if (axis == lanes && stride != 0 && stride != 1 && lane_size > 1) operand.step = Operand::Step::Strided;
+    if (axis == lanes && stride != 0 && stride != 1 && lane_size > 1)
+      operand.step = Operand::Step::Strided;
     if (axis == lanes && panel_stride != 0) operand.step = Operand::Step::Panel;
-    if (axis == kK && call.spec.contraction && (stride == 1 || (panel_stride != 0 && stride == call.spec.panel_width))) operand.k_stride = stride;
+    if (axis == kK && call.spec.contraction &&
+        (stride == 1 || (panel_stride != 0 && stride == call.spec.panel_width)))
+      operand.k_stride = stride;
     call.words.push_back(axis == lanes && panel_stride != 0 ? panel_stride : stride);
   }
   call.spec.operands.push_back(operand);
@@ -33,8 +37,11 @@ int add_operand(KernelCall& call, Operand operand, Address address, int64_t pane
 class ComputeCallBuilder {
  public:
   ComputeCallBuilder(const LaidOutStage& stage, int position)
-      : stage_(stage), graph_(stage.program.graph), compute_(*stage.program.code[position].as<Compute>()),
-        roles_(stage.layout.roles[position]), whole_(graph_.whole_box()) {}
+      : stage_(stage),
+        graph_(stage.program.graph),
+        compute_(*stage.program.code[position].as<Compute>()),
+        roles_(stage.layout.roles[position]),
+        whole_(graph_.whole_box()) {}
 
   KernelCall build(bool unmasked) {
     KernelSpec& spec = call_.spec;
@@ -43,7 +50,8 @@ class ComputeCallBuilder {
       if (std::ranges::count(call_.dims, var) > 0) continue;
       (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
     }
-    if (compute_.reduced != 0) spec.form = roles_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
+    if (compute_.reduced != 0)
+      spec.form = roles_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
     spec.op = compute_.op;
     spec.contraction = compute_.is_contraction();
     spec.may_continue = compute_.start != Compute::Start::Fresh || !call_.outer_reduced.empty();
@@ -56,32 +64,39 @@ class ComputeCallBuilder {
     const bool has_finish = compute_.finish != kNone;
     spec.term = add_formula(unmasked && !has_finish ? compute_.unmasked->formula : compute_.term);
     spec.repair = add_formula(compute_.repair);
-    spec.finish = add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish);
+    spec.finish =
+        add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish);
     return std::move(call_);
   }
 
  private:
   int operand(Operand::Source source, DType type, Address address, int64_t panel_stride = 0) {
     const int lane = roles_.lane_var();
-    return add_operand(call_, {source, type}, std::move(address), panel_stride, lane == kNone ? 1 : graph_.vars[lane].size);
+    return add_operand(call_, {source, type}, std::move(address), panel_stride,
+                       lane == kNone ? 1 : graph_.vars[lane].size);
   }
 
   int buffer_operand(int buffer) {
     if (buffer == compute_.out && !call_.addresses.empty()) return 0;
     const BufferLayout& layout = stage_.layout.buffers[buffer];
     if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
-    return operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer), stage_.memory[buffer].panel_stride);
+    return operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer),
+                   stage_.memory[buffer].panel_stride);
   }
 
   Term term_of(NodeId id) {
     const Node& node = graph_[id];
-    const auto from = [&](int index) { return Term{Term::Kind::Operand, node.type, Op::Add, {index}}; };
+    const auto from = [&](int index) {
+      return Term{Term::Kind::Operand, node.type, Op::Add, {index}};
+    };
     const auto leaf = std::ranges::find(compute_.operands, id, &std::pair<NodeId, int>::first);
     if (leaf != compute_.operands.end()) {
-      return leaf->second == kNone ? Term{Term::Kind::Total, node.type} : from(buffer_operand(leaf->second));
+      return leaf->second == kNone ? Term{Term::Kind::Total, node.type}
+                                   : from(buffer_operand(leaf->second));
     }
     if (node.kind == Kind::Constant) return {.type = node.type, .value = node.value};
-    if (node.kind == Kind::Index) return from(operand(Operand::Source::Index, node.type, {kNone, 0, {{node.ref, 1}}}));
+    if (node.kind == Kind::Index)
+      return from(operand(Operand::Source::Index, node.type, {kNone, 0, {{node.ref, 1}}}));
     if (node.is_uniform()) {
       const int index = operand(Operand::Source::Uniform, node.type, {});
       call_.uniforms.emplace_back(kFirstOperand + index * kWordsPerOperand, id);
@@ -98,11 +113,13 @@ class ComputeCallBuilder {
     if (id == kNone) return kNone;
     if (const auto known = terms_.find(id); known != terms_.end()) return known->second;
     const Node& node = graph_[id];
-    const bool is_leaf = std::ranges::count(compute_.operands, id, &std::pair<NodeId, int>::first) > 0;
+    const bool is_leaf =
+        std::ranges::count(compute_.operands, id, &std::pair<NodeId, int>::first) > 0;
     if (!is_leaf && !node.is_uniform()) {
       for (const NodeId source : node.operands) add_formula(source);
     }
-    if (node.type == DType::Int64 && !interval_of(graph_, id, whole_).is_inside(Int32::min() + 1, Int32::max())) {
+    if (node.type == DType::Int64 &&
+        !interval_of(graph_, id, whole_).is_inside(Int32::min() + 1, Int32::max())) {
       call_.spec.narrow_integers = false;
     }
     call_.spec.terms.push_back(term_of(id));
@@ -129,12 +146,15 @@ Address axis_address(int origin, int64_t offset, std::span<const int64_t> stride
 
 Address in_tensor(const LaidOutStage& stage, const Window& window) {
   const Shape& strides = stage.strides_of(window.tensor);
-  return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor, window_origin(stage.program, window, strides),
-                      window_strides(stage.program, window, strides), stage.pipeline.tensors[window.tensor].type);
+  return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
+                      window_origin(stage.program, window, strides),
+                      window_strides(stage.program, window, strides),
+                      stage.pipeline.tensors[window.tensor].type);
 }
 
 Address in_buffer(const LaidOutStage& stage, int buffer) {
-  const std::span strides = std::span(stage.memory[buffer].strides).first(stage.program.buffers[buffer].axes.size());
+  const std::span strides =
+      std::span(stage.memory[buffer].strides).first(stage.program.buffers[buffer].axes.size());
   return axis_address(buffer, 0, strides, stage.layout.buffers[buffer].type);
 }
 
@@ -147,9 +167,11 @@ const Shape& LaidOutStage::strides_of(int tensor) const {
 
 Address LaidOutStage::address_of(int buffer) const {
   const int in_place = layout.buffers[buffer].in_place;
-  const Address by_axis = in_place == kNone ? in_buffer(*this, buffer) : in_tensor(*this, *window_of(program.code[in_place]));
+  const Address by_axis = in_place == kNone ? in_buffer(*this, buffer)
+                                            : in_tensor(*this, *window_of(program.code[in_place]));
   Affine bytes{{}, by_axis.offset};
-  for (const auto [axis, step] : by_axis.steps) bytes = bytes.plus(program.buffers[buffer].axes[axis].form, step);
+  for (const auto [axis, step] : by_axis.steps)
+    bytes = bytes.plus(program.buffers[buffer].axes[axis].form, step);
   Address address{by_axis.origin, bytes.constant, {}};
   for (const auto [var, step] : bytes.terms) address.steps.push_back({var, step});
   return address;
@@ -165,12 +187,17 @@ KernelCall copy_call(const LaidOutStage& stage, int position) {
   const Buffer& buffer = stage.program.buffers[window.buffer];
   const BufferLayout& layout = stage.layout.buffers[window.buffer];
   // A result that already lies in one output may be copied to a second.
-  const Address near = layout.in_place == kNone ? in_buffer(stage, window.buffer) : in_tensor(stage, *window_of(stage.program.code[layout.in_place]));
-  std::array sides{std::pair(near, layout.type), std::pair(in_tensor(stage, window), stage.pipeline.tensors[window.tensor].type)};
+  const Address near = layout.in_place == kNone
+                           ? in_buffer(stage, window.buffer)
+                           : in_tensor(stage, *window_of(stage.program.code[layout.in_place]));
+  std::array sides{std::pair(near, layout.type),
+                   std::pair(in_tensor(stage, window), stage.pipeline.tensors[window.tensor].type)};
   if (!is_load) std::swap(sides[0], sides[1]);
 
   const Box whole = stage.program.graph.whole_box();
-  const auto size_of = [&](int axis) { return axis == kNone ? 1 : buffer.axes[axis].form.over(whole).size(); };
+  const auto size_of = [&](int axis) {
+    return axis == kNone ? 1 : buffer.axes[axis].form.over(whole).size();
+  };
   const auto contiguous_axis = [&](const auto& side) {
     for (const auto [axis, bytes] : side.first.steps) {
       if (bytes == element_bytes(side.second) && size_of(axis) > 1) return axis;
@@ -191,7 +218,8 @@ KernelCall copy_call(const LaidOutStage& stage, int position) {
   }
 
   call.spec.panel_width = is_load ? layout.panel_width : 0;
-  add_operand(call, {.type = sides[0].second}, sides[0].first, is_load ? stage.memory[window.buffer].panel_stride : 0, size_of(n));
+  add_operand(call, {.type = sides[0].second}, sides[0].first,
+              is_load ? stage.memory[window.buffer].panel_stride : 0, size_of(n));
   add_operand(call, {.type = sides[1].second}, sides[1].first, 0, size_of(n));
   call.spec.terms = {{Term::Kind::Operand, sides[1].second, Op::Add, {1}}};
   call.spec.term = 0;

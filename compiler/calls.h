@@ -26,7 +26,7 @@ struct KernelCall {
   std::array<int, 3> dims{kNone, kNone, kNone};  ///< By KernelAxis.
   std::vector<int> outer_kept;                   ///< Looped over around the kernel.
   std::vector<int> outer_reduced;
-  std::vector<Address> addresses;  ///< By operand.
+  std::vector<Address> addresses;                   ///< By operand.
   std::vector<std::pair<size_t, NodeId>> uniforms;  ///< The word that each one fills.
   std::vector<int64_t> words;                       ///< With the strides filled in.
 };

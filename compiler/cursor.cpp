@@ -5,8 +5,11 @@
 namespace kintile {
 
 Cursor::Cursor(const StagePlan& stage, const TileWork& work)
-    : stage_(stage), work_(work), var_count_(stage.program.graph.vars.size()),
-      boxes_((stage.nest.loops.size() + 1) * var_count_), open_(stage.nest.loops.size()),
+    : stage_(stage),
+      work_(work),
+      var_count_(stage.program.graph.vars.size()),
+      boxes_((stage.nest.loops.size() + 1) * var_count_),
+      open_(stage.nest.loops.size()),
       position_(static_cast<int>(stage.program.code.size())) {}
 
 const Instruction* Cursor::next() {
@@ -19,7 +22,8 @@ const Instruction* Cursor::next() {
     }
     const Instruction& instruction = code[position_];
     if (const auto* begin = instruction.as<LoopBegin>()) {
-      std::ranges::copy(box(), boxes_.begin() + static_cast<std::ptrdiff_t>((depth_ + 1) * var_count_));
+      std::ranges::copy(box(),
+                        boxes_.begin() + static_cast<std::ptrdiff_t>((depth_ + 1) * var_count_));
       open_[depth_++] = {stage_.nest.loops[stage_.program.scopes[begin->body].loop].var, -1};
       if (!advance(*begin)) position_ = begin->end;
     } else if (const auto* end = instruction.as<LoopEnd>()) {
@@ -40,11 +44,14 @@ bool Cursor::advance(const LoopBegin& begin) {
 
   Range& range = boxes_[depth_ * var_count_ + loop.var];
   // One block of each shard goes round the ring before the next, so two slots are enough.
-  for (int64_t& step = ++open_[depth_ - 1].step; step / shards * stride < ceil_div(whole.size(), shards); ++step) {
+  for (int64_t& step = ++open_[depth_ - 1].step;
+       step / shards * stride < ceil_div(whole.size(), shards); ++step) {
     const Range shard = shards == 1 ? whole : even_part(whole, (step + offset) % shards, shards);
     range.begin = shard.begin + step / shards * stride;
     range.end = std::min(shard.end, range.begin + loop.size);
-    if (!range.empty() && (begin.hidden == kNone || !always(stage_.program.graph, begin.hidden, box()))) return true;
+    if (!range.empty() &&
+        (begin.hidden == kNone || !always(stage_.program.graph, begin.hidden, box())))
+      return true;
   }
   --depth_;
   return false;
@@ -52,7 +59,9 @@ bool Cursor::advance(const LoopBegin& begin) {
 
 bool Cursor::is_fresh(const Compute& compute) const {
   if (compute.start != Compute::Start::FirstBlock) return compute.start == Compute::Start::Fresh;
-  return std::none_of(open_.begin(), open_.begin() + depth_, [&](const OpenLoop& loop) { return has(compute.reduced, loop.var) && loop.step > 0; });
+  return std::none_of(open_.begin(), open_.begin() + depth_, [&](const OpenLoop& loop) {
+    return has(compute.reduced, loop.var) && loop.step > 0;
+  });
 }
 
 bool Cursor::is_unmasked(const Compute& compute) const {
@@ -61,7 +70,8 @@ bool Cursor::is_unmasked(const Compute& compute) const {
 
 uint64_t Cursor::moment(int64_t steps_back) const {
   uint64_t hash = hash_step(hash_step(1, position_), work_.shares[share_].id);
-  for (int depth = 0; depth < depth_; ++depth) hash = hash_step(hash, open_[depth].step - (depth + 1 == depth_ ? steps_back : 0));
+  for (int depth = 0; depth < depth_; ++depth)
+    hash = hash_step(hash, open_[depth].step - (depth + 1 == depth_ ? steps_back : 0));
   return hash;
 }
 

@@ -34,7 +34,9 @@ class Cursor {
     int64_t step;
   };
 
-  BoxView box_at(int depth) const { return BoxView(boxes_).subspan(depth * var_count_, var_count_); }
+  BoxView box_at(int depth) const {
+    return BoxView(boxes_).subspan(depth * var_count_, var_count_);
+  }
   /// Moves the innermost open loop to its next block with work. False at its end.
   bool advance(const LoopBegin& begin);
 

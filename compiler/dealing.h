@@ -13,7 +13,9 @@ class WorkProfile {
 
   bool is_even(int var) const { return sums_[var].empty(); }
   double before(int var, int64_t index) const;
-  double within(int var, Range range) const { return before(var, range.end) - before(var, range.begin); }
+  double within(int var, Range range) const {
+    return before(var, range.end) - before(var, range.begin);
+  }
 
  private:
   std::vector<std::vector<double>> sums_;  ///< At the edges of equal buckets.
@@ -26,7 +28,7 @@ std::vector<Box> deal_run(const Box& box, const std::vector<int>& vars, int64_t 
                           int64_t grain, const WorkProfile& profile);
 
 /// Every `parts`th block of the flattened `vars`, from block `part`.
-std::vector<Box> deal_cyclic(const Box& box, const std::vector<int>& vars, int64_t part, int64_t parts,
-                             const std::vector<int64_t>& block_sizes);
+std::vector<Box> deal_cyclic(const Box& box, const std::vector<int>& vars, int64_t part,
+                             int64_t parts, const std::vector<int64_t>& block_sizes);
 
 }  // namespace kintile

@@ -15,7 +15,8 @@ struct Sink {
   std::function<void(int scope)> emit;
 };
 
-/// One axis for each variable, but a tensor's own axis where a halo overlaps or the read is clipped.
+/// One axis for each variable, but a tensor's own axis where a halo overlaps or the read is
+/// clipped.
 std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read, const Shape& shape) {
   const Box whole = graph.whole_box();
   std::vector<BufferAxis> axes;
@@ -23,7 +24,8 @@ std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read, const
   for (size_t axis = 0; axis < read.index.size(); ++axis) {
     const Affine& form = read.index[axis];
     const Range reach = form.over(whole);
-    if (volume(whole, form.vars()) > static_cast<double>(reach.size()) || reach.begin < 0 || reach.end > shape[axis]) {
+    if (volume(whole, form.vars()) > static_cast<double>(reach.size()) || reach.begin < 0 ||
+        reach.end > shape[axis]) {
       axes.push_back({form, static_cast<int>(axis)});
       continue;
     }
@@ -36,7 +38,11 @@ std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read, const
 class Emitter {
  public:
   Emitter(Program& program, const EmitInput& input, std::span<const NodeId> roots)
-      : program_(program), graph_(program.graph), input_(input), nest_(input.nest), tree_(program, input.nest) {
+      : program_(program),
+        graph_(program.graph),
+        input_(input),
+        nest_(input.nest),
+        tree_(program, input.nest) {
     for (size_t at = 0; at < roots.size(); ++at) {
       const NodeId value = stored_value(roots[at], input.stage.outputs[at]);
       roots_.push_back(value);
@@ -65,7 +71,9 @@ class Emitter {
     return narrow;
   }
 
-  bool is_cut(NodeId id) const { return (graph_[id].bound & (nest_.looped | nest_.distributed)) != 0; }
+  bool is_cut(NodeId id) const {
+    return (graph_[id].bound & (nest_.looped | nest_.distributed)) != 0;
+  }
 
   std::string name_of(NodeId id) const {
     const auto label = graph_.labels.find(id);
@@ -116,7 +124,8 @@ class Emitter {
       run_pass(id, scope);
       return tree_.find(id, scope);
     }
-    const int home = tree_.hoisted(graph_[id].free, scope, graph_[id].is_running ? state_scope_ : 0);
+    const int home =
+        tree_.hoisted(graph_[id].free, scope, graph_[id].is_running ? state_scope_ : 0);
     switch (graph_[id].kind) {
       case Kind::Read: return load(id, scope, home);
       case Kind::Gather: return gather(id, home);
@@ -128,11 +137,13 @@ class Emitter {
   int load(NodeId id, int scope, int home) {
     const Node& read = graph_[id];
     const StoredTensor& tensor = input_.pipeline.tensors[read.ref];
-    if (const Fetch* fetch = nest_.fetch_of(tensor.name); fetch && (fetch->at & nest_.looped) != 0) {
+    if (const Fetch* fetch = nest_.fetch_of(tensor.name);
+        fetch && (fetch->at & nest_.looped) != 0) {
       const int asked = tree_.hoisted(fetch->at, scope);
       if (asked != 0) home = asked;
     }
-    const int buffer = tree_.add_buffer(tensor.name, tensor.type, read.free, home, axes_of_read(graph_, read, tensor.shape));
+    const int buffer = tree_.add_buffer(tensor.name, tensor.type, read.free, home,
+                                        axes_of_read(graph_, read, tensor.shape));
     tree_.remember(id, home, buffer);
     tree_.append(home, Load{{buffer, read.ref, read.index}, read.clipped});
     return buffer;
@@ -141,7 +152,8 @@ class Emitter {
   int gather(NodeId id, int home) {
     const Node node = graph_[id];
     Gather gather{{kNone, node.ref, {}}, {}};
-    if (!graph_.is_constant(node.operands[0], 1)) gather.wanted = materialise(node.operands[0], home);
+    if (!graph_.is_constant(node.operands[0], 1))
+      gather.wanted = materialise(node.operands[0], home);
     for (const NodeId index : std::span(node.operands).subspan(1)) {
       const std::optional<Affine> form = affine_of(graph_, index);
       gather.index.push_back(form.value_or(Affine{}));
@@ -178,7 +190,8 @@ class Emitter {
     return leaves;
   }
 
-  void bind_operands(Compute& compute, const std::vector<NodeId>& formulas, int scope, NodeId inlined) {
+  void bind_operands(Compute& compute, const std::vector<NodeId>& formulas, int scope,
+                     NodeId inlined) {
     for (const NodeId leaf : leaves_of(formulas, inlined)) {
       if (std::ranges::count(compute.operands, leaf, &std::pair<NodeId, int>::first) > 0) continue;
       const int buffer = graph_[leaf].kind == Kind::Total ? compute.out : materialise(leaf, scope);
@@ -190,7 +203,8 @@ class Emitter {
     const auto is_operand = [&](NodeId id) {
       return std::ranges::count(compute.operands, id, &std::pair<NodeId, int>::first) > 0;
     };
-    compute.unmasked = without_masks(graph_, compute.finish != kNone ? compute.finish : compute.term, is_operand);
+    compute.unmasked =
+        without_masks(graph_, compute.finish != kNone ? compute.finish : compute.term, is_operand);
     tree_.append(scope, std::move(compute));
   }
 
@@ -199,8 +213,9 @@ class Emitter {
     if (!input_.one_engine || graph_[id].kind != Kind::Map) return kNone;
     for (const NodeId leaf : leaves_of({id}, id)) {
       const Node& node = graph_[leaf];
-      if (node.contraction && !is_cut(leaf) && std::has_single_bit(node.bound) && node.free == graph_[id].free &&
-          cuts_.one_reader[leaf] && tree_.find(leaf, scope) == kNone) {
+      if (node.contraction && !is_cut(leaf) && std::has_single_bit(node.bound) &&
+          node.free == graph_[id].free && cuts_.one_reader[leaf] &&
+          tree_.find(leaf, scope) == kNone) {
         return leaf;
       }
     }
@@ -225,7 +240,8 @@ class Emitter {
 
   Compute reduction_of(NodeId id) const {
     const Node& node = graph_[id];
-    Compute compute{.kept = node.free, .reduced = node.bound, .op = node.op, .term = node.operands[0]};
+    Compute compute{
+        .kept = node.free, .reduced = node.bound, .op = node.op, .term = node.operands[0]};
     if (node.contraction) {
       const VarSet a = graph_[graph_[compute.term].operands[0]].free;
       const VarSet b = graph_[graph_[compute.term].operands[1]].free;
@@ -239,14 +255,15 @@ class Emitter {
   NodeId term_to_keep(NodeId id, int scope) const {
     const NodeId term = graph_[id].operands[0];
     if (graph_[id].contraction || graph_[term].kind != Kind::Map || !cuts_.has_buffer(term) ||
-        graph_[term].free != (graph_[id].free | graph_[id].bound) || tree_.find(term, scope) != kNone ||
-        fusable_contraction(term, scope) != kNone) {
+        graph_[term].free != (graph_[id].free | graph_[id].bound) ||
+        tree_.find(term, scope) != kNone || fusable_contraction(term, scope) != kNone) {
       return kNone;
     }
     const std::vector<NodeId>& users = cuts_.users[term];
     const NodeId other = users[users[0] == id ? users.size() - 1 : 0];
-    const bool only_rounded = users.size() == 2 && graph_.is_map(other, Op::Cast) && is_float(graph_[other].type) &&
-                              is_float(graph_[term].type) && cuts_.has_buffer(other) && std::ranges::count(roots_, term) == 0;
+    const bool only_rounded = users.size() == 2 && graph_.is_map(other, Op::Cast) &&
+                              is_float(graph_[other].type) && is_float(graph_[term].type) &&
+                              cuts_.has_buffer(other) && std::ranges::count(roots_, term) == 0;
     return only_rounded && tree_.find(other, scope) == kNone ? other : term;
   }
 
@@ -284,7 +301,10 @@ class Emitter {
     const NodeId previous = graph_.add({.kind = Kind::Previous, .operands = {leader}});
     graph_.labels.emplace(previous, name_of(leader) + "_old");
     tree_.remember(running, scope, total);
-    append(scope, {.out = buffer_for(previous, scope), .kept = graph_[leader].free, .term = running, .operands = {{running, total}}});
+    append(scope, {.out = buffer_for(previous, scope),
+                   .kept = graph_[leader].free,
+                   .term = running,
+                   .operands = {{running, total}}});
   }
 
   struct OpenPass {
@@ -311,7 +331,8 @@ class Emitter {
     for (const int var : Members{nest_.looped}) {
       if (program_.scopes[scope].innermost[var] == kNone) closed |= bit(var);
     }
-    OpenPass open{gather_pass(graph_, wanted, joinable(), closed), graph_[wanted].bound, scope, graph_.boolean(true), static_cast<int>(program_.buffers.size())};
+    OpenPass open{gather_pass(graph_, wanted, joinable(), closed), graph_[wanted].bound, scope,
+                  graph_.boolean(true), static_cast<int>(program_.buffers.size())};
     VarSet any_free = 0;
     for (const NodeId member : open.pass.members()) {
       waiting_.erase(member);
@@ -320,16 +341,23 @@ class Emitter {
     }
     if (graph_[open.hidden].is_uniform()) open.hidden = kNone;
     const int first_loop = tree_.next_loop(open.bound, 0);
-    open.home = tree_.hoisted(any_free, first_loop == kNone ? scope : tree_.outside(first_loop, scope));
+    open.home =
+        tree_.hoisted(any_free, first_loop == kNone ? scope : tree_.outside(first_loop, scope));
 
-    // The first block can overwrite the total only if it is sure to run, and nothing reads it first.
-    const auto is_rotated = [&](const Loop& loop) { return has(open.bound, loop.var) && !loop.rotation.empty(); };
-    const bool fill = !open.pass.leaders.empty() || open.hidden != kNone || std::ranges::any_of(nest_.loops, is_rotated);
+    // The first block can overwrite the total only if it is sure to run, and nothing reads it
+    // first.
+    const auto is_rotated = [&](const Loop& loop) {
+      return has(open.bound, loop.var) && !loop.rotation.empty();
+    };
+    const bool fill = !open.pass.leaders.empty() || open.hidden != kNone ||
+                      std::ranges::any_of(nest_.loops, is_rotated);
     open.start = fill ? Compute::Start::Continue : Compute::Start::FirstBlock;
     for (const NodeId member : open.pass.members()) {
       const Node node = graph_[member];
-      const int total = open.totals[member] = tree_.add_buffer(name_of(member), node.type, node.free, open.home);
-      const NodeId identity = graph_.add({.type = node.type, .value = identity_of(node.op, node.type)});
+      const int total = open.totals[member] =
+          tree_.add_buffer(name_of(member), node.type, node.free, open.home);
+      const NodeId identity =
+          graph_.add({.type = node.type, .value = identity_of(node.op, node.type)});
       if (fill) append(open.home, {.out = total, .kept = node.free, .term = identity});
     }
     note_pass(open);
@@ -354,7 +382,8 @@ class Emitter {
       unfinished_.insert(member);
     }
     int scope = open.home;
-    for (int loop = tree_.next_loop(shared, scope); loop != kNone; loop = tree_.next_loop(shared, scope)) {
+    for (int loop = tree_.next_loop(shared, scope); loop != kNone;
+         loop = tree_.next_loop(shared, scope)) {
       scope = tree_.open(scope, loop, true);
     }
     state_scope_ = scope;
@@ -365,11 +394,14 @@ class Emitter {
     std::vector<Sink> sinks;
     for (const NodeId member : open.pass.others) {
       if (repairs_apart(member)) repair(member, open.totals.at(member), scope);
-      sinks.push_back({graph_[member].free, [&, member](int inner) { reduce(member, open.totals.at(member), open.start, inner); }});
+      sinks.push_back({graph_[member].free, [&, member](int inner) {
+                         reduce(member, open.totals.at(member), open.start, inner);
+                       }});
     }
     emit_sinks(sinks, scope, true);
     tree_.forget_running(scope, open.first_buffer);
-    for (; scope != open.home; scope = program_.scopes[scope].parent) tree_.close(scope, open.hidden);
+    for (; scope != open.home; scope = program_.scopes[scope].parent)
+      tree_.close(scope, open.hidden);
     for (const auto& [member, total] : open.totals) unfinished_.erase(member);
   }
 
@@ -383,23 +415,30 @@ class Emitter {
       if (std::ranges::count(open.pass.leaders, member) > 0) expose_state(member, total, open.home);
       repair(member, total, open.home);
       const Node& node = graph_[member];
-      const int incoming = tree_.add_buffer(name_of(member) + "_in", node.type, node.free, open.home);
+      const int incoming =
+          tree_.add_buffer(name_of(member) + "_in", node.type, node.free, open.home);
       tree_.append(open.home, Combine{total, incoming, node.op, vars});
     }
     tree_.forget_running(open.home, open.first_buffer);
   }
 
   void note_pass(const OpenPass& open) {
-    const auto names = [&](const std::vector<NodeId>& ids) { return join_as(ids, [&](NodeId id) { return name_of(id); }); };
+    const auto names = [&](const std::vector<NodeId>& ids) {
+      return join_as(ids, [&](NodeId id) { return name_of(id); });
+    };
     std::vector<std::string> dims;
     for (const int var : Members{open.bound}) dims.push_back(graph_.vars[var].name);
-    std::string note = fmt::format("one pass over {} computes {}", join(dims), names(open.pass.members()));
-    if (!open.pass.leaders.empty()) note += fmt::format("; totals are repaired online as {} moves", names(open.pass.leaders));
+    std::string note =
+        fmt::format("one pass over {} computes {}", join(dims), names(open.pass.members()));
+    if (!open.pass.leaders.empty())
+      note += fmt::format("; totals are repaired online as {} moves", names(open.pass.leaders));
     for (const NodeId member : open.pass.others) {
       std::vector<NodeId> earlier = finished_before(graph_, member);
       std::erase_if(earlier, [&](NodeId id) { return graph_[id].bound != open.bound; });
       if (earlier.empty() || graph_[member].repair() != kNone) continue;
-      note += fmt::format("; {} takes a second pass, as no online rule lets it use an unfinished {}", name_of(member), names(earlier));
+      note +=
+          fmt::format("; {} takes a second pass, as no online rule lets it use an unfinished {}",
+                      name_of(member), names(earlier));
     }
     program_.notes.push_back(note);
   }

@@ -18,9 +18,10 @@ std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& st
     const size_t at = tensors.size();
     // A temporary stays f32, so that staging changes no more than the order of rounding.
     const DType floats = role == Role::Temporary ? DType::F32 : problem.float_type;
-    tensors.push_back({tensor.name(), role, stored_type(tensor, floats), tensor.node().dtype.has_value(),
-                       dim_names(tensor.dims()), shape,
-                       at < problem.strides.size() ? problem.strides[at] : row_major_strides(shape)});
+    tensors.push_back(
+        {tensor.name(), role, stored_type(tensor, floats), tensor.node().dtype.has_value(),
+         dim_names(tensor.dims()), shape,
+         at < problem.strides.size() ? problem.strides[at] : row_major_strides(shape)});
   };
   const Algorithm& algorithm = problem.algorithm;
   for (const Input& input : algorithm.inputs()) add(input, Role::Input);
@@ -80,18 +81,26 @@ Pipeline cut_into_stages(const Problem& problem, const Reasons& stored) {
   return pipeline;
 }
 
+/// Adds to `stored` until everything else fuses.
+Pipeline cut_storing(const Problem& problem, Reasons& stored) {
+  while (true) {
+    try {
+      return cut_into_stages(problem, stored);
+    } catch (const MustStore& need) {
+      stored[need.func] = need.reason;
+    }
+  }
+}
+
 }  // namespace
 
 Pipeline fuse(const Problem& problem, const std::set<std::string>& stored) {
+  Reasons forced;
+  Pipeline most_fused = cut_storing(problem, forced);
+  if (stored.empty()) return most_fused;
   Reasons reasons;
-  for (const std::string& name : stored) reasons[name] = "";
-  while (true) {
-    try {
-      return cut_into_stages(problem, reasons);
-    } catch (const MustStore& need) {
-      reasons[need.func] = need.reason;
-    }
-  }
+  for (const std::string& name : stored) reasons[name] = forced[name];
+  return cut_storing(problem, reasons);
 }
 
 }  // namespace kintile

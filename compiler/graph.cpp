@@ -17,7 +17,8 @@ auto identity(const Node& node) {
 }
 
 uint64_t hash_of(const Node& node) {
-  uint64_t hash = hash_step(static_cast<uint64_t>(node.kind) << 8 | static_cast<uint64_t>(node.op), node.ref);
+  uint64_t hash =
+      hash_step(static_cast<uint64_t>(node.kind) << 8 | static_cast<uint64_t>(node.op), node.ref);
   hash = hash_step(hash, node.value.integer ^ std::bit_cast<int64_t>(node.value.real));
   for (const NodeId operand : node.operands) hash = hash_step(hash, operand);
   for (const Affine& index : node.index) hash = hash_step(hash, index.constant);
@@ -63,11 +64,17 @@ NodeId Graph::add(Node node) {
 
 NodeId Graph::real(double value) { return add({.value = {.real = value}}); }
 
-NodeId Graph::integer(int64_t value) { return add({.type = DType::Int64, .value = {.integer = value}}); }
+NodeId Graph::integer(int64_t value) {
+  return add({.type = DType::Int64, .value = {.integer = value}});
+}
 
-NodeId Graph::boolean(bool value) { return add({.type = DType::Bool, .value = {.integer = value}}); }
+NodeId Graph::boolean(bool value) {
+  return add({.type = DType::Bool, .value = {.integer = value}});
+}
 
-NodeId Graph::index(int var) { return add({.kind = Kind::Index, .type = DType::Int64, .ref = var}); }
+NodeId Graph::index(int var) {
+  return add({.kind = Kind::Index, .type = DType::Int64, .ref = var});
+}
 
 NodeId Graph::map(Op op, std::vector<NodeId> operands) {
   const Node& first = nodes_[operands[0]];
@@ -84,7 +91,8 @@ NodeId Graph::map(Op op, std::vector<NodeId> operands) {
   if (type != DType::Bool) type = is_float(type) ? DType::F32 : DType::Int64;
   const bool constant = std::ranges::all_of(
       operands, [&](NodeId operand) { return nodes_[operand].kind == Kind::Constant; });
-  const NodeId id = add({.kind = Kind::Map, .type = type, .op = op, .operands = std::move(operands)});
+  const NodeId id =
+      add({.kind = Kind::Map, .type = type, .op = op, .operands = std::move(operands)});
   return constant ? add({.type = type, .value = nodes_[id].value}) : id;
 }
 
@@ -151,14 +159,16 @@ Scalar Graph::evaluate(NodeId id, std::span<const double> params) const {
   for (const NodeId at : reachable({&id, 1})) {
     const Node& node = nodes_[at];
     std::array<Scalar, 3> operands;
-    std::ranges::transform(node.operands, operands.begin(), [&](NodeId from) { return values[from]; });
+    std::ranges::transform(node.operands, operands.begin(),
+                           [&](NodeId from) { return values[from]; });
     values[at] = node.kind == Kind::Map ? apply(node, operands) : evaluate(at, params);
   }
   return values[id];
 }
 
 bool Graph::is_constant(NodeId id, double value) const {
-  return nodes_[id].is_known() && convert(nodes_[id].value, nodes_[id].type, DType::F64).real == value;
+  return nodes_[id].is_known() &&
+         convert(nodes_[id].value, nodes_[id].type, DType::F64).real == value;
 }
 
 }  // namespace kintile

@@ -24,11 +24,11 @@ struct Var {
 
 enum class Kind : uint8_t {
   Constant,
-  Size,   ///< Known at this shape, but passed to kernels so that they serve every shape.
+  Size,  ///< Known at this shape, but passed to kernels so that they serve every shape.
   Param,
   Index,
-  Read,   ///< Of a stored tensor, at affine indices.
-  Gather, ///< Operands: the condition under which it is read, then one index for each axis.
+  Read,    ///< Of a stored tensor, at affine indices.
+  Gather,  ///< Operands: the condition under which it is read, then one index for each axis.
   Map,
   Reduce,    ///< Operands: the term, then the repair if it is online.
   Running,   ///< The unfinished result of the reduction that is its operand, this block included.
@@ -50,7 +50,7 @@ struct Node {
   VarSet free = 0;            ///< What it varies with. `add` fills this in from the operands.
 
   // Derived by `add`.
-  bool has_data = false;    ///< It reads a tensor or a reduction.
+  bool has_data = false;  ///< It reads a tensor or a reduction.
   bool has_param = false;
   bool is_running = false;  ///< It changes from one block of a reduction to the next.
   int tree_size = 1;        ///< Saturating.
@@ -94,7 +94,9 @@ class Graph {
   Scalar evaluate(NodeId id, std::span<const double> params) const;
 
   bool is_constant(NodeId id, double value) const;
-  bool is_map(NodeId id, Op op) const { return nodes_[id].kind == Kind::Map && nodes_[id].op == op; }
+  bool is_map(NodeId id, Op op) const {
+    return nodes_[id].kind == Kind::Map && nodes_[id].op == op;
+  }
 
  private:
   Scalar apply(const Node& node, std::span<const Scalar> operands) const;

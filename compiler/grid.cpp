@@ -8,7 +8,8 @@ namespace {
 using Rows2D = std::vector<std::vector<Coord>>;
 
 /// Each group's tiles, row by row. A row of a group takes the next live tiles of its physical row.
-std::vector<Rows2D> form_groups(const MachineSpec& machine, int64_t wanted_rows, int64_t wanted_cols) {
+std::vector<Rows2D> form_groups(const MachineSpec& machine, int64_t wanted_rows,
+                                int64_t wanted_cols) {
   Rows2D live;
   for (int row = 0; row < machine.mesh.rows; ++row) {
     std::vector<Coord> tiles;
@@ -50,7 +51,9 @@ bool Grid::takes_part(const Seat& seat, const std::vector<Axis>& axes) const {
 
 Grid make_grid(const MachineSpec& machine, const Nest& nest) {
   const std::vector<Rows2D> groups = form_groups(machine, nest.group_rows, nest.group_cols);
-  Grid grid{{static_cast<int>(groups.size()), static_cast<int>(groups[0].size()), machine.mesh.cols, machine.tile_count()}, {}};
+  Grid grid{{static_cast<int>(groups.size()), static_cast<int>(groups[0].size()), machine.mesh.cols,
+             machine.tile_count()},
+            {}};
   auto& [group_count, row_count, col_count, tile_count] = grid.counts;
   for (int group = 0; group < group_count; ++group) {
     const size_t first = grid.seats.size();
@@ -63,13 +66,17 @@ Grid make_grid(const MachineSpec& machine, const Nest& nest) {
     }
     const std::span seats = std::span(grid.seats).subspan(first);
     std::ranges::sort(seats, snake_order, &Seat::tile);
-    for (size_t rank = 0; rank < seats.size(); ++rank) seats[rank].positions.back() = static_cast<int>(rank);
+    for (size_t rank = 0; rank < seats.size(); ++rank)
+      seats[rank].positions.back() = static_cast<int>(rank);
     tile_count = std::min(tile_count, static_cast<int>(seats.size()));
   }
   for (const Axis axis : {Rows, Cols, Tiles}) {
-    const auto rotates = [&](const Loop& loop) { return std::ranges::count(loop.rotation, axis) > 0; };
+    const auto rotates = [&](const Loop& loop) {
+      return std::ranges::count(loop.rotation, axis) > 0;
+    };
     if (std::ranges::none_of(nest.loops, rotates)) continue;
-    for (Seat& seat : grid.seats) seat.positions[static_cast<size_t>(axis)] = folded(seat.position(axis), grid.count(axis));
+    for (Seat& seat : grid.seats)
+      seat.positions[static_cast<size_t>(axis)] = folded(seat.position(axis), grid.count(axis));
   }
   return grid;
 }

@@ -77,7 +77,8 @@ class Inliner {
     const auto found = std::ranges::find(vars, name, &Var::name);
     if (found != vars.end()) return static_cast<int>(found - vars.begin());
     if (vars.size() == kMaxVars) {
-      if (open_funcs_.size() > 1) throw MustStore{open_funcs_[1], "one stage has no room for its dims"};
+      if (open_funcs_.size() > 1)
+        throw MustStore{open_funcs_[1], "one stage has no room for its dims"};
       fail<ValueError>("{}: one stage needs more than the limit of {} loop variables",
                        problem_.algorithm.name(), kMaxVars);
     }
@@ -89,7 +90,8 @@ class Inliner {
   NodeId size_node(const std::string& dim, int64_t size) {
     const std::vector<Dim>& dims = problem_.algorithm.dims();
     const auto ref = static_cast<int>(std::ranges::find(dims, dim, &Dim::name) - dims.begin());
-    return graph_.add({.kind = Kind::Size, .type = DType::Int64, .value = {.integer = size}, .ref = ref});
+    return graph_.add(
+        {.kind = Kind::Size, .type = DType::Int64, .value = {.integer = size}, .ref = ref});
   }
 
   NodeId output_index(const std::string& dim) {
@@ -98,7 +100,8 @@ class Inliner {
     if (factor == factors_.end()) return graph_.index(find_var(dim, dim, size));
     const NodeId outer = graph_.index(find_var(dim + ".outer", dim, size / factor->second));
     const NodeId inner = graph_.index(find_var(dim + ".inner", dim, factor->second));
-    return graph_.map(Op::Add, {graph_.map(Op::Mul, {outer, size_node("", factor->second)}), inner});
+    return graph_.map(Op::Add,
+                      {graph_.map(Op::Mul, {outer, size_node("", factor->second)}), inner});
   }
 
   /// The Func's body at these indices.
@@ -111,10 +114,12 @@ class Inliner {
     }
     if (const auto found = known.find(key); found != known.end()) return found->second;
     if (known.size() == kMostInstances) {
-      throw MustStore{func.name(), fmt::format("it is read at over {} different indices", kMostInstances)};
+      throw MustStore{func.name(),
+                      fmt::format("it is read at over {} different indices", kMostInstances)};
     }
     Scope scope;
-    for (size_t axis = 0; axis < indices.size(); ++axis) scope[func.dims()[axis].name()] = indices[axis];
+    for (size_t axis = 0; axis < indices.size(); ++axis)
+      scope[func.dims()[axis].name()] = indices[axis];
     open_funcs_.push_back(func.name());
     const NodeId value = build(*func.node().body, scope, {});
     open_funcs_.pop_back();
@@ -153,7 +158,8 @@ class Inliner {
     const DType type = promoted_type(op, node.operands);
     if (op != Op::Select) {
       std::vector<NodeId> operands{promoted(first, type)};
-      if (arity(op) == 2) operands.push_back(promoted(build(node.operands[1], scope, guards), type));
+      if (arity(op) == 2)
+        operands.push_back(promoted(build(node.operands[1], scope, guards), type));
       return graph_.map(op, std::move(operands));
     }
     const auto branch = [&](bool taken) {
@@ -185,8 +191,10 @@ class Inliner {
       empty |= size == 0;
     }
     stage_.reduced |= bound;
-    if (empty) return graph_.add({.type = node.type, .value = identity_of(reduction.op, node.type)});
-    std::erase_if(guards, [&](const Guard& guard) { return (graph_[guard.condition].free & bound) != 0; });
+    if (empty)
+      return graph_.add({.type = node.type, .value = identity_of(reduction.op, node.type)});
+    std::erase_if(guards,
+                  [&](const Guard& guard) { return (graph_[guard.condition].free & bound) != 0; });
     const NodeId term = promoted(build(node.operands[0], scope, guards), node.type);
     const bool is_float_sum = reduction.op == Op::Add && is_float(node.type);
     return is_float_sum ? make_sum(graph_, bound, term, open_funcs_.back())
@@ -204,7 +212,8 @@ class Inliner {
     if (tensor.node().is_input || stored_.contains(tensor.name())) {
       return make_read(graph_, access, in_range, pipeline_.find_tensor(tensor.name()), node.type);
     }
-    if (!in_range) throw MustStore{tensor.name(), "it is read at an index that may be out of range"};
+    if (!in_range)
+      throw MustStore{tensor.name(), "it is read at an index that may be out of range"};
     return instantiate(tensor, access.indices);
   }
 
@@ -218,7 +227,8 @@ class Inliner {
       for (const auto [at, factor] : value->terms) {
         const Var& var = graph_.vars[at];
         const int64_t inner = divisor.value.integer / factor;
-        const bool even = inner > 1 && inner * factor == divisor.value.integer && var.size % inner == 0;
+        const bool even =
+            inner > 1 && inner * factor == divisor.value.integer && var.size % inner == 0;
         if (even && problem_.sizes.contains(var.name) && !factors_.contains(var.name) &&
             !reduced_dims(problem_.algorithm).contains(var.name)) {
           throw MustFactor{var.name, inner};

@@ -9,8 +9,10 @@ namespace {
 
 using Wide = __int128;
 
-constexpr Interval kAnyInteger{std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max()};
-constexpr Interval kAnyInt32{std::numeric_limits<int32_t>::min(), std::numeric_limits<int32_t>::max()};
+constexpr Interval kAnyInteger{std::numeric_limits<int64_t>::min(),
+                               std::numeric_limits<int64_t>::max()};
+constexpr Interval kAnyInt32{std::numeric_limits<int32_t>::min(),
+                             std::numeric_limits<int32_t>::max()};
 constexpr Interval kAnyBool{0, 1};
 /// These walks have no memo, so they give up on large trees.
 constexpr int kLargestTree = 512;
@@ -37,7 +39,8 @@ Interval binary(Op op, Interval a, Interval b) {
     case Op::Add: return hull({Wide{a.low} + b.low, Wide{a.high} + b.high});
     case Op::Sub: return hull({Wide{a.low} - b.high, Wide{a.high} - b.low});
     case Op::Mul:
-      return hull({Wide{a.low} * b.low, Wide{a.low} * b.high, Wide{a.high} * b.low, Wide{a.high} * b.high});
+      return hull(
+          {Wide{a.low} * b.low, Wide{a.low} * b.high, Wide{a.high} * b.low, Wide{a.high} * b.high});
     case Op::FloorDiv:
       if (b.low < 1) return kAnyInteger;
       return hull({floor_div(a.low, b.low), floor_div(a.low, b.high), floor_div(a.high, b.low),
@@ -61,7 +64,8 @@ Interval binary(Op op, Interval a, Interval b) {
 }
 
 /// The quotient and remainder by a positive divisor, if both are affine.
-std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& value, int64_t divisor) {
+std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& value,
+                                            int64_t divisor) {
   Affine quotient;
   Affine remainder{{}, value.constant};
   for (const Affine::Term term : value.terms) {
@@ -79,15 +83,19 @@ std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& va
 }
 
 /// `a + scale * b`, unless its values could overflow.
-std::optional<Affine> checked_sum(const Graph& graph, const Affine& a, const Affine& b, int64_t scale) {
+std::optional<Affine> checked_sum(const Graph& graph, const Affine& a, const Affine& b,
+                                  int64_t scale) {
   const auto reach = [&](const Affine& form) {
     double total = std::abs(static_cast<double>(form.constant));
     for (const auto [var, factor] : form.terms) {
-      total += std::abs(static_cast<double>(factor)) * static_cast<double>(graph.vars[var].size + 1);
+      total +=
+          std::abs(static_cast<double>(factor)) * static_cast<double>(graph.vars[var].size + 1);
     }
     return total;
   };
-  if (reach(a) + std::abs(static_cast<double>(scale)) * reach(b) > static_cast<double>(kLargestReach)) return {};
+  if (reach(a) + std::abs(static_cast<double>(scale)) * reach(b) >
+      static_cast<double>(kLargestReach))
+    return {};
   return a.plus(b, scale);
 }
 
@@ -97,7 +105,8 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box) {
   const Node& node = graph[id];
   if (node.is_known()) return {node.value.integer, node.value.integer};
   if (node.kind == Kind::Index) return {box[node.ref].begin, box[node.ref].end - 1};
-  if (node.kind != Kind::Map || node.tree_size > kLargestTree || is_float(graph[node.operands[0]].type)) {
+  if (node.kind != Kind::Map || node.tree_size > kLargestTree ||
+      is_float(graph[node.operands[0]].type)) {
     return any_of_type(node.type);
   }
   const auto operand = [&](size_t at) { return interval_of(graph, node.operands[at], box); };
@@ -106,7 +115,8 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box) {
     case Op::Not: return {1 - a.high, 1 - a.low};
     case Op::Neg: return hull({-Wide{a.low}, -Wide{a.high}});
     case Op::Abs:
-      return hull({std::max({Wide{a.low}, -Wide{a.high}, Wide{0}}), std::max(-Wide{a.low}, Wide{a.high})});
+      return hull(
+          {std::max({Wide{a.low}, -Wide{a.high}, Wide{0}}), std::max(-Wide{a.low}, Wide{a.high})});
     case Op::Cast: {
       const Interval any = any_of_type(node.type);
       return a.is_inside(any.low, any.high) ? a : any;
@@ -157,7 +167,8 @@ double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<co
     if (truth.low == 1) continue;
     int widest = kNone;
     for (const int var : Members{vars}) {
-      if (part[var].size() > cell[var] && (widest == kNone || part[var].size() > part[widest].size())) {
+      if (part[var].size() > cell[var] &&
+          (widest == kNone || part[var].size() > part[widest].size())) {
         widest = var;
       }
     }
@@ -167,7 +178,8 @@ double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<co
       visible += undecided * volume(part, vars);
     } else {
       const Range range = part[widest];
-      for (const int half : {0, 1}) open.emplace_back(part)[widest] = even_part(range, half, 2, cell[widest]);
+      for (const int half : {0, 1})
+        open.emplace_back(part)[widest] = even_part(range, half, 2, cell[widest]);
     }
   }
   return whole > 0 ? visible / whole : 0;

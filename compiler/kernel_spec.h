@@ -1,5 +1,5 @@
-// What the code generator is asked for. A spec holds no extent or name, and no stride that a shape sets, so one kernel
-// serves every block, shape and algorithm that has the same formula.
+// What the code generator is asked for. A spec holds no extent or name, and no stride that a shape
+// sets, so one kernel serves every block, shape and algorithm that has the same formula.
 #pragma once
 
 #include <array>

@@ -10,7 +10,7 @@ namespace {
 // Rough cycles on a core. They only have to rank the choices.
 constexpr double kTransposeCycles = 0.45;  // For each element.
 constexpr double kPackCycles = 0.15;
-constexpr double kAcrossLanesCycles = 4;   // To reduce one vector to a scalar.
+constexpr double kAcrossLanesCycles = 4;  // To reduce one vector to a scalar.
 constexpr double kRowCycles = 2;
 constexpr double kUsualBlock = 192;
 constexpr size_t kMostChoices = 5;
@@ -26,7 +26,8 @@ std::vector<int64_t> steady_sizes(const Program& program) {
   for (const Instruction& instruction : program.code) {
     const auto* compute = instruction.as<Compute>();
     if (!compute) continue;
-    work = std::max(work, product_of(sizes, compute->kept | compute->reduced) * (compute->is_contraction() ? 1 : 32));
+    work = std::max(work, product_of(sizes, compute->kept | compute->reduced) *
+                              (compute->is_contraction() ? 1 : 32));
     reduced |= compute->reduced;
   }
   if (work > kSmallWork) return sizes;
@@ -38,7 +39,8 @@ std::vector<int64_t> steady_sizes(const Program& program) {
 
 int64_t stride_along(const Window& window, const Shape& strides, int var) {
   int64_t stride = 0;
-  for (size_t axis = 0; axis < strides.size(); ++axis) stride += window.index[axis].factor_of(var) * strides[axis];
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    stride += window.index[axis].factor_of(var) * strides[axis];
   return stride;
 }
 
@@ -46,17 +48,25 @@ double cycles_per_vector(const Roles& roles, const Cpu& cpu, int64_t m_extent, i
   constexpr double kLatency = 4;
   constexpr double kPorts = 2;
   const auto rows = static_cast<double>(std::min<int64_t>(roles.rows, m_extent));
-  const auto cols = static_cast<double>(std::min<int64_t>(roles.vectors, roles.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
+  const auto cols = static_cast<double>(
+      std::min<int64_t>(roles.vectors, roles.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
   const double totals = rows * cols;
   return std::max({totals / kPorts, kLatency, 1.1 * (rows + cols) / kPorts}) / totals;
 }
 
-LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest, const Cpu& cpu)
-    : program_(program), pipeline_(pipeline), nest_(nest), cpu_(cpu), sizes_(steady_sizes(program)), windows_(program.buffers.size()) {
+LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest,
+                     const Cpu& cpu)
+    : program_(program),
+      pipeline_(pipeline),
+      nest_(nest),
+      cpu_(cpu),
+      sizes_(steady_sizes(program)),
+      windows_(program.buffers.size()) {
   std::vector<const Instruction*> computes;
   for (const Instruction& instruction : program.code) {
     if (instruction.as<Compute>()) computes.push_back(&instruction);
-    if (instruction.as<Load>() || instruction.as<Store>()) windows_[window_of(instruction)->buffer] = window_of(instruction);
+    if (instruction.as<Load>() || instruction.as<Store>())
+      windows_[window_of(instruction)->buffer] = window_of(instruction);
   }
   std::vector<int> order;
   if (!nest.registers.empty()) {
@@ -75,13 +85,16 @@ LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nes
   order_.insert(order_.end(), rest.begin(), rest.end());
 }
 
-void LaneOrder::search(std::vector<int>& order, const std::vector<const Instruction*>& open, double cost, double& best) {
+void LaneOrder::search(std::vector<int>& order, const std::vector<const Instruction*>& open,
+                       double cost, double& best) {
   if (open.empty()) {
     best = cost;
     order_ = order;
     return;
   }
-  const auto vars_of = [](const Instruction* at) { return at->as<Compute>()->kept | at->as<Compute>()->reduced; };
+  const auto vars_of = [](const Instruction* at) {
+    return at->as<Compute>()->kept | at->as<Compute>()->reduced;
+  };
   struct Choice {
     double regret;  ///< Over what each kernel that it settles could get.
     double cost;
@@ -90,7 +103,8 @@ void LaneOrder::search(std::vector<int>& order, const std::vector<const Instruct
   std::vector<Choice> choices(sizes_.size(), {inf, 0, kNone});
   for (const Instruction* instruction : open) {
     double least = inf;
-    for (const int var : Members{vars_of(instruction)}) least = std::min(least, cost_with(*instruction, var));
+    for (const int var : Members{vars_of(instruction)})
+      least = std::min(least, cost_with(*instruction, var));
     for (const int var : Members{vars_of(instruction)}) {
       Choice& choice = choices[var];
       const double own = cost_with(*instruction, var);
@@ -116,7 +130,8 @@ double LaneOrder::access_cost(int buffer, int lane, bool packed) const {
   const int64_t stride = stride_along(window, pipeline_.tensors[window.tensor].strides, lane);
   double elements = product_of(sizes_, block.vars);
   for (size_t var = 0; var < sizes_.size(); ++var) {
-    const bool reloads = program_.scopes[block.scope].innermost[var] != kNone && !has(block.vars, static_cast<int>(var));
+    const bool reloads = program_.scopes[block.scope].innermost[var] != kNone &&
+                         !has(block.vars, static_cast<int>(var));
     if (reloads) elements *= std::ceil(static_cast<double>(sizes_[var]) / kUsualBlock);
   }
   const bool contiguous = stride == 0 || stride == 1 || program_.graph.vars[lane].size == 1;
@@ -133,9 +148,11 @@ double LaneOrder::cost_with(const Instruction& instruction, int lane) const {
   double cost = roles.along ? lines * kAcrossLanesCycles : 0;
   if (compute.is_contraction()) {
     const bool shared_lanes = !roles.along && !has(compute.rows | compute.cols, lane);
-    cost += vectors * (shared_lanes ? 1 : cycles_per_vector(roles, cpu_, size(roles.m), size(roles.n)));
+    cost +=
+        vectors * (shared_lanes ? 1 : cycles_per_vector(roles, cpu_, size(roles.m), size(roles.n)));
   } else {
-    cost += vectors * compute.term_ops / 2 + lines * (roles.along || compute.reduced == 0 ? kRowCycles : 0);
+    cost += vectors * compute.term_ops / 2 +
+            lines * (roles.along || compute.reduced == 0 ? kRowCycles : 0);
   }
   const bool packs = compute.is_contraction() && !roles.along && size(roles.m) > 2 * roles.rows;
   for (const auto& [node, buffer] : compute.operands) {
@@ -183,12 +200,15 @@ Roles LaneOrder::roles_with(const Compute& compute, int lane) const {
   } else {
     const int64_t lane_vectors = ceil_div(sizes_[lane], cpu_.lanes);
     roles.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
-    roles.vectors = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>({totals / roles.rows, 8, lane_vectors})));
+    roles.vectors = static_cast<int>(
+        std::bit_floor<uint64_t>(std::min<int64_t>({totals / roles.rows, 8, lane_vectors})));
   }
   constexpr int kMostTotals = 64;
   for (const auto& [var, size] : nest_.registers) {
-    if (size && var == roles.m) roles.rows = static_cast<int>(std::min<int64_t>(*size, kMostTotals / 2));
-    if (size && var == roles.n) roles.vectors = static_cast<int>(roles.along ? *size : ceil_div(*size, cpu_.lanes));
+    if (size && var == roles.m)
+      roles.rows = static_cast<int>(std::min<int64_t>(*size, kMostTotals / 2));
+    if (size && var == roles.n)
+      roles.vectors = static_cast<int>(roles.along ? *size : ceil_div(*size, cpu_.lanes));
   }
   roles.vectors = std::min(roles.vectors, kMostTotals / roles.rows);
   return roles;

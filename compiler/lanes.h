@@ -10,10 +10,10 @@ namespace kintile {
 struct Roles {
   int m = kNone;
   int n = kNone;
-  int k = kNone;        ///< Reduced.
-  bool along = false;   ///< The lanes run along `k` rather than `n`.
-  int rows = 1;         ///< The register block, along `m`.
-  int vectors = 1;      ///< And along the lanes, in vectors; with `along`, in elements of `n`.
+  int k = kNone;       ///< Reduced.
+  bool along = false;  ///< The lanes run along `k` rather than `n`.
+  int rows = 1;        ///< The register block, along `m`.
+  int vectors = 1;     ///< And along the lanes, in vectors; with `along`, in elements of `n`.
 
   int lane_var() const { return along ? k : n; }
 };
@@ -34,7 +34,8 @@ class LaneOrder {
   Roles roles_with(const Compute& compute, int lane) const;
   double cost_with(const Instruction& instruction, int lane) const;
   double access_cost(int buffer, int lane, bool packed) const;
-  void search(std::vector<int>& order, const std::vector<const Instruction*>& open, double cost, double& best);
+  void search(std::vector<int>& order, const std::vector<const Instruction*>& open, double cost,
+              double& best);
 
   const Program& program_;
   const Pipeline& pipeline_;

@@ -11,19 +11,26 @@ constexpr double kLeastReuse = 16;
 constexpr int64_t kLongestRowInPlace = 256;
 
 bool is_box_axis(const Buffer& buffer, size_t tensor_axis) {
-  return std::ranges::count(buffer.axes, static_cast<int>(tensor_axis), &BufferAxis::tensor_axis) > 0;
+  return std::ranges::count(buffer.axes, static_cast<int>(tensor_axis), &BufferAxis::tensor_axis) >
+         0;
 }
 
 class LayoutChooser {
  public:
-  LayoutChooser(const Program& program, const Pipeline& pipeline, const Nest& nest, const MachineSpec& machine,
-                const std::function<bool(const Window&)>& is_resident)
-      : program_(program), pipeline_(pipeline), nest_(nest), machine_(machine), is_resident_(is_resident),
-        lanes_(program, pipeline, nest, host_cpu()), readers_(program.buffers.size()) {}
+  LayoutChooser(const Program& program, const Pipeline& pipeline, const Nest& nest,
+                const MachineSpec& machine, const std::function<bool(const Window&)>& is_resident)
+      : program_(program),
+        pipeline_(pipeline),
+        nest_(nest),
+        machine_(machine),
+        is_resident_(is_resident),
+        lanes_(program, pipeline, nest, host_cpu()),
+        readers_(program.buffers.size()) {}
 
   Layout run() {
     for (const Buffer& buffer : program_.buffers) {
-      layout_.buffers.push_back({.type = buffer.type, .lane_axis = axis_of(buffer, lanes_.first_of(buffer.vars))});
+      layout_.buffers.push_back(
+          {.type = buffer.type, .lane_axis = axis_of(buffer, lanes_.first_of(buffer.vars))});
     }
     const auto count = static_cast<int>(program_.code.size());
     for (int at = 0; at < count; ++at) {
@@ -47,13 +54,16 @@ class LayoutChooser {
   }
 
   int64_t stride(const Window& window, int var) const {
-    return program_.graph.vars[var].size == 1 ? 1 : stride_along(window, pipeline_.tensors[window.tensor].strides, var);
+    return program_.graph.vars[var].size == 1
+               ? 1
+               : stride_along(window, pipeline_.tensors[window.tensor].strides, var);
   }
 
   /// The axis along which the tensor's elements lie closest.
   int closest_axis(const Window& window) const {
     const Buffer& buffer = program_.buffers[window.buffer];
-    const Shape strides = window_strides(program_, window, pipeline_.tensors[window.tensor].strides);
+    const Shape strides =
+        window_strides(program_, window, pipeline_.tensors[window.tensor].strides);
     const Box whole = program_.graph.whole_box();
     int best = kNone;
     for (int axis = 0; axis < static_cast<int>(strides.size()); ++axis) {
@@ -74,20 +84,26 @@ class LayoutChooser {
       const auto* compute = program_.code[reader].as<Compute>();
       const bool is_vector = has(buffer.vars, roles.lane_var());
       along_lanes |= is_vector;
-      copy |= is_vector && stride(load, roles.lane_var()) != 0 && stride(load, roles.lane_var()) != 1;
-      const bool reused = compute && !roles.along && has(buffer.vars, roles.k) && compute->is_contraction() &&
+      copy |=
+          is_vector && stride(load, roles.lane_var()) != 0 && stride(load, roles.lane_var()) != 1;
+      const bool reused = compute && !roles.along && has(buffer.vars, roles.k) &&
+                          compute->is_contraction() &&
                           product_of(lanes_.sizes(), compute->kept & ~buffer.vars) >= kLeastReuse;
       if (reused && machine_.is_host) {
-        copy |= is_vector || buffer.type != DType::F32 || std::abs(stride(load, roles.k)) > kLongestRowInPlace;
+        copy |= is_vector || buffer.type != DType::F32 ||
+                std::abs(stride(load, roles.k)) > kLongestRowInPlace;
         layout.type = DType::F32;
       }
-      const bool whole_rows = is_vector && program_.scopes[program_.code[reader].scope].innermost[roles.lane_var()] ==
-                                               program_.scopes[buffer.scope].innermost[roles.lane_var()];
+      const bool whole_rows =
+          is_vector && program_.scopes[program_.code[reader].scope].innermost[roles.lane_var()] ==
+                           program_.scopes[buffer.scope].innermost[roles.lane_var()];
       panel_widths.insert(reused && whole_rows ? int64_t{roles.vectors} * host_cpu().lanes : 0);
     }
     if (!along_lanes) layout.lane_axis = closest_axis(load);
-    const bool plain_axes = std::ranges::count(buffer.axes, kNone, &BufferAxis::tensor_axis) == std::ssize(buffer.axes);
-    if (machine_.is_host && plain_axes && panel_widths.size() == 1) layout.panel_width = *panel_widths.begin();
+    const bool plain_axes =
+        std::ranges::count(buffer.axes, kNone, &BufferAxis::tensor_axis) == std::ssize(buffer.axes);
+    if (machine_.is_host && plain_axes && panel_widths.size() == 1)
+      layout.panel_width = *panel_widths.begin();
     if (machine_.is_host ? !copy : is_resident_(load)) layout.in_place = position;
   }
 
@@ -95,12 +111,16 @@ class LayoutChooser {
   void lay_out_store(const Store& store, int position) {
     const Buffer& buffer = program_.buffers[store.buffer];
     BufferLayout& layout = layout_.buffers[store.buffer];
-    const auto is_combine = [&](int reader) { return program_.code[reader].as<Combine>() != nullptr; };
-    const bool exclusive = is_subset(nest_.distributed, buffer.vars) && std::ranges::none_of(readers_[store.buffer], is_combine);
+    const auto is_combine = [&](int reader) {
+      return program_.code[reader].as<Combine>() != nullptr;
+    };
+    const bool exclusive = is_subset(nest_.distributed, buffer.vars) &&
+                           std::ranges::none_of(readers_[store.buffer], is_combine);
     const int lane = lanes_.first_of(buffer.vars);
     bool reachable = lane == kNone || stride(store, lane) == 1;
     // A shard is row-major, whatever the caller's array is.
-    if (!machine_.is_host) reachable = is_resident_(store) && (lane == kNone || store.index.back().factor_of(lane) == 1);
+    if (!machine_.is_host)
+      reachable = is_resident_(store) && (lane == kNone || store.index.back().factor_of(lane) == 1);
     if (exclusive && reachable && layout.in_place == kNone) layout.in_place = position;
   }
 
@@ -116,7 +136,8 @@ class LayoutChooser {
 
 }  // namespace
 
-Layout choose_layout(const Program& program, const Pipeline& pipeline, const Nest& nest, const MachineSpec& machine,
+Layout choose_layout(const Program& program, const Pipeline& pipeline, const Nest& nest,
+                     const MachineSpec& machine,
                      const std::function<bool(const Window&)>& is_resident) {
   return LayoutChooser(program, pipeline, nest, machine, is_resident).run();
 }
@@ -127,7 +148,8 @@ Shape window_strides(const Program& program, const Window& window, const Shape& 
   for (const BufferAxis& axis : buffer.axes) {
     int64_t step = axis.tensor_axis == kNone ? 0 : strides[axis.tensor_axis];
     for (size_t at = 0; axis.tensor_axis == kNone && at < strides.size(); ++at) {
-      if (!is_box_axis(buffer, at)) step += window.index[at].factor_of(axis.form.terms[0].var) * strides[at];
+      if (!is_box_axis(buffer, at))
+        step += window.index[at].factor_of(axis.form.terms[0].var) * strides[at];
     }
     steps.push_back(step);
   }
@@ -137,7 +159,8 @@ Shape window_strides(const Program& program, const Window& window, const Shape& 
 int64_t window_origin(const Program& program, const Window& window, const Shape& strides) {
   int64_t origin = 0;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (!is_box_axis(program.buffers[window.buffer], axis)) origin += window.index[axis].constant * strides[axis];
+    if (!is_box_axis(program.buffers[window.buffer], axis))
+      origin += window.index[axis].constant * strides[axis];
   }
   return origin;
 }

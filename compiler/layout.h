@@ -22,7 +22,8 @@ struct Layout {
 };
 
 /// `is_resident` tells which windows lie in the tile's own shard.
-Layout choose_layout(const Program& program, const Pipeline& pipeline, const Nest& nest, const MachineSpec& machine,
+Layout choose_layout(const Program& program, const Pipeline& pipeline, const Nest& nest,
+                     const MachineSpec& machine,
                      const std::function<bool(const Window&)>& is_resident);
 
 /// The step in the tensor, in elements, along each axis of the window's buffer.

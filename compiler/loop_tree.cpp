@@ -2,7 +2,8 @@
 
 namespace kintile {
 
-LoopTree::LoopTree(Program& program, const Nest& nest) : program_(program), nest_(nest), bodies_(1), values_(1) {
+LoopTree::LoopTree(Program& program, const Nest& nest)
+    : program_(program), nest_(nest), bodies_(1), values_(1) {
   program_.scopes = {{.innermost = std::vector<int>(program.graph.vars.size(), kNone)}};
 }
 
@@ -23,13 +24,15 @@ void LoopTree::close(int scope, NodeId hidden) {
   append(program_.scopes[scope].parent, LoopBegin{scope, hidden});
 }
 
-int LoopTree::add_buffer(const std::string& name, DType type, VarSet vars, int scope, std::vector<BufferAxis> axes) {
+int LoopTree::add_buffer(const std::string& name, DType type, VarSet vars, int scope,
+                         std::vector<BufferAxis> axes) {
   for (const int var : Members{axes.empty() ? vars : 0}) axes.push_back({Affine::of(var)});
   for (size_t loop = 0; loop < nest_.loops.size(); ++loop) {
     const Loop& dealt = nest_.loops[loop];
     if (!dealt.dealt || !has(vars, dealt.var) || is_open(static_cast<int>(loop), scope)) continue;
     reject(nest_.directives[dealt.directive],
-           "'{}' would have to hold all of a tile's blocks of '{}', which are dealt cyclically; tile that dim first, or distribute it without cyclic",
+           "'{}' would have to hold all of a tile's blocks of '{}', which are dealt cyclically; "
+           "tile that dim first, or distribute it without cyclic",
            name, program_.graph.vars[dealt.var].dim);
   }
   std::string unique = name;
@@ -44,13 +47,16 @@ int LoopTree::add_buffer(const std::string& name, DType type, VarSet vars, int s
 
 int LoopTree::find(NodeId id, int scope) const {
   for (; scope != kNone; scope = program_.scopes[scope].parent) {
-    if (const auto found = values_[scope].find(id); found != values_[scope].end()) return found->second;
+    if (const auto found = values_[scope].find(id); found != values_[scope].end())
+      return found->second;
   }
   return kNone;
 }
 
 void LoopTree::forget_running(int scope, int first_buffer) {
-  std::erase_if(values_[scope], [&](const auto& value) { return program_.graph[value.first].is_running && value.second >= first_buffer; });
+  std::erase_if(values_[scope], [&](const auto& value) {
+    return program_.graph[value.first].is_running && value.second >= first_buffer;
+  });
 }
 
 bool LoopTree::is_open(int loop, int scope) const {

@@ -19,7 +19,8 @@ class LoopTree {
   }
 
   /// Appends the Alloc too. Without `axes` it has one for each of `vars`.
-  int add_buffer(const std::string& name, DType type, VarSet vars, int scope, std::vector<BufferAxis> axes = {});
+  int add_buffer(const std::string& name, DType type, VarSet vars, int scope,
+                 std::vector<BufferAxis> axes = {});
 
   /// The buffer that holds a node in this scope or around it, or kNone.
   int find(NodeId id, int scope) const;

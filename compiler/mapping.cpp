@@ -28,7 +28,8 @@ void add_splits(const Stage& stage, const Spread& spread, int count, std::vector
     split.cyclic = spread.cyclic;
     split.parts = count;
     const double room = std::max(volume(whole, split.set), 1.0);
-    while (&split != &made.back() && (split.parts > room || count % split.parts != 0)) --split.parts;
+    while (&split != &made.back() && (split.parts > room || count % split.parts != 0))
+      --split.parts;
     split.stride = count /= split.parts;
     splits.push_back(split);
   }
@@ -36,15 +37,20 @@ void add_splits(const Stage& stage, const Spread& spread, int count, std::vector
 
 class Dealer {
  public:
-  Dealer(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph, NodeId hidden)
-      : stage_(stage), nest_(nest), machine_(machine), profile_(graph, hidden, nest.distributed & ~stage.reduced) {}
+  Dealer(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph,
+         NodeId hidden)
+      : stage_(stage),
+        nest_(nest),
+        machine_(machine),
+        profile_(graph, hidden, nest.distributed & ~stage.reduced) {}
 
   std::vector<Share> cut(const std::vector<Share>& shares, const Split& split, int part) const {
     std::vector<Share> result;
     const bool is_reduced = (split.set & stage_.reduced) != 0;
     for (const Share& share : shares) {
       int64_t id = is_reduced ? share.id : share.id << kIdBits;
-      for (Box& box : is_reduced ? cut_reduced(share.box, split, part) : cut_kept(share.box, split, part)) {
+      for (Box& box :
+           is_reduced ? cut_reduced(share.box, split, part) : cut_kept(share.box, split, part)) {
         result.push_back({id++, std::move(box)});
       }
     }
@@ -63,7 +69,8 @@ class Dealer {
     // A mesh cuts a single dim exactly as it cuts a placed tensor.
     if (!machine_.is_host && split.vars.size() == 1) return 1;
     const int64_t wanted = machine_.is_host ? 2 * machine_.vector.lanes : machine_.matrix.rows;
-    const bool enough = volume(box, split.set) >= kLeastGrainsEach * static_cast<double>(wanted * split.parts);
+    const bool enough =
+        volume(box, split.set) >= kLeastGrainsEach * static_cast<double>(wanted * split.parts);
     return enough ? wanted : 1;
   }
 
@@ -80,7 +87,8 @@ class Dealer {
   }
 
   std::vector<Box> cut_kept(const Box& box, const Split& split, int part) const {
-    if (!split.cyclic) return deal_run(box, split.vars, part, split.parts, grain(box, split), profile_);
+    if (!split.cyclic)
+      return deal_run(box, split.vars, part, split.parts, grain(box, split), profile_);
     std::vector<int64_t> blocks;
     double count = 1;
     for (const int var : split.vars) {
@@ -88,8 +96,9 @@ class Dealer {
       count *= static_cast<double>(ceil_div(stage_.graph.vars[var].size, blocks.back()));
     }
     if (count > kMostCyclicBlocks) {
-      fail<FitError>("{}: it deals {:.0f} blocks, and the limit is {:.0f}; tile its dims in larger blocks",
-                     describe(nest_.directives[split.directive]), count, kMostCyclicBlocks);
+      fail<FitError>(
+          "{}: it deals {:.0f} blocks, and the limit is {:.0f}; tile its dims in larger blocks",
+          describe(nest_.directives[split.directive]), count, kMostCyclicBlocks);
     }
     return deal_cyclic(box, split.vars, part, split.parts, blocks);
   }
@@ -112,7 +121,8 @@ int64_t Mapping::dealt_over(const Loop& loop) const {
   return loop.dealt ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1;
 }
 
-Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph, NodeId hidden) {
+Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
+                  const Graph& graph, NodeId hidden) {
   Mapping mapping{make_grid(machine, nest), {}, {}, std::vector<int64_t>(graph.vars.size())};
   std::vector<Axis> axes;
   for (const Spread& spread : nest.spreads) {
@@ -140,7 +150,8 @@ Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machi
     mapping.tiles.push_back({seat, cuts.back()});
     mapping.most_shares = std::max(mapping.most_shares, static_cast<int64_t>(cuts.back().size()));
     for (const Share& share : cuts.back()) {
-      for (size_t var = 0; var < share.box.size(); ++var) mapping.spans[var] = std::max(mapping.spans[var], share.box[var].size());
+      for (size_t var = 0; var < share.box.size(); ++var)
+        mapping.spans[var] = std::max(mapping.spans[var], share.box[var].size());
     }
   }
   return mapping;
@@ -155,7 +166,9 @@ std::vector<std::vector<int>> teams_over(const Mapping& mapping, VarSet vars) {
     }
     by_other_parts[key].push_back(static_cast<int>(tile));
   }
-  const auto is_first = [&](int tile) { return starts_at_zero(mapping.tiles[tile].shares[0].box, vars); };
+  const auto is_first = [&](int tile) {
+    return starts_at_zero(mapping.tiles[tile].shares[0].box, vars);
+  };
   std::vector<std::vector<int>> teams;
   for (auto& [key, team] : by_other_parts) {
     std::ranges::sort(team, snake_order, [&](int tile) { return mapping.tiles[tile].seat.tile; });

@@ -46,7 +46,8 @@ struct Mapping {
 };
 
 /// `hidden` is where the stage's work vanishes, or kNone; runs are balanced for it.
-Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph, NodeId hidden);
+Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
+                  const Graph& graph, NodeId hidden);
 
 /// The tiles that combine over `vars`, as indices into Mapping::tiles. In each team the tile with
 /// the first parts comes first, and each tile is near the next.

@@ -27,7 +27,8 @@ class Prover {
   NodeId derive(NodeId id, double value) {
     const Node node = graph_[id];
     if (node.is_known()) return graph_.boolean(graph_.is_constant(id, value));
-    if (node.type == DType::Bool && on_indices(node)) return value != 0 ? id : graph_.map(Op::Not, {id});
+    if (node.type == DType::Bool && on_indices(node))
+      return value != 0 ? id : graph_.map(Op::Not, {id});
     const NodeId never = graph_.boolean(false);
     if (node.kind != Kind::Map) return never;
     const NodeId a = node.operands[0];
@@ -41,9 +42,12 @@ class Prover {
       case Op::Select: {
         const NodeId taken = equals(node.operands[1], value);
         const NodeId other = equals(b, value);
-        return either(either(both(equals(a, 1), taken), both(equals(a, 0), other)), both(taken, other));
+        return either(either(both(equals(a, 1), taken), both(equals(a, 0), other)),
+                      both(taken, other));
       }
-      case Op::Cast: return value == 0 || (std::isinf(value) && is_float(graph_[a].type)) ? equals(a, value) : never;
+      case Op::Cast:
+        return value == 0 || (std::isinf(value) && is_float(graph_[a].type)) ? equals(a, value)
+                                                                             : never;
       case Op::Neg: return equals(a, -value);
       case Op::Exp: return value == 0 ? equals(a, -inf) : never;
       // A running shift is never infinite unless the result is NaN anyway.
@@ -59,7 +63,8 @@ class Prover {
   /// An infinity stays as it is under a known, positive, finite scale.
   NodeId scaled(NodeId id, NodeId scale, double value) {
     const Node& node = graph_[scale];
-    const bool keeps = std::isinf(value) && node.is_known() && node.value.real > 0 && std::isfinite(node.value.real);
+    const bool keeps = std::isinf(value) && node.is_known() && node.value.real > 0 &&
+                       std::isfinite(node.value.real);
     return keeps ? equals(id, value) : graph_.boolean(false);
   }
 
@@ -90,7 +95,8 @@ class Unmasker {
       if (is_logic(node.op) && wanted) inner = *wanted != (node.op == Op::Not);
       operands.push_back(strip(operand, inner));
     }
-    return memo_[id] = node.op == Op::Cast ? graph_.cast(node.type, operands[0]) : graph_.map(node.op, operands);
+    return memo_[id] = node.op == Op::Cast ? graph_.cast(node.type, operands[0])
+                                           : graph_.map(node.op, operands);
   }
 
  private:

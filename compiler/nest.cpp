@@ -8,7 +8,8 @@ namespace {
 
 /// A block of a factored dim is some of its inner part, or whole inner parts.
 int64_t loop_size(const Graph& graph, int var, int64_t size) {
-  const bool is_outer = var + 1 < static_cast<int>(graph.vars.size()) && graph.vars[var + 1].dim == graph.vars[var].dim;
+  const bool is_outer = var + 1 < static_cast<int>(graph.vars.size()) &&
+                        graph.vars[var + 1].dim == graph.vars[var].dim;
   return is_outer && size < kWhole ? std::max<int64_t>(size / graph.vars[var + 1].size, 1) : size;
 }
 
@@ -25,7 +26,8 @@ class Resolver {
     for (const int var : Members{stage_.batch & ~nest_.looped}) batch.push_back({var, 1});
     nest_.loops.insert(nest_.loops.begin(), batch.begin(), batch.end());
     nest_.looped |= stage_.batch;
-    std::ranges::stable_partition(nest_.spreads, [](const Spread& spread) { return spread.axis == Groups; });
+    std::ranges::stable_partition(nest_.spreads,
+                                  [](const Spread& spread) { return spread.axis == Groups; });
     for (const Spread& spread : nest_.spreads) mark_dealt(spread);
   }
 
@@ -68,7 +70,8 @@ class Resolver {
   void operator()(const RegistersCall& call) {
     for (const auto& [dim, size] : call.block) {
       // The inner part of a factored dim has the highest bit.
-      if (const VarSet vars = vars_of(dim)) nest_.registers.emplace_back(std::bit_width(vars) - 1, size);
+      if (const VarSet vars = vars_of(dim))
+        nest_.registers.emplace_back(std::bit_width(vars) - 1, size);
     }
   }
 
@@ -86,14 +89,18 @@ class Resolver {
     }
     if (found != 0 || may_have_lost_loops()) return found;
     reject(nest_.directives[at_], "{} no loop over '{}'; the loops are {}",
-           stage_.func.empty() ? "the outputs have" : fmt::format("stage '{}' has", stage_.func), dim, join(dims));
+           stage_.func.empty() ? "the outputs have" : fmt::format("stage '{}' has", stage_.func),
+           dim, join(dims));
   }
 
   /// Loops vanish with an empty dim, and move when the compiler stores a Func of its own accord.
   bool may_have_lost_loops() const {
-    const auto is_empty = [](const StoredTensor& tensor) { return element_count(tensor.shape) == 0; };
+    const auto is_empty = [](const StoredTensor& tensor) {
+      return element_count(tensor.shape) == 0;
+    };
     const auto is_forced = [](const Stage& stage) { return !stage.forced_because.empty(); };
-    return std::ranges::any_of(pipeline_.tensors, is_empty) || std::ranges::any_of(pipeline_.stages, is_forced) ||
+    return std::ranges::any_of(pipeline_.tensors, is_empty) ||
+           std::ranges::any_of(pipeline_.stages, is_forced) ||
            std::ranges::count(stage_.graph.vars, 0, &Var::size) > 0;
   }
 
@@ -103,10 +110,13 @@ class Resolver {
     for (const int var : spread.vars) {
       if (!spread.cyclic || !has(stage_.reduced & nest_.looped, var)) continue;
       Loop& loop = *std::ranges::find(nest_.loops, var, &Loop::var);
-      const auto spreads_var = [&](const Spread& other) { return std::ranges::count(other.vars, var) > 0; };
+      const auto spreads_var = [&](const Spread& other) {
+        return std::ranges::count(other.vars, var) > 0;
+      };
       if (!loop.rotation.empty() || std::ranges::count_if(nest_.spreads, spreads_var) > 1) {
         reject(nest_.directives[spread.directive],
-               "reduced dim '{}' is dealt cyclically, so it cannot also be rotated or spread over another axis; distribute it without cyclic",
+               "reduced dim '{}' is dealt cyclically, so it cannot also be rotated or spread over "
+               "another axis; distribute it without cyclic",
                stage_.graph.vars[var].dim);
       }
       loop.dealt = true;
@@ -161,7 +171,8 @@ ScheduleParts split_schedule(const Schedule& schedule) {
   const std::vector<Func>& outputs = schedule.algorithm().outputs();
   const auto is_staged = [&](const Func& output) { return parts.stages.contains(output.name()); };
   if (parts.stages.contains("") && std::ranges::all_of(outputs, is_staged)) {
-    reject(parts.stages[""].front(), "every output has a stage of its own; move this call after stage({})",
+    reject(parts.stages[""].front(),
+           "every output has a stage of its own; move this call after stage({})",
            outputs.back().name());
   }
   return parts;

@@ -28,7 +28,9 @@ class OnlineRewriter {
  private:
   bool varies(NodeId id) const { return (graph_[id].free & sum_.bound) != 0; }
 
-  NodeId state(Kind kind, NodeId leader) { return graph_.add({.kind = kind, .operands = {leader}}); }
+  NodeId state(Kind kind, NodeId leader) {
+    return graph_.add({.kind = kind, .operands = {leader}});
+  }
   NodeId total() { return graph_.add({.kind = Kind::Total}); }
   NodeId map(Op op, std::vector<NodeId> operands) { return graph_.map(op, std::move(operands)); }
 
@@ -85,7 +87,8 @@ class OnlineRewriter {
       const std::optional<Shift> found = find_shift(graph_[factor.node].operands[0]);
       if (!found) return factor.node;
       const auto exp_of = [&](NodeId value, NodeId shift) {
-        const NodeId difference = found->shift_first ? map(Op::Sub, {shift, value}) : map(Op::Sub, {value, shift});
+        const NodeId difference =
+            found->shift_first ? map(Op::Sub, {shift, value}) : map(Op::Sub, {value, shift});
         return graph_.replace(factor.node, found->difference, difference);
       };
       const NodeId leader = found->leader;
@@ -93,10 +96,12 @@ class OnlineRewriter {
       const NodeId running = state(Kind::Running, leader);
       const NodeId previous = state(Kind::Previous, leader);
       // While all is masked, shift by zero: inf - inf would poison the total.
-      const NodeId shift = map(Op::Select, {map(Op::Equal, {running, nothing}), graph_.real(0), running});
+      const NodeId shift =
+          map(Op::Select, {map(Op::Equal, {running, nothing}), graph_.real(0), running});
       const NodeId term = exp_of(graph_[leader].operands[0], shift);
       const auto labels = graph_.labels;
-      const NodeId rescale = map(Op::Select, {map(Op::Equal, {previous, nothing}), graph_.real(1), exp_of(previous, shift)});
+      const NodeId rescale = map(Op::Select, {map(Op::Equal, {previous, nothing}), graph_.real(1),
+                                              exp_of(previous, shift)});
       corrections.push_back(exp_of(leader, found->shift));
       graph_.labels = labels;
       graph_.labels.emplace(shift, "shift");
@@ -143,10 +148,14 @@ class OnlineRewriter {
     const NodeId value = sides[varies(sides[0]) ? 0 : 1];
     const std::optional<NodeId> sum = sum_behind_mean(sides[varies(sides[0]) ? 1 : 0], value);
     if (!sum) return {};
-    const NodeId count = graph_.add({.kind = Kind::Reduce, .operands = {graph_.real(1)},
-                                     .bound = sum_.bound, .free = graph_[*sum].free});
+    const NodeId count = graph_.add({.kind = Kind::Reduce,
+                                     .operands = {graph_.real(1)},
+                                     .bound = sum_.bound,
+                                     .free = graph_[*sum].free});
     graph_.labels.emplace(count, "count");
-    const auto mean = [&](Kind when) { return map(Op::Div, {state(when, *sum), state(when, count)}); };
+    const auto mean = [&](Kind when) {
+      return map(Op::Div, {state(when, *sum), state(when, count)});
+    };
     const auto squared = [&](NodeId a, NodeId b) {
       const NodeId difference = map(Op::Sub, {a, b});
       return map(Op::Mul, {difference, difference});
@@ -154,8 +163,9 @@ class OnlineRewriter {
     const NodeId seen = state(Kind::Previous, count);
     const NodeId moved = map(Op::Mul, {seen, squared(mean(Kind::Previous), mean(Kind::Running))});
     const NodeId zero = graph_.real(0);
-    return online_sum(squared(value, mean(Kind::Running)),
-                      map(Op::Add, {total(), map(Op::Select, {map(Op::Equal, {seen, zero}), zero, moved})}));
+    return online_sum(
+        squared(value, mean(Kind::Running)),
+        map(Op::Add, {total(), map(Op::Select, {map(Op::Equal, {seen, zero}), zero, moved})}));
   }
 
   Graph& graph_;
@@ -171,7 +181,8 @@ void walk_operands(const Graph& graph, NodeId root, Visit visit) {
   for (NodeId id = root; id-- > 0;) {
     if (!seen[id] || !visit(id)) continue;
     const bool is_state = graph[id].kind == Kind::Running || graph[id].kind == Kind::Previous;
-    for (const NodeId operand : graph[is_state ? graph[id].operands[0] : id].operands) seen[operand] = true;
+    for (const NodeId operand : graph[is_state ? graph[id].operands[0] : id].operands)
+      seen[operand] = true;
   }
 }
 
@@ -180,7 +191,8 @@ void walk_operands(const Graph& graph, NodeId root, Visit visit) {
 void make_online(Graph& graph, std::span<NodeId> roots, VarSet cut) {
   graph.rewrite(roots, [&](NodeId id) {
     const Node& node = graph[id];
-    const bool candidate = node.kind == Kind::Reduce && node.op == Op::Add && is_float(node.type) && (node.bound & cut) != 0;
+    const bool candidate = node.kind == Kind::Reduce && node.op == Op::Add && is_float(node.type) &&
+                           (node.bound & cut) != 0;
     return candidate ? OnlineRewriter(graph, id).run() : id;
   });
 }

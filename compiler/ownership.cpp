@@ -5,7 +5,8 @@ namespace {
 
 VarSet own_vars(const Program& program, const Instruction& instruction) {
   if (const auto* compute = instruction.as<Compute>()) return compute->kept | compute->reduced;
-  if (const auto* combine = instruction.as<Combine>()) return program.buffers[combine->buffer].vars | combine->vars;
+  if (const auto* combine = instruction.as<Combine>())
+    return program.buffers[combine->buffer].vars | combine->vars;
   const Window* window = window_of(instruction);
   return window ? program.buffers[window->buffer].vars : ~VarSet{0};
 }
@@ -32,15 +33,20 @@ void keep_in_step(Program& program, const Nest& nest, int position) {
   for (int at = 0; at < position; ++at) {
     auto* begin = std::get_if<LoopBegin>(&program.code[at].what);
     if (!begin || begin->end < position) continue;
-    if (begin->hidden != kNone && (program.graph[begin->hidden].free & vars) != 0) begin->hidden = kNone;
+    if (begin->hidden != kNone && (program.graph[begin->hidden].free & vars) != 0)
+      begin->hidden = kNone;
     const Loop& loop = nest.loops[program.scopes[begin->body].loop];
     for (const Spread& spread : nest.spreads) {
       const auto is_combined = [&](int var) { return has(vars, var); };
       const auto crosses = [&](Axis axis) { return axes_overlap(axis, spread.axis); };
-      if (!std::ranges::any_of(spread.vars, is_combined) || !std::ranges::any_of(loop.rotation, crosses)) continue;
+      if (!std::ranges::any_of(spread.vars, is_combined) ||
+          !std::ranges::any_of(loop.rotation, crosses))
+        continue;
       reject(nest.directives[loop.rotated_by],
-             "tiles that combine '{}' because of {} would be at different blocks; rotate over another axis, or not at all",
-             program.buffers[instruction.as<Combine>()->buffer].name, describe(nest.directives[spread.directive]));
+             "tiles that combine '{}' because of {} would be at different blocks; rotate over "
+             "another axis, or not at all",
+             program.buffers[instruction.as<Combine>()->buffer].name,
+             describe(nest.directives[spread.directive]));
     }
   }
 }
@@ -52,9 +58,11 @@ void assign_owners(Program& program, const Nest& nest) {
   for (int at = 0; at < static_cast<int>(program.code.size()); ++at) {
     auto* combine = std::get_if<Combine>(&program.code[at].what);
     if (!combine) continue;
-    combine->to_all = std::any_of(program.code.begin() + at + 1, program.code.end(), [&](const Instruction& later) {
-      return std::ranges::count(reads_of(later), combine->buffer) > 0 && !is_subset(combine->vars, later.first_part_only);
-    });
+    combine->to_all = std::any_of(
+        program.code.begin() + at + 1, program.code.end(), [&](const Instruction& later) {
+          return std::ranges::count(reads_of(later), combine->buffer) > 0 &&
+                 !is_subset(combine->vars, later.first_part_only);
+        });
     keep_in_step(program, nest, at);
   }
 }

@@ -10,7 +10,8 @@ void assign_slots(Program& program, const Pipeline& pipeline, const Nest& nest) 
     const unsigned engine = 1U << static_cast<unsigned>(engine_of(instruction));
     for (const int buffer : reads_of(instruction)) engines[buffer] |= engine;
     for (const int buffer : writes_of(instruction)) engines[buffer] |= engine;
-    if (const auto* compute = instruction.as<Compute>(); compute && (compute->reduced & nest.looped) != 0) {
+    if (const auto* compute = instruction.as<Compute>();
+        compute && (compute->reduced & nest.looped) != 0) {
       is_outer_total[compute->out] = !program.scopes[program.buffers[compute->out].scope].in_pass;
     }
     if (const auto* store = instruction.as<Store>()) {
@@ -20,7 +21,8 @@ void assign_slots(Program& program, const Pipeline& pipeline, const Nest& nest) 
   }
   for (size_t at = 0; at < program.buffers.size(); ++at) {
     Buffer& buffer = program.buffers[at];
-    buffer.slots = is_outer_total[at] ? result_slots.value_or(1) : std::min(std::max(std::popcount(engines[at]), 1), 2);
+    buffer.slots = is_outer_total[at] ? result_slots.value_or(1)
+                                      : std::min(std::max(std::popcount(engines[at]), 1), 2);
     // A tensor's buffers are its name, and that with a dot and a number.
     for (const Fetch& fetch : nest.fetches) {
       const bool named = buffer.name == fetch.tensor || buffer.name.starts_with(fetch.tensor + ".");

@@ -10,7 +10,8 @@ bool touches(const Stage& stage, int tensor, const Directive& directive) {
   for (const NodeId id : stage.graph.reachable(stage.roots())) {
     const Node& node = stage.graph[id];
     if (node.kind == Kind::Gather && node.ref == tensor) {
-      reject(directive, "the tensor is read element by element, which needs it in DRAM; do not place it");
+      reject(directive,
+             "the tensor is read element by element, which needs it in DRAM; do not place it");
     }
     found |= node.kind == Kind::Read && node.ref == tensor;
   }
@@ -18,7 +19,8 @@ bool touches(const Stage& stage, int tensor, const Directive& directive) {
 }
 
 std::vector<Shard> cut_shards(const StoredTensor& tensor, PlaceCall call, const Grid& grid) {
-  std::ranges::stable_partition(call.axes, [](const auto& entry) { return entry.second == Groups; });
+  std::ranges::stable_partition(call.axes,
+                                [](const auto& entry) { return entry.second == Groups; });
   std::vector<Axis> axes;
   for (const auto& [dim, axis] : call.axes) axes.push_back(axis);
   std::vector<Shard> shards;
@@ -41,8 +43,10 @@ std::vector<Shard> cut_shards(const StoredTensor& tensor, PlaceCall call, const 
 const Shard& Placement::shard_at(BoxView box) const {
   std::span candidates(shards);
   for (size_t axis = 0; axis < box.size(); ++axis) {
-    const auto first = std::ranges::partition_point(candidates, [&](const Shard& s) { return s.box[axis].end <= box[axis].begin; });
-    const auto last = std::ranges::partition_point(candidates, [&](const Shard& s) { return s.box[axis].begin <= box[axis].begin; });
+    const auto first = std::ranges::partition_point(
+        candidates, [&](const Shard& s) { return s.box[axis].end <= box[axis].begin; });
+    const auto last = std::ranges::partition_point(
+        candidates, [&](const Shard& s) { return s.box[axis].begin <= box[axis].begin; });
     candidates = {first, last};
   }
   return candidates.front();
@@ -60,12 +64,14 @@ const Placement* Placements::find(int tensor) const {
 
 int64_t alignment_bytes(const MachineSpec& machine) { return machine.is_host ? 64 : 32; }
 
-Placements place_tensors(const Pipeline& pipeline, const Directives& calls, std::span<const Nest> nests, const MachineSpec& machine) {
+Placements place_tensors(const Pipeline& pipeline, const Directives& calls,
+                         std::span<const Nest> nests, const MachineSpec& machine) {
   Placements placements;
   for (const Directive& directive : calls) {
     const PlaceCall& call = *directive.as<PlaceCall>();
     const int tensor = pipeline.find_tensor(call.tensor);
-    if (tensor == kNone) reject(directive, "'{0}' is fused, so it is stored nowhere; add stage({0})", call.tensor);
+    if (tensor == kNone)
+      reject(directive, "'{0}' is fused, so it is stored nowhere; add stage({0})", call.tensor);
     if (machine.is_host) continue;
     size_t first = 0;
     for (size_t stage = pipeline.stages.size(); stage-- > 0;) {
@@ -75,10 +81,13 @@ Placements place_tensors(const Pipeline& pipeline, const Directives& calls, std:
     std::vector<Shard> shards = cut_shards(stored, call, make_grid(machine, nests[first]));
     Shape largest(stored.shape.size());
     for (const Shard& shard : shards) {
-      for (size_t axis = 0; axis < largest.size(); ++axis) largest[axis] = std::max(largest[axis], shard.box[axis].size());
+      for (size_t axis = 0; axis < largest.size(); ++axis)
+        largest[axis] = std::max(largest[axis], shard.box[axis].size());
     }
-    const int64_t bytes = round_up(element_count(largest) * element_bytes(stored.type), alignment_bytes(machine));
-    placements.list.push_back({tensor, directive, std::move(shards), row_major_strides(largest), bytes, placements.bytes()});
+    const int64_t bytes =
+        round_up(element_count(largest) * element_bytes(stored.type), alignment_bytes(machine));
+    placements.list.push_back({tensor, directive, std::move(shards), row_major_strides(largest),
+                               bytes, placements.bytes()});
   }
   return placements;
 }
@@ -89,13 +98,16 @@ bool is_resident(const Window& window, const Mapping& mapping, const Placements&
   Box needed(window.index.size());
   for (const TileWork& work : mapping.tiles) {
     for (const Share& share : work.shares) {
-      std::ranges::transform(window.index, needed.begin(), [&](const Affine& form) { return form.over(share.box); });
+      std::ranges::transform(window.index, needed.begin(),
+                             [&](const Affine& form) { return form.over(share.box); });
       for (size_t axis = 0; axis < needed.size(); ++axis) {
-        if (needed[axis].begin < 0 || needed[axis].end > placement->shards.back().box[axis].end) return false;
+        if (needed[axis].begin < 0 || needed[axis].end > placement->shards.back().box[axis].end)
+          return false;
       }
       const Shard& shard = placement->shard_at(needed);
       const auto covers = [](Range held, Range part) { return held.end >= part.end; };
-      if (shard.tile != work.seat.tile || !std::ranges::equal(shard.box, needed, covers)) return false;
+      if (shard.tile != work.seat.tile || !std::ranges::equal(shard.box, needed, covers))
+        return false;
     }
   }
   return true;

@@ -9,11 +9,13 @@ namespace {
 
 /// A cache spills rather than overflows, so on the host the limit is the computer's memory.
 void check_host_memory(const MappedStage& stage, double bytes) {
-  const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  const double installed =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   if (bytes <= installed) return;
   MachineSpec whole_memory = stage.machine;
   whole_memory.sram_bytes = static_cast<int64_t>(installed);
-  refuse_overflow({stage.pipeline, stage.placements, whole_memory, stage.nest, stage.program, stage.mapping, stage.layout});
+  refuse_overflow({stage.pipeline, stage.placements, whole_memory, stage.nest, stage.program,
+                   stage.mapping, stage.layout});
 }
 
 void check_extents(const MappedStage& stage, const Blocking& blocking) {
@@ -22,8 +24,8 @@ void check_extents(const MappedStage& stage, const Blocking& blocking) {
     const Extents extents = blocking.extents_in(instruction.scope);
     for (const int var : Members{compute ? compute->kept | compute->reduced : 0}) {
       if (extents[var] <= kMaxBlockExtent) continue;
-      fail<FitError>("a block has {} elements along '{}', and the limit is {}; tile that dim", extents[var],
-                     stage.program.graph.vars[var].dim, kMaxBlockExtent);
+      fail<FitError>("a block has {} elements along '{}', and the limit is {}; tile that dim",
+                     extents[var], stage.program.graph.vars[var].dim, kMaxBlockExtent);
     }
   }
 }
@@ -73,12 +75,14 @@ NodeId hidden_in(const Program& program) {
 
 void region_of(const Buffer& buffer, BoxView box, Box& region) {
   region.resize(buffer.axes.size());
-  std::ranges::transform(buffer.axes, region.begin(), [&](const BufferAxis& axis) { return axis.form.over(box); });
+  std::ranges::transform(buffer.axes, region.begin(),
+                         [&](const BufferAxis& axis) { return axis.form.over(box); });
 }
 
 int64_t origin_of(const BufferMemory& memory, DType type, int slot, BoxView region) {
   int64_t elements = 0;
-  for (size_t axis = 0; axis < region.size(); ++axis) elements += region[axis].begin * memory.strides[axis];
+  for (size_t axis = 0; axis < region.size(); ++axis)
+    elements += region[axis].begin * memory.strides[axis];
   return memory.slot_offset(slot) - elements * element_bytes(type);
 }
 
@@ -105,10 +109,11 @@ Plan make_plan(const Problem& problem, const Machine& machine, const Schedule& s
     StagePlan& stage = plan.stages.emplace_back();
     stage.nest = std::move(nests[at]);
     stage.program = lower_stage(plan.pipeline, source, stage.nest, spec, problem.float_type);
-    stage.mapping = map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
-    stage.layout = choose_layout(stage.program, plan.pipeline, stage.nest, spec, [&](const Window& window) {
-      return is_resident(window, stage.mapping, plan.placements);
-    });
+    stage.mapping =
+        map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
+    stage.layout = choose_layout(
+        stage.program, plan.pipeline, stage.nest, spec,
+        [&](const Window& window) { return is_resident(window, stage.mapping, plan.placements); });
     lay_out_memory(plan, stage);
     choose_kernels(plan, stage);
   }

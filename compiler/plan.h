@@ -33,7 +33,9 @@ struct Plan {
   std::vector<StagePlan> stages;  ///< As Pipeline::stages.
 
   LaidOutStage view(const StagePlan& stage) const {
-    return {{pipeline, placements, machine.spec(), stage.nest, stage.program, stage.mapping, stage.layout}, stage.memory};
+    return {{pipeline, placements, machine.spec(), stage.nest, stage.program, stage.mapping,
+             stage.layout},
+            stage.memory};
   }
 };
 

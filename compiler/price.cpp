@@ -5,11 +5,14 @@
 namespace kintile {
 namespace {
 
-double count_ops(const Graph& graph, const Compute& compute, NodeId formula, const MachineSpec& machine) {
+double count_ops(const Graph& graph, const Compute& compute, NodeId formula,
+                 const MachineSpec& machine) {
   double ops = 0;
   for (const NodeId id : formula_nodes(graph, compute, formula)) {
-    const bool is_operand = std::ranges::count(compute.operands, id, &std::pair<NodeId, int>::first) > 0;
-    if (!is_operand && graph[id].kind == Kind::Map && !graph[id].is_uniform()) ops += op_cost(machine, graph[id].op);
+    const bool is_operand =
+        std::ranges::count(compute.operands, id, &std::pair<NodeId, int>::first) > 0;
+    if (!is_operand && graph[id].kind == Kind::Map && !graph[id].is_uniform())
+      ops += op_cost(machine, graph[id].op);
   }
   return ops;
 }
@@ -29,15 +32,19 @@ void price_computes(Program& program, const MachineSpec& machine, DType operand_
   for (Instruction& instruction : program.code) {
     auto* compute = std::get_if<Compute>(&instruction.what);
     if (!compute) continue;
-    compute->result_ops = count_ops(graph, *compute, compute->repair, machine) + count_ops(graph, *compute, compute->finish, machine);
+    compute->result_ops = count_ops(graph, *compute, compute->repair, machine) +
+                          count_ops(graph, *compute, compute->finish, machine);
     if (!compute->is_contraction()) {
-      const bool rounds_term = compute->term_out != kNone && program.buffers[compute->term_out].type != graph[compute->term].type;
+      const bool rounds_term = compute->term_out != kNone &&
+                               program.buffers[compute->term_out].type != graph[compute->term].type;
       const double reduction = (compute->reduced != 0 ? 1 : 0) + (rounds_term ? 1 : 0);
-      compute->term_ops = std::max(count_ops(graph, *compute, compute->term, machine) + reduction, 1.0);
+      compute->term_ops =
+          std::max(count_ops(graph, *compute, compute->term, machine) + reduction, 1.0);
       continue;
     }
     const auto is_narrow = [&](NodeId side) {
-      const auto operand = std::ranges::find(compute->operands, side, &std::pair<NodeId, int>::first);
+      const auto operand =
+          std::ranges::find(compute->operands, side, &std::pair<NodeId, int>::first);
       return program.buffers[operand->second].type == operand_type;
     };
     const bool narrow = std::ranges::all_of(graph[compute->term].operands, is_narrow);
@@ -64,19 +71,22 @@ double compute_cycles(const Program& program, const Compute& compute, const Mach
     const ContractionRate& rate = compute.rate;
     const double rows = product_of(extents, compute.rows);
     const double cols = product_of(extents, compute.cols);
-    const double face = std::min(padded(rows, rate.rows) * padded(cols, rate.cols), padded(cols, rate.rows) * padded(rows, rate.cols));
+    const double face = std::min(padded(rows, rate.rows) * padded(cols, rate.cols),
+                                 padded(cols, rate.rows) * padded(rows, rate.cols));
     cycles += 2 * results / (rows * cols) * face * padded(depth, rate.depth) / rate.flops_per_cycle;
   } else {
     cycles += vector_cycles(machine, padded(results * depth, lanes) * compute.term_ops);
   }
-  const double startup = compute.is_contraction() ? compute.rate.startup_cycles : machine.vector.startup_cycles;
+  const double startup =
+      compute.is_contraction() ? compute.rate.startup_cycles : machine.vector.startup_cycles;
   return startup + std::max(cycles, bytes / machine.sram_bytes_per_cycle);
 }
 
 double merge_cycles(const MachineSpec& machine, double elements) {
   constexpr double kBytesEach = 3 * sizeof(float);
-  return machine.vector.startup_cycles + std::max(vector_cycles(machine, padded(elements, machine.vector.lanes)),
-                                                  kBytesEach * elements / machine.sram_bytes_per_cycle);
+  return machine.vector.startup_cycles +
+         std::max(vector_cycles(machine, padded(elements, machine.vector.lanes)),
+                  kBytesEach * elements / machine.sram_bytes_per_cycle);
 }
 
 }  // namespace kintile

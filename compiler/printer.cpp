@@ -10,27 +10,42 @@ namespace {
 class StagePrinter {
  public:
   StagePrinter(const Plan& plan, const Stage& source, const StagePlan& stage)
-      : plan_(plan), source_(source), stage_(stage), program_(stage.program), graph_(stage.program.graph), view_(plan.view(stage)), blocking_(view_) {}
+      : plan_(plan),
+        source_(source),
+        stage_(stage),
+        program_(stage.program),
+        graph_(stage.program.graph),
+        view_(plan.view(stage)),
+        blocking_(view_) {}
 
   std::string print() {
-    const auto tensor_name = [&](const StageOutput& output) { return plan_.pipeline.tensors[output.tensor].name; };
+    const auto tensor_name = [&](const StageOutput& output) {
+      return plan_.pipeline.tensors[output.tensor].name;
+    };
     if (source_.outputs.empty()) return "";
-    text_ = fmt::format("stage {}: {} of {} tiles, {} of SRAM each\n", join_as(source_.outputs, tensor_name), stage_.mapping.tiles.size(),
-                        plan_.machine.spec().live_count(), bytes_text(static_cast<double>(stage_.sram_bytes)));
+    text_ = fmt::format("stage {}: {} of {} tiles, {} of SRAM each\n",
+                        join_as(source_.outputs, tensor_name), stage_.mapping.tiles.size(),
+                        plan_.machine.spec().live_count(),
+                        bytes_text(static_cast<double>(stage_.sram_bytes)));
     if (!source_.func.empty()) {
-      line(0, fmt::format("# {} is stored because {}", source_.func, source_.forced_because.empty() ? "the schedule stages it" : source_.forced_because));
+      line(0, fmt::format("# {} is stored because {}", source_.func,
+                          source_.forced_because.empty() ? "the schedule stages it"
+                                                         : source_.forced_because));
     }
     print_fused();
     for (const std::string& note : program_.notes) line(0, "# " + note);
     for (const Split& split : stage_.mapping.splits) {
-      line(0, fmt::format("take 1 of {} {} of {} over {}", split.parts, split.cyclic ? "cyclic parts" : "parts",
-                          join_as(split.vars, [&](int var) { return graph_.vars[var].name; }), to_string(split.axis)));
+      line(0, fmt::format("take 1 of {} {} of {} over {}", split.parts,
+                          split.cyclic ? "cyclic parts" : "parts",
+                          join_as(split.vars, [&](int var) { return graph_.vars[var].name; }),
+                          to_string(split.axis)));
     }
     for (position_ = 0; position_ < std::ssize(program_.code); ++position_) {
       const Instruction& instruction = program_.code[position_];
       std::string statement = std::visit(*this, instruction.what);
       if (statement.empty()) continue;
-      if (instruction.first_part_only != 0) statement += fmt::format("  [first part of {} only]", names(instruction.first_part_only));
+      if (instruction.first_part_only != 0)
+        statement += fmt::format("  [first part of {} only]", names(instruction.first_part_only));
       line(program_.scopes[instruction.scope].depth, statement);
     }
     return text_;
@@ -41,39 +56,50 @@ class StagePrinter {
     const int slots = stage_.memory[alloc.buffer].slots;
     // Other buffers are declared by the line that fills them.
     const auto adds_to_it = [&](const Instruction& at) {
-      return at.as<Compute>() && at.as<Compute>()->out == alloc.buffer && at.as<Compute>()->start == Compute::Start::FirstBlock;
+      return at.as<Compute>() && at.as<Compute>()->out == alloc.buffer &&
+             at.as<Compute>()->start == Compute::Start::FirstBlock;
     };
     if (std::ranges::none_of(program_.code, adds_to_it)) return "";
-    return fmt::format("alloc {} {}{}", block(alloc.buffer), to_string(buffer.type), slots > 1 ? fmt::format(" x{}", slots) : "");
+    return fmt::format("alloc {} {}{}", block(alloc.buffer), to_string(buffer.type),
+                       slots > 1 ? fmt::format(" x{}", slots) : "");
   }
 
   std::string operator()(const Load& load) const {
-    return fmt::format("{} = {} {}{}", block(load.buffer), load_verb(load), access(load), load_note(load));
+    return fmt::format("{} = {} {}{}", block(load.buffer), load_verb(load), access(load),
+                       load_note(load));
   }
 
   std::string operator()(const Store& store) const {
-    return fmt::format("store {} = {}{}", access(store), program_.buffers[store.buffer].name,
-                       stage_.layout.buffers[store.buffer].in_place == position_ ? "  [in place]" : "");
+    return fmt::format(
+        "store {} = {}{}", access(store), program_.buffers[store.buffer].name,
+        stage_.layout.buffers[store.buffer].in_place == position_ ? "  [in place]" : "");
   }
 
   std::string operator()(const Gather& gather) const {
     std::vector<std::string> indices;
     for (size_t axis = 0; axis < gather.index.size(); ++axis) {
       const int buffer = gather.index_buffers[axis];
-      indices.push_back(buffer == kNone ? affine(gather.index[axis]) : program_.buffers[buffer].name);
+      indices.push_back(buffer == kNone ? affine(gather.index[axis])
+                                        : program_.buffers[buffer].name);
     }
-    return fmt::format("{} = gather {}({}){}", block(gather.buffer), plan_.pipeline.tensors[gather.tensor].name, join(indices),
-                       gather.wanted == kNone ? "" : " where " + program_.buffers[gather.wanted].name);
+    return fmt::format(
+        "{} = gather {}({}){}", block(gather.buffer), plan_.pipeline.tensors[gather.tensor].name,
+        join(indices),
+        gather.wanted == kNone ? "" : " where " + program_.buffers[gather.wanted].name);
   }
 
   std::string operator()(const Compute& compute) const {
     Printed value = formula(compute, compute.term, {});
-    if (compute.term_out != kNone) value.text = fmt::format("{} = {}", program_.buffers[compute.term_out].name, value.text);
+    if (compute.term_out != kNone)
+      value.text = fmt::format("{} = {}", program_.buffers[compute.term_out].name, value.text);
     if (compute.reduced != 0) {
-      value = {fmt::format("{}({}, {})", compute.is_contraction() ? "contract" : reduction_name(compute.op), names(compute.reduced), value.text)};
+      value = {fmt::format("{}({}, {})",
+                           compute.is_contraction() ? "contract" : reduction_name(compute.op),
+                           names(compute.reduced), value.text)};
     }
     if (compute.start != Compute::Start::Fresh) {
-      const Printed old = compute.repair == kNone ? Printed{program_.buffers[compute.out].name} : formula(compute, compute.repair, {});
+      const Printed old = compute.repair == kNone ? Printed{program_.buffers[compute.out].name}
+                                                  : formula(compute, compute.repair, {});
       value = print_op(compute.op, DType::F32, {old, value});
     }
     if (compute.finish != kNone) value = formula(compute, compute.finish, value);
@@ -81,14 +107,17 @@ class StagePrinter {
   }
 
   std::string operator()(const Combine& combine) const {
-    return fmt::format("combine {} by {} over {}, to {}", program_.buffers[combine.buffer].name, reduction_name(combine.op),
-                       names(combine.vars), combine.to_all ? "all" : "the first");
+    return fmt::format("combine {} by {} over {}, to {}", program_.buffers[combine.buffer].name,
+                       reduction_name(combine.op), names(combine.vars),
+                       combine.to_all ? "all" : "the first");
   }
 
   std::string operator()(const LoopBegin& begin) const {
     const Loop& loop = stage_.nest.loops[program_.scopes[begin.body].loop];
-    std::string text = fmt::format("for {} by {}", graph_.vars[loop.var].name, blocking_.extents_in(begin.body)[loop.var]);
-    if (!loop.rotation.empty()) text += ", rotated over " + join_as(loop.rotation, [](Axis axis) { return to_string(axis); });
+    std::string text = fmt::format("for {} by {}", graph_.vars[loop.var].name,
+                                   blocking_.extents_in(begin.body)[loop.var]);
+    if (!loop.rotation.empty())
+      text += ", rotated over " + join_as(loop.rotation, [](Axis axis) { return to_string(axis); });
     if (begin.hidden != kNone) text += ", skipping " + formula({}, begin.hidden, {}).text;
     return text + ":";
   }
@@ -96,14 +125,17 @@ class StagePrinter {
   std::string operator()(const LoopEnd&) const { return ""; }
 
  private:
-  void line(int depth, const std::string& statement) { text_ += std::string(2 * (static_cast<size_t>(depth) + 1), ' ') + statement + '\n'; }
+  void line(int depth, const std::string& statement) {
+    text_ += std::string(2 * (static_cast<size_t>(depth) + 1), ' ') + statement + '\n';
+  }
 
   void print_fused() {
     std::set<std::string> inlined;
     for (const auto& [node, label] : source_.graph.labels) inlined.insert(label);
     std::vector<std::string> fused;
     for (const Tensor& func : plan_.problem.algorithm.data().funcs) {
-      if (inlined.contains(func.name()) && plan_.pipeline.find_tensor(func.name()) == kNone) fused.push_back(func.name());
+      if (inlined.contains(func.name()) && plan_.pipeline.find_tensor(func.name()) == kNone)
+        fused.push_back(func.name());
     }
     if (!fused.empty()) line(0, "# fused: " + join(fused));
   }
@@ -116,18 +148,22 @@ class StagePrinter {
 
   std::string affine(const Affine& form) const {
     std::vector<std::string> parts;
-    for (const auto [var, factor] : form.terms) parts.push_back((factor == 1 ? "" : fmt::format("{} * ", factor)) + graph_.vars[var].name);
+    for (const auto [var, factor] : form.terms)
+      parts.push_back((factor == 1 ? "" : fmt::format("{} * ", factor)) + graph_.vars[var].name);
     if (form.constant != 0 || parts.empty()) parts.push_back(std::to_string(form.constant));
     return join(parts, " + ");
   }
 
   std::string block(int buffer) const {
     const Buffer& held = program_.buffers[buffer];
-    return fmt::format("{}[{}]", held.name, join_as(held.axes, [&](const BufferAxis& axis) { return affine(axis.form); }));
+    return fmt::format("{}[{}]", held.name, join_as(held.axes, [&](const BufferAxis& axis) {
+                         return affine(axis.form);
+                       }));
   }
 
   std::string access(const Window& window) const {
-    return fmt::format("{}({})", plan_.pipeline.tensors[window.tensor].name, join_as(window.index, [&](const Affine& form) { return affine(form); }));
+    return fmt::format("{}({})", plan_.pipeline.tensors[window.tensor].name,
+                       join_as(window.index, [&](const Affine& form) { return affine(form); }));
   }
 
   std::string load_verb(const Load& load) const {
@@ -141,7 +177,8 @@ class StagePrinter {
     const int slots = stage_.memory[load.buffer].slots;
     std::vector<std::string> notes;
     const std::vector<Axis> axes = sharing_axes(view_, load.buffer);
-    if (slots > 0 && !axes.empty()) notes.push_back("over " + join_as(axes, [](Axis axis) { return to_string(axis); }, " and "));
+    if (slots > 0 && !axes.empty())
+      notes.push_back("over " + join_as(axes, [](Axis axis) { return to_string(axis); }, " and "));
     if (slots > 0 && plan_.placements.find(load.tensor)) notes.emplace_back("from shards");
     if (slots > 1) notes.push_back(fmt::format("{} in flight", slots));
     return notes.empty() ? "" : "  [" + join(notes) + "]";
@@ -151,7 +188,8 @@ class StagePrinter {
     constexpr int kLargestPrinted = 2000;
     const Node& node = graph_[id];
     const auto leaf = std::ranges::find(compute.operands, id, &std::pair<NodeId, int>::first);
-    if (leaf != compute.operands.end()) return leaf->second == kNone ? total : Printed{program_.buffers[leaf->second].name};
+    if (leaf != compute.operands.end())
+      return leaf->second == kNone ? total : Printed{program_.buffers[leaf->second].name};
     if (node.is_known()) return print_constant(node.value, node.type);
     if (node.kind == Kind::Index) return {graph_.vars[node.ref].name};
     if (node.kind == Kind::Param) return {plan_.problem.algorithm.params()[node.ref].name()};
@@ -178,9 +216,11 @@ class StagePrinter {
 
 std::string to_string(const Plan& plan) {
   const Problem& problem = plan.problem;
-  std::string text = fmt::format("{} on {}: {}, {}\n", problem.algorithm.name(), to_string(plan.machine),
-                                 sizes_text(problem.algorithm, problem.sizes), to_string(problem.float_type));
-  for (size_t at = 0; at < plan.stages.size(); ++at) text += StagePrinter(plan, plan.pipeline.stages[at], plan.stages[at]).print();
+  std::string text =
+      fmt::format("{} on {}: {}, {}\n", problem.algorithm.name(), to_string(plan.machine),
+                  sizes_text(problem.algorithm, problem.sizes), to_string(problem.float_type));
+  for (size_t at = 0; at < plan.stages.size(); ++at)
+    text += StagePrinter(plan, plan.pipeline.stages[at], plan.stages[at]).print();
   return text;
 }
 

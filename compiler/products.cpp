@@ -23,7 +23,8 @@ NodeId rebuild(Graph& graph, NodeId id, int depth, const std::function<NodeId(Fa
   const Op op = graph[id].op;
   const std::vector<NodeId> operands = graph[id].operands;
   const NodeId left = rebuild(graph, operands[0], depth + 1, change);
-  const NodeId right = op == Op::Div ? change({operands[1], true}) : rebuild(graph, operands[1], depth + 1, change);
+  const NodeId right =
+      op == Op::Div ? change({operands[1], true}) : rebuild(graph, operands[1], depth + 1, change);
   if (right == kNone) return left;
   if (left == kNone && op == Op::Mul) return right;
   return graph.map(op, {left == kNone ? graph.real(1) : left, right});

@@ -107,8 +107,8 @@ struct Combine {
 };
 
 struct LoopBegin {
-  int body;              ///< Its scope.
-  NodeId hidden = kNone; ///< A block is skipped if this holds all over it.
+  int body;               ///< Its scope.
+  NodeId hidden = kNone;  ///< A block is skipped if this holds all over it.
   int end = kNone;
 };
 

@@ -22,12 +22,18 @@ uint64_t with_region(uint64_t key, BoxView region) {
 class ScriptWriter {
  public:
   ScriptWriter(const Plan& plan, const StagePlan& stage, bool keep_boxes)
-      : plan_(plan), stage_(stage), program_(stage.program), view_(plan.view(stage)), machine_(plan.machine.spec()), keep_boxes_(keep_boxes) {
+      : plan_(plan),
+        stage_(stage),
+        program_(stage.program),
+        view_(plan.view(stage)),
+        machine_(plan.machine.spec()),
+        keep_boxes_(keep_boxes) {
     script_.tiles.resize(machine_.tile_count());
   }
 
   Script write() {
-    for (work_ = 0; work_ < std::ssize(stage_.mapping.tiles); ++work_) walk(stage_.mapping.tiles[work_]);
+    for (work_ = 0; work_ < std::ssize(stage_.mapping.tiles); ++work_)
+      walk(stage_.mapping.tiles[work_]);
     derive_shifts();
     for (size_t at = 0; at < script_.transfers.size(); ++at) order_stops(script_.transfers[at], at);
     return std::move(script_);
@@ -63,7 +69,8 @@ class ScriptWriter {
       const Window* window = window_of(*instruction);
       if (window && stage_.layout.buffers[window->buffer].in_place == cursor.position()) continue;
       if (const auto* alloc = instruction->as<Alloc>()) allocate(alloc->buffer, cursor);
-      if (const auto* load = instruction->as<Load>()) add_load(*load, cursor, work.seat.position(Groups));
+      if (const auto* load = instruction->as<Load>())
+        add_load(*load, cursor, work.seat.position(Groups));
       if (const auto* store = instruction->as<Store>()) add_store(*store, cursor);
       if (instruction->as<Gather>()) add_gather(*instruction, cursor);
       if (instruction->as<Compute>()) add_compute(*instruction, cursor);
@@ -82,17 +89,22 @@ class ScriptWriter {
   Task& add_task(Task::Kind kind, const Cursor& cursor, double cycles) {
     if (++task_count_ % 4096 == 0) poll_interrupt();
     if (task_count_ > kMaxTasks) {
-      fail<FitError>("{} has more than the limit of {} steps to emulate; use larger blocks or smaller sizes",
-                     plan_.problem.algorithm.name(), kMaxTasks);
+      fail<FitError>(
+          "{} has more than the limit of {} steps to emulate; use larger blocks or smaller sizes",
+          plan_.problem.algorithm.name(), kMaxTasks);
     }
     TileScript& tile = script_.tiles[tile_];
-    return tile.tasks.emplace_back(Task{.kind = kind, .position = cursor.position(), .first_use = static_cast<int>(tile.uses.size()), .cycles = cycles});
+    return tile.tasks.emplace_back(Task{.kind = kind,
+                                        .position = cursor.position(),
+                                        .first_use = static_cast<int>(tile.uses.size()),
+                                        .cycles = cycles});
   }
 
   void add_use(Task& task, int buffer, Mode mode) {
     Instance& instance = instances_[buffer];
     if (mode != Mode::Read && !std::exchange(instance.written, true)) mode = Mode::Overwrite;
-    script_.tiles[tile_].uses.push_back({buffer, static_cast<uint8_t>(instance.slot), mode, instance.origin});
+    script_.tiles[tile_].uses.push_back(
+        {buffer, static_cast<uint8_t>(instance.slot), mode, instance.origin});
     ++task.use_count;
   }
 
@@ -102,17 +114,20 @@ class ScriptWriter {
   }
 
   int add_transfer(const Cursor& cursor, int buffer, const Box& region, int home = kNone) {
-    const auto bytes = static_cast<int64_t>(volume(region)) * element_bytes(program_.buffers[buffer].type);
+    const auto bytes =
+        static_cast<int64_t>(volume(region)) * element_bytes(program_.buffers[buffer].type);
     script_.transfers.push_back({cursor.position(), buffer, save(region), home, bytes, {}, {}});
     return static_cast<int>(script_.transfers.size()) - 1;
   }
 
   /// The transfer that other tiles made for the same moment and region, or a new one.
-  int shared_transfer(uint64_t key, const Cursor& cursor, int buffer, const Box& region, int home = kNone) {
+  int shared_transfer(uint64_t key, const Cursor& cursor, int buffer, const Box& region,
+                      int home = kNone) {
     const auto [known, added] = by_key_.emplace(with_region(key, region), kNone);
     if (added) known->second = add_transfer(cursor, buffer, region, home);
     const Transfer& transfer = script_.transfers[known->second];
-    if (transfer.position != cursor.position() || !std::ranges::equal(script_.region_of(transfer, program_), region)) {
+    if (transfer.position != cursor.position() ||
+        !std::ranges::equal(script_.region_of(transfer, program_), region)) {
       fail<RunError>("two transfers of '{}' have one key", program_.buffers[buffer].name);
     }
     return known->second;
@@ -134,30 +149,35 @@ class ScriptWriter {
     if (!clip_region(buffer, plan_.pipeline.tensors[window.tensor].shape, region_)) return;
     const Placement* placement = plan_.placements.find(window.tensor);
     if (!placement) return visit(region_, kNone);
-    split_by_shard(buffer, window, *placement, region_, [&](const Box& part, Coord home) { visit(part, machine_.index_of(home)); });
+    split_by_shard(buffer, window, *placement, region_,
+                   [&](const Box& part, Coord home) { visit(part, machine_.index_of(home)); });
   }
 
   /// Tiles of one group that need the same region at the same moment share one transfer.
   void add_load(const Load& load, const Cursor& cursor, int group) {
     for_each_part(load, cursor, [&](const Box& part, int home) {
-      const int transfer = shared_transfer(hash_step(cursor.moment(), group), cursor, load.buffer, part, home);
+      const int transfer =
+          shared_transfer(hash_step(cursor.moment(), group), cursor, load.buffer, part, home);
       join(transfer, Task::Kind::Receive, cursor, load.buffer, Mode::Append);
       if (!may_shift(view_, load.buffer, stage_.memory[load.buffer].slots)) return;
       const auto task = static_cast<int>(script_.tiles[tile_].tasks.size()) - 1;
-      held_.push_back({tile_, task, transfer, with_region(hash_step(cursor.moment(1), group), part)});
+      held_.push_back(
+          {tile_, task, transfer, with_region(hash_step(cursor.moment(1), group), part)});
     });
   }
 
   void add_store(const Store& store, const Cursor& cursor) {
     for_each_part(store, cursor, [&](const Box& part, int home) {
-      join(add_transfer(cursor, store.buffer, part, home), Task::Kind::Send, cursor, store.buffer, Mode::Read);
+      join(add_transfer(cursor, store.buffer, part, home), Task::Kind::Send, cursor, store.buffer,
+           Mode::Read);
     });
   }
 
   void add_gather(const Instruction& instruction, const Cursor& cursor) {
     const int buffer = instruction.as<Gather>()->buffer;
     region_of(program_.buffers[buffer], cursor.box(), region_);
-    Task& task = join(add_transfer(cursor, buffer, region_), Task::Kind::Receive, cursor, buffer, Mode::Update);
+    Task& task = join(add_transfer(cursor, buffer, region_), Task::Kind::Receive, cursor, buffer,
+                      Mode::Update);
     for (const int index : reads_of(instruction)) add_use(task, index, Mode::Read);
     if (keep_boxes_) task.box = save(cursor.box());
   }
@@ -166,7 +186,8 @@ class ScriptWriter {
     const Compute& compute = *instruction.as<Compute>();
     Extents extents{};
     std::ranges::transform(cursor.box(), extents.begin(), &Range::size);
-    Task& task = add_task(Task::Kind::Compute, cursor, compute_cycles(program_, compute, machine_, extents));
+    Task& task =
+        add_task(Task::Kind::Compute, cursor, compute_cycles(program_, compute, machine_, extents));
     task.fresh = cursor.is_fresh(compute);
     if (keep_boxes_) {
       task.box = save(cursor.box());
@@ -184,7 +205,8 @@ class ScriptWriter {
     if (members.empty()) {
       members.resize(stage_.mapping.tiles.size());
       for (const std::vector<int>& team : teams_over(stage_.mapping, vars)) {
-        for (int rank = 0; rank < std::ssize(team); ++rank) members[team[rank]] = {team[0], rank, static_cast<int>(team.size())};
+        for (int rank = 0; rank < std::ssize(team); ++rank)
+          members[team[rank]] = {team[0], rank, static_cast<int>(team.size())};
       }
     }
     return members[work_];
@@ -207,9 +229,11 @@ class ScriptWriter {
       add_use(merge, combine.incoming, Mode::Read);
       add_use(merge, combine.buffer, Mode::Update);
     }
-    if (rank > 0) join(message(in_network ? 1 : rank), Task::Kind::Send, cursor, combine.buffer, Mode::Read);
+    if (rank > 0)
+      join(message(in_network ? 1 : rank), Task::Kind::Send, cursor, combine.buffer, Mode::Read);
     if (!combine.to_all) return;
-    join(message(0), rank == 0 ? Task::Kind::Send : Task::Kind::Receive, cursor, combine.buffer, rank == 0 ? Mode::Read : Mode::Update);
+    join(message(0), rank == 0 ? Task::Kind::Send : Task::Kind::Receive, cursor, combine.buffer,
+         rank == 0 ? Mode::Read : Mode::Update);
   }
 
   /// A region that another tile held a step earlier comes from the nearest such tile.
@@ -220,29 +244,35 @@ class ScriptWriter {
     for (const Held& held : held_) {
       const auto earlier = by_key_.find(held.key_a_step_earlier);
       if (earlier == by_key_.end()) continue;
-      const Held& source = **std::ranges::min_element(holders.at(earlier->second), {}, [&](const Held* other) {
-        return hop_count(machine_.coord_of(other->tile), machine_.coord_of(held.tile));
-      });
+      const Held& source =
+          **std::ranges::min_element(holders.at(earlier->second), {}, [&](const Held* other) {
+            return hop_count(machine_.coord_of(other->tile), machine_.coord_of(held.tile));
+          });
       if (source.tile == held.tile || script_.transfers[held.transfer].home == held.tile) continue;
       std::erase(script_.transfers[held.transfer].receivers, held.tile);
       const Transfer& load = script_.transfers[held.transfer];
-      script_.transfers.push_back({load.position, load.buffer, load.region, kNone, load.bytes, {source.tile}, {held.tile}});
+      script_.transfers.push_back(
+          {load.position, load.buffer, load.region, kNone, load.bytes, {source.tile}, {held.tile}});
 
       TileScript& sender = script_.tiles[source.tile];
       Task send = sender.tasks[source.task];
       send.kind = Task::Kind::Send;
-      send.transfer = script_.tiles[held.tile].tasks[held.task].transfer = static_cast<int>(script_.transfers.size()) - 1;
+      send.transfer = script_.tiles[held.tile].tasks[held.task].transfer =
+          static_cast<int>(script_.transfers.size()) - 1;
       Use use = sender.uses[std::exchange(send.first_use, static_cast<int>(sender.uses.size()))];
       use.mode = Mode::Read;
       sender.uses.push_back(use);
       sends[source.tile].emplace(last_part(sender, source.task), send);
     }
-    for (size_t tile = 0; tile < sends.size(); ++tile) insert_after(script_.tiles[tile].tasks, sends[tile]);
+    for (size_t tile = 0; tile < sends.size(); ++tile)
+      insert_after(script_.tiles[tile].tasks, sends[tile]);
   }
 
   /// The last Receive of the block that `task` receives a part of.
   static int last_part(const TileScript& tile, int task) {
-    while (task + 1 < std::ssize(tile.tasks) && tile.uses[tile.tasks[task + 1].first_use].mode == Mode::Append) ++task;
+    while (task + 1 < std::ssize(tile.tasks) &&
+           tile.uses[tile.tasks[task + 1].first_use].mode == Mode::Append)
+      ++task;
     return task;
   }
 
@@ -257,17 +287,20 @@ class ScriptWriter {
     tasks = std::move(merged);
   }
 
-  /// Packets start beside their source. From DRAM they enter at each receiver in turn, which spreads
-  /// the load over the mesh's columns.
+  /// Packets start beside their source. From DRAM they enter at each receiver in turn, which
+  /// spreads the load over the mesh's columns.
   void order_stops(Transfer& transfer, size_t number) const {
-    const auto before = [&](int a, int b) { return snake_order(machine_.coord_of(a), machine_.coord_of(b)); };
+    const auto before = [&](int a, int b) {
+      return snake_order(machine_.coord_of(a), machine_.coord_of(b));
+    };
     std::ranges::sort(transfer.senders, [&](int a, int b) { return before(b, a); });
     std::vector<int>& stops = transfer.receivers;
     if (stops.size() < 2) return;
     std::ranges::sort(stops, before);
     const int source = transfer.senders.empty() ? transfer.home : transfer.senders.back();
     const auto turn = static_cast<std::ptrdiff_t>(hash_step(1, number) % stops.size());
-    std::ranges::rotate(stops, source == kNone ? stops.begin() + turn : std::ranges::lower_bound(stops, source, before));
+    std::ranges::rotate(stops, source == kNone ? stops.begin() + turn
+                                               : std::ranges::lower_bound(stops, source, before));
   }
 
   const Plan& plan_;

@@ -40,7 +40,9 @@ struct TileScript {
   std::vector<Task> tasks;
   std::vector<Use> uses;
 
-  std::span<const Use> uses_of(const Task& task) const { return std::span(uses).subspan(task.first_use, task.use_count); }
+  std::span<const Use> uses_of(const Task& task) const {
+    return std::span(uses).subspan(task.first_use, task.use_count);
+  }
 };
 
 /// It starts once all its tiles have reached their Send or Receive. With no sender it reads the

@@ -28,7 +28,8 @@ int64_t sharing_count(const MappedStage& stage, int buffer) {
 std::vector<Axis> sharing_axes(const MappedStage& stage, int buffer) {
   std::vector<Axis> axes;
   for (const Split& split : stage.mapping.splits) {
-    if (parts_sharing(stage, split, buffer) > 1 && std::ranges::count(axes, split.axis) == 0) axes.push_back(split.axis);
+    if (parts_sharing(stage, split, buffer) > 1 && std::ranges::count(axes, split.axis) == 0)
+      axes.push_back(split.axis);
   }
   return axes;
 }

@@ -12,7 +12,9 @@ bool meet(const std::vector<NodeId>& a, const std::set<NodeId>& b) {
 /// The data that a reduction reads anew in each block.
 std::vector<NodeId> streamed_by(const Graph& graph, NodeId reduction) {
   std::vector<NodeId> nodes = graph.reachable({&reduction, 1});
-  std::erase_if(nodes, [&](NodeId id) { return !graph[id].has_data || (graph[id].free & graph[reduction].bound) == 0; });
+  std::erase_if(nodes, [&](NodeId id) {
+    return !graph[id].has_data || (graph[id].free & graph[reduction].bound) == 0;
+  });
   return nodes;
 }
 
@@ -34,7 +36,8 @@ class PassBuilder {
     for (const NodeId member : members) {
       const VarSet vars = graph_[member].free;
       const bool fits = leaders.contains(member) ? vars == shared : is_subset(shared, vars);
-      if (!members_.empty() && (!fits || meet(finished_before(graph_, member), members))) return false;
+      if (!members_.empty() && (!fits || meet(finished_before(graph_, member), members)))
+        return false;
     }
     members_ = std::move(members);
     leaders_ = std::move(leaders);
@@ -48,9 +51,11 @@ class PassBuilder {
 
   Pass pass() const {
     Pass result;
-    for (const NodeId id : members_) (leaders_.contains(id) ? result.leaders : result.others).push_back(id);
+    for (const NodeId id : members_)
+      (leaders_.contains(id) ? result.leaders : result.others).push_back(id);
     // A row reduction can store its terms for a contraction that needs them too.
-    std::ranges::stable_partition(result.others, [&](NodeId id) { return !graph_[id].contraction; });
+    std::ranges::stable_partition(result.others,
+                                  [&](NodeId id) { return !graph_[id].contraction; });
     return result;
   }
 
@@ -63,7 +68,8 @@ class PassBuilder {
 
 }  // namespace
 
-Pass gather_pass(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting, VarSet closed) {
+Pass gather_pass(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting,
+                 VarSet closed) {
   PassBuilder builder(graph);
   builder.add(wanted);
   for (const NodeId id : waiting) {

@@ -12,7 +12,8 @@ int64_t skewed(int64_t elements, DType type) {
 }
 
 double bytes_with(const MappedStage& stage, const Nest& nest) {
-  const MappedStage changed{stage.pipeline, stage.placements, stage.machine, nest, stage.program, stage.mapping, stage.layout};
+  const MappedStage changed{stage.pipeline, stage.placements, stage.machine, nest,
+                            stage.program,  stage.mapping,    stage.layout};
   return sram_bytes(changed, Blocking(changed));
 }
 
@@ -26,7 +27,8 @@ struct Remedy {
 Remedy find_remedy(const MappedStage& stage) {
   Remedy best;
   for (const Loop& loop : stage.nest.loops) {
-    const auto* call = loop.directive == kNone ? nullptr : stage.nest.directives[loop.directive].as<TileCall>();
+    const auto* call =
+        loop.directive == kNone ? nullptr : stage.nest.directives[loop.directive].as<TileCall>();
     if (!call) continue;
     Nest nest = stage.nest;
     const int64_t now = call->size.value_or(kWhole);
@@ -34,9 +36,11 @@ Remedy find_remedy(const MappedStage& stage) {
     for (int64_t too_large = now; too_large - fits > 1;) {
       const int64_t size = (fits + too_large) / 2;
       nest.resize(stage.program.graph, loop.directive, size);
-      (bytes_with(stage, nest) <= static_cast<double>(stage.machine.sram_bytes) ? fits : too_large) = size;
+      (bytes_with(stage, nest) <= static_cast<double>(stage.machine.sram_bytes) ? fits
+                                                                                : too_large) = size;
     }
-    const double kept_share = static_cast<double>(fits) / static_cast<double>(std::min(now, stage.mapping.spans[loop.var]));
+    const double kept_share = static_cast<double>(fits) /
+                              static_cast<double>(std::min(now, stage.mapping.spans[loop.var]));
     if (kept_share > best.kept_share) best = {loop.directive, fits, kept_share};
   }
   return best;
@@ -48,10 +52,14 @@ std::string advice_without_remedy(const MappedStage& stage) {
     if (has(stage.nest.looped, static_cast<int>(var)) || stage.mapping.spans[var] <= 1) continue;
     calls.push_back(fmt::format("tile({})", stage.program.graph.vars[var].dim));
   }
-  if (stage.placements.bytes() >= stage.machine.sram_bytes) return "the placed tensors alone fill it; spread them over more tiles, or leave them in DRAM";
+  if (stage.placements.bytes() >= stage.machine.sram_bytes)
+    return "the placed tensors alone fill it; spread them over more tiles, or leave them in DRAM";
   if (!calls.empty()) return fmt::format("some dims are held whole; add {}", join(calls, " or "));
-  const auto shrinkable = [&](const Loop& loop) { return std::min(loop.size, stage.mapping.spans[loop.var]) > 1; };
-  if (std::ranges::any_of(stage.nest.loops, shrinkable)) return "no single size makes it fit; leave the sizes open";
+  const auto shrinkable = [&](const Loop& loop) {
+    return std::min(loop.size, stage.mapping.spans[loop.var]) > 1;
+  };
+  if (std::ranges::any_of(stage.nest.loops, shrinkable))
+    return "no single size makes it fit; leave the sizes open";
   return "its blocks are single elements already, so it needs a machine with more SRAM";
 }
 
@@ -79,7 +87,8 @@ Extents Blocking::extents_in(int scope) const {
 
 double Blocking::entries(int scope) const {
   auto count = static_cast<double>(stage_.mapping.most_shares);
-  for (; scope != 0; scope = stage_.program.scopes[scope].parent) count *= static_cast<double>(trips_[stage_.program.scopes[scope].loop]);
+  for (; scope != 0; scope = stage_.program.scopes[scope].parent)
+    count *= static_cast<double>(trips_[stage_.program.scopes[scope].loop]);
   return count;
 }
 
@@ -96,7 +105,9 @@ BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int b
   if (layout.lane_axis != kNone) {
     const int64_t row = extent_of(layout.lane_axis);
     memory.strides[layout.lane_axis] = 1;
-    elements = static_cast<double>(layout.panel_width != 0 ? layout.panel_width : stage.machine.is_host ? skewed(row, layout.type) : row);
+    elements = static_cast<double>(layout.panel_width != 0 ? layout.panel_width
+                                   : stage.machine.is_host ? skewed(row, layout.type)
+                                                           : row);
   }
   for (int axis = static_cast<int>(block.axes.size()); axis-- > 0;) {
     if (axis == layout.lane_axis) continue;
@@ -104,18 +115,23 @@ BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int b
     elements *= static_cast<double>(extent_of(axis));
   }
   if (layout.panel_width != 0) {
-    memory.panel_stride = skewed(static_cast<int64_t>(std::min(elements, kLargestStride)), layout.type);
-    elements = static_cast<double>(memory.panel_stride) * static_cast<double>(ceil_div(extent_of(layout.lane_axis), layout.panel_width));
+    memory.panel_stride =
+        skewed(static_cast<int64_t>(std::min(elements, kLargestStride)), layout.type);
+    elements = static_cast<double>(memory.panel_stride) *
+               static_cast<double>(ceil_div(extent_of(layout.lane_axis), layout.panel_width));
   }
   const auto alignment = static_cast<double>(alignment_bytes(stage.machine));
-  memory.slot_bytes = std::ceil(elements * static_cast<double>(element_bytes(layout.type)) / alignment) * alignment;
-  memory.slots = static_cast<int>(std::clamp<double>(blocking.entries(block.scope), 1, block.slots));
+  memory.slot_bytes =
+      std::ceil(elements * static_cast<double>(element_bytes(layout.type)) / alignment) * alignment;
+  memory.slots =
+      static_cast<int>(std::clamp<double>(blocking.entries(block.scope), 1, block.slots));
   return memory;
 }
 
 double sram_bytes(const MappedStage& stage, const Blocking& blocking) {
   auto bytes = static_cast<double>(stage.placements.bytes());
-  for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer) bytes += memory_of(stage, blocking, buffer).bytes();
+  for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer)
+    bytes += memory_of(stage, blocking, buffer).bytes();
   return bytes;
 }
 
@@ -125,12 +141,16 @@ void refuse_overflow(const MappedStage& stage) {
   std::vector<std::pair<double, std::string>> lines;
   for (const Placement& placement : stage.placements.list) {
     const auto bytes = static_cast<double>(placement.bytes);
-    lines.emplace_back(bytes, fmt::format("{}  placed, {}", stage.pipeline.tensors[placement.tensor].name, bytes_text(bytes)));
+    lines.emplace_back(bytes,
+                       fmt::format("{}  placed, {}", stage.pipeline.tensors[placement.tensor].name,
+                                   bytes_text(bytes)));
   }
   for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer) {
     const BufferMemory memory = memory_of(stage, blocking, buffer);
     if (memory.slots == 0) continue;
-    lines.emplace_back(memory.bytes(), fmt::format("{}  {} x {}", stage.program.buffers[buffer].name, memory.slots, bytes_text(memory.slot_bytes)));
+    lines.emplace_back(memory.bytes(),
+                       fmt::format("{}  {} x {}", stage.program.buffers[buffer].name, memory.slots,
+                                   bytes_text(memory.slot_bytes)));
   }
   std::ranges::stable_sort(lines, std::greater(), &std::pair<double, std::string>::first);
   if (lines.size() > kMostListed) {
@@ -150,11 +170,15 @@ void refuse_overflow(const MappedStage& stage) {
     subject = describe(*own);
   }
   const Coord tile = stage.mapping.tiles.empty() ? Coord{0, 0} : stage.mapping.tiles[0].seat.tile;
-  fail<FitError>("{} does not fit on {}: tile {} needs {} of SRAM and has {}\n  {}\n  {}", subject, stage.machine.name,
-                 to_string(tile), bytes_text(sram_bytes(stage, blocking)), bytes_text(static_cast<double>(stage.machine.sram_bytes)),
-                 join_as(lines, [](const auto& line) { return line.second; }, "\n  "),
-                 remedy.directive == kNone ? advice_without_remedy(stage)
-                     : fmt::format("the largest size for {} that fits is {}", directives[remedy.directive].as<TileCall>()->dim, remedy.size));
+  fail<FitError>("{} does not fit on {}: tile {} needs {} of SRAM and has {}\n  {}\n  {}", subject,
+                 stage.machine.name, to_string(tile), bytes_text(sram_bytes(stage, blocking)),
+                 bytes_text(static_cast<double>(stage.machine.sram_bytes)),
+                 join_as(
+                     lines, [](const auto& line) { return line.second; }, "\n  "),
+                 remedy.directive == kNone
+                     ? advice_without_remedy(stage)
+                     : fmt::format("the largest size for {} that fits is {}",
+                                   directives[remedy.directive].as<TileCall>()->dim, remedy.size));
 }
 
 }  // namespace kintile

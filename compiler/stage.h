@@ -46,7 +46,7 @@ struct StageOutput {
 struct Stage {
   /// The Func that it stores, or empty for the outputs that have no stage of their own.
   std::string func;
-  /// Why the compiler stores it, if no schedule asked.
+  /// Why it cannot be fused, if it cannot.
   std::string forced_because;
   Graph graph;
   std::vector<StageOutput> outputs;  ///< Without the empty ones.

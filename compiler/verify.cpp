@@ -8,7 +8,8 @@ namespace {
 template <typename... Args>
 void require(bool holds, fmt::format_string<Args...> format, Args&&... args) {
   if (holds) return;
-  fail<RunError>("the compiler made an invalid program: {}", fmt::format(format, std::forward<Args>(args)...));
+  fail<RunError>("the compiler made an invalid program: {}",
+                 fmt::format(format, std::forward<Args>(args)...));
 }
 
 /// Buffers are allocated around their uses and written before they are read, and a total over
@@ -19,7 +20,8 @@ void verify_program(const Program& program, const Nest& nest) {
   std::vector<VarSet> uncombined(program.buffers.size());
   const auto check_reachable = [&](int buffer, const Instruction& instruction) {
     const Buffer& block = program.buffers[buffer];
-    require(allocated[buffer] && program.is_within(instruction.scope, block.scope), "'{}' is used where it is not allocated", block.name);
+    require(allocated[buffer] && program.is_within(instruction.scope, block.scope),
+            "'{}' is used where it is not allocated", block.name);
   };
   for (const Instruction& instruction : program.code) {
     if (const auto* alloc = instruction.as<Alloc>()) allocated[alloc->buffer] = true;
@@ -28,7 +30,8 @@ void verify_program(const Program& program, const Nest& nest) {
       const Buffer& block = program.buffers[buffer];
       check_reachable(buffer, instruction);
       require(written[buffer], "'{}' is read before it is written", block.name);
-      require(!compute || is_subset(block.vars, compute->kept | compute->reduced), "'{}' has a dim that its reader lacks", block.name);
+      require(!compute || is_subset(block.vars, compute->kept | compute->reduced),
+              "'{}' has a dim that its reader lacks", block.name);
     }
     for (const int buffer : writes_of(instruction)) {
       check_reachable(buffer, instruction);
@@ -37,19 +40,24 @@ void verify_program(const Program& program, const Nest& nest) {
       written[buffer] = true;
     }
     if (compute) uncombined[compute->out] |= compute->reduced & nest.distributed;
-    if (const auto* combine = instruction.as<Combine>()) uncombined[combine->buffer] &= ~combine->vars;
+    if (const auto* combine = instruction.as<Combine>())
+      uncombined[combine->buffer] &= ~combine->vars;
   }
   for (size_t buffer = 0; buffer < uncombined.size(); ++buffer) {
-    require(uncombined[buffer] == 0, "the tiles' parts of '{}' are never combined", program.buffers[buffer].name);
+    require(uncombined[buffer] == 0, "the tiles' parts of '{}' are never combined",
+            program.buffers[buffer].name);
   }
 }
 
 /// The shares that store an output add up to its size.
 void verify_coverage(const Plan& plan, const Stage& source, const StagePlan& stage) {
   for (const StageOutput& output : source.outputs) {
-    const auto stores_it = [&](const Instruction& at) { return at.as<Store>() && at.as<Store>()->tensor == output.tensor; };
+    const auto stores_it = [&](const Instruction& at) {
+      return at.as<Store>() && at.as<Store>()->tensor == output.tensor;
+    };
     const std::string& name = plan.pipeline.tensors[output.tensor].name;
-    require(std::ranges::count_if(stage.program.code, stores_it) == 1, "'{}' is not stored exactly once", name);
+    require(std::ranges::count_if(stage.program.code, stores_it) == 1,
+            "'{}' is not stored exactly once", name);
     const VarSet first_only = std::ranges::find_if(stage.program.code, stores_it)->first_part_only;
     double stored = 0;
     for (const TileWork& work : stage.mapping.tiles) {
@@ -60,13 +68,16 @@ void verify_coverage(const Plan& plan, const Stage& source, const StagePlan& sta
           if (!loop.dealt || !has(output.vars(), loop.var)) continue;
           const int64_t range = share.box[loop.var].size();
           const int64_t round = loop.size * stage.mapping.dealt_over(loop);
-          elements *= static_cast<double>(range / round * loop.size + std::min(range % round, loop.size)) / static_cast<double>(range);
+          elements *=
+              static_cast<double>(range / round * loop.size + std::min(range % round, loop.size)) /
+              static_cast<double>(range);
         }
         stored += elements;
       }
     }
     const double wanted = volume(source.graph.whole_box(), output.vars());
-    require(std::abs(stored - wanted) <= 1e-9 * wanted, "the tiles store {} elements of '{}', which has {}", stored, name, wanted);
+    require(std::abs(stored - wanted) <= 1e-9 * wanted,
+            "the tiles store {} elements of '{}', which has {}", stored, name, wanted);
   }
 }
 

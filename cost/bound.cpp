@@ -27,10 +27,13 @@ std::vector<double> visible_shares(Graph& graph, const std::vector<NodeId>& live
     const NodeId hidden = hidden_condition(graph, id);
     if (graph[hidden].is_uniform()) continue;
     if (!by_condition.contains(hidden)) {
-      by_condition[hidden] = share_not_hidden(graph, hidden, graph.whole_box(), std::vector<int64_t>(graph.vars.size(), 1), kWorkLimit, 0);
+      by_condition[hidden] =
+          share_not_hidden(graph, hidden, graph.whole_box(),
+                           std::vector<int64_t>(graph.vars.size(), 1), kWorkLimit, 0);
     }
     for (const NodeId inner : graph.reachable({&id, 1})) {
-      if ((graph[inner].free | graph[inner].bound) & graph[hidden].free) shares[inner] = std::min(shares[inner], by_condition[hidden]);
+      if ((graph[inner].free | graph[inner].bound) & graph[hidden].free)
+        shares[inner] = std::min(shares[inner], by_condition[hidden]);
     }
   }
   return shares;
@@ -43,7 +46,9 @@ double elements_touched(const Graph& graph, const std::vector<Affine>& index) {
   for (const Affine& form : index) {
     // Variables count together while each steps over the whole reach of the last.
     std::vector<Affine::Term> terms = form.terms;
-    std::ranges::sort(terms, {}, [&](const Affine::Term& term) { return std::pair(std::abs(term.factor), -graph.vars[term.var].size); });
+    std::ranges::sort(terms, {}, [&](const Affine::Term& term) {
+      return std::pair(std::abs(term.factor), -graph.vars[term.var].size);
+    });
     int64_t reach = 0;
     for (const auto [var, factor] : terms) {
       if (std::abs(factor) <= reach || has(counted, var)) continue;
@@ -64,20 +69,25 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
     const std::vector<NodeId> live = graph.reachable(roots);
     const std::vector<double> shares = visible_shares(graph, live);
     const Box whole = graph.whole_box();
-    for (const StageOutput& output : stage.outputs) work.elements[output.tensor] = volume(whole, output.vars());
+    for (const StageOutput& output : stage.outputs)
+      work.elements[output.tensor] = volume(whole, output.vars());
     for (const NodeId id : live) {
       const Node& node = graph[id];
       const double count = volume(whole, node.free | node.bound) * shares[id];
       if (node.kind == Kind::Read && !node.clipped) {
-        work.elements[node.ref] = std::max(work.elements[node.ref], elements_touched(graph, node.index) * shares[id]);
+        work.elements[node.ref] =
+            std::max(work.elements[node.ref], elements_touched(graph, node.index) * shares[id]);
       }
       if (node.contraction) work.matrix_flops += 2 * count;
       // Only what the formula does to every element counts, and not what going online added.
       const bool per_element = (node.free & stage.reduced) != 0 || !node.is_running;
-      const bool is_added = node.kind == Kind::Reduce ? !graph[node.operands[0]].has_data : id >= stage.graph.size() && !node.is_running;
+      const bool is_added = node.kind == Kind::Reduce
+                                ? !graph[node.operands[0]].has_data
+                                : id >= stage.graph.size() && !node.is_running;
       if (!per_element || is_added || !node.has_data) continue;
       if (node.kind == Kind::Reduce && !node.contraction) work.vector_ops += count;
-      if (node.kind == Kind::Map && is_transcendental(node.op)) work.vector_ops += count * op_cost(machine, node.op);
+      if (node.kind == Kind::Map && is_transcendental(node.op))
+        work.vector_ops += count * op_cost(machine, node.op);
     }
   }
   return work;
@@ -85,7 +95,8 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
 
 }  // namespace
 
-Bound lower_bound(const Problem& problem, const MachineSpec& machine, const std::set<std::string>& placed) {
+Bound lower_bound(const Problem& problem, const MachineSpec& machine,
+                  const std::set<std::string>& placed) {
   // Fusing can skip work, and storing a Func can save repeating it.
   std::set<std::string> every_func;
   for (const Tensor& func : problem.algorithm.data().funcs) every_func.insert(func.name());
@@ -94,7 +105,8 @@ Bound lower_bound(const Problem& problem, const MachineSpec& machine, const std:
   Work stored = fused;
   try {
     stored = count_work(fuse(problem, every_func), machine);
-  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): some Func is valid only where it is read.
+  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): some Func is valid only where it
+                                 // is read.
   }
 
   const ContractionRate rate = contraction_rate(machine, problem.float_type);
@@ -104,14 +116,16 @@ Bound lower_bound(const Problem& problem, const MachineSpec& machine, const std:
   // The host's other rates are guesses, and its data may be in a cache.
   if (machine.is_host) return bound;
 
-  const double vector = vector_cycles(machine, std::min(fused.vector_ops, stored.vector_ops)) / tiles;
+  const double vector =
+      vector_cycles(machine, std::min(fused.vector_ops, stored.vector_ops)) / tiles;
   double bytes = 0;
   for (size_t at = 0; at < pipeline.tensors.size(); ++at) {
     const StoredTensor& tensor = pipeline.tensors[at];
     if (tensor.role == Role::Temporary || placed.contains(tensor.name)) continue;
     bytes += fused.elements[at] * static_cast<double>(element_bytes(tensor.type));
   }
-  bound.cycles = std::max({rate.engine == Engine::Vector ? vector + bound.matrix_cycles : std::max(vector, bound.matrix_cycles),
+  bound.cycles = std::max({rate.engine == Engine::Vector ? vector + bound.matrix_cycles
+                                                         : std::max(vector, bound.matrix_cycles),
                            bytes / dram_bytes_per_cycle(machine)});
   return bound;
 }

@@ -7,12 +7,13 @@ namespace kintile {
 
 /// What every schedule must do.
 struct Bound {
-  double matrix_flops = 0;  ///< Of contractions, without what a mask hides.
-  double matrix_cycles = 0; ///< Those FLOPs over the live tiles' peak.
-  double cycles = 0;        ///< The longest of that, the vector work and the compulsory DRAM traffic.
+  double matrix_flops = 0;   ///< Of contractions, without what a mask hides.
+  double matrix_cycles = 0;  ///< Those FLOPs over the live tiles' peak.
+  double cycles = 0;  ///< The longest of that, the vector work and the compulsory DRAM traffic.
 };
 
 /// `placed` names the tensors that are in SRAM already.
-Bound lower_bound(const Problem& problem, const MachineSpec& machine, const std::set<std::string>& placed);
+Bound lower_bound(const Problem& problem, const MachineSpec& machine,
+                  const std::set<std::string>& placed);
 
 }  // namespace kintile

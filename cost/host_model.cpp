@@ -24,8 +24,12 @@ constexpr double kRunStartBytes = 192;
 class HostModel {
  public:
   HostModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile)
-      : stage_(stage), program_(stage.program), machine_(stage.machine), tile_(tile),
-        cache_bytes_(kUsableShareOfCache * static_cast<double>(stage.machine.sram_bytes)), working_bytes_(program_.scopes.size()) {
+      : stage_(stage),
+        program_(stage.program),
+        machine_(stage.machine),
+        tile_(tile),
+        cache_bytes_(kUsableShareOfCache * static_cast<double>(stage.machine.sram_bytes)),
+        working_bytes_(program_.scopes.size()) {
     for (int at = 0; at < std::ssize(program_.buffers); ++at) {
       const Buffer& buffer = program_.buffers[at];
       const double bytes = block_bytes(at, blocking.extents_in(buffer.scope));
@@ -39,65 +43,83 @@ class HostModel {
       const Tally tally(stage_, part);
       for (int at = 0; at < std::ssize(program_.code); ++at) add(tally, at);
     }
-    const double launch = stage_.mapping.tiles.size() > 1 ? 4 * machine_.network.port.latency_cycles : 0;
+    const double launch =
+        stage_.mapping.tiles.size() > 1 ? 4 * machine_.network.port.latency_cycles : 0;
     usage_.cycles = launch + usage_.busy(Engine::Vector) + usage_.busy(Engine::Dma);
     return {usage_, 0};
   }
 
  private:
   double block_bytes(int buffer, const Extents& extents) const {
-    return block_elements(program_.buffers[buffer], extents) * static_cast<double>(element_bytes(stage_.layout.buffers[buffer].type));
+    return block_elements(program_.buffers[buffer], extents) *
+           static_cast<double>(element_bytes(stage_.layout.buffers[buffer].type));
   }
 
   void add(const Tally& tally, int position) {
     const Instruction& instruction = program_.code[position];
     if (const auto* compute = instruction.as<Compute>()) {
-      tally.for_each_size(instruction.scope, compute->kept | compute->reduced, [&](const Extents& extents, double runs) {
-        usage_.busy(Engine::Vector) += runs * arithmetic_cycles(*compute, stage_.layout.roles[position], extents);
-        usage_.busy(Engine::Dma) += runs * cache_cycles(*compute, stage_.layout.roles[position], instruction.scope, extents);
-      });
+      tally.for_each_size(
+          instruction.scope, compute->kept | compute->reduced,
+          [&](const Extents& extents, double runs) {
+            usage_.busy(Engine::Vector) +=
+                runs * arithmetic_cycles(*compute, stage_.layout.roles[position], extents);
+            usage_.busy(Engine::Dma) += runs * cache_cycles(*compute, stage_.layout.roles[position],
+                                                            instruction.scope, extents);
+          });
     } else if (const Window* window = window_of(instruction)) {
-      tally.for_each_size(instruction.scope, program_.buffers[window->buffer].vars, [&](const Extents& extents, double runs) {
-        add_window(*window, position, extents, runs);
-      });
+      tally.for_each_size(instruction.scope, program_.buffers[window->buffer].vars,
+                          [&](const Extents& extents, double runs) {
+                            add_window(*window, position, extents, runs);
+                          });
     } else if (const auto* combine = instruction.as<Combine>()) {
-      tally.for_each_size(instruction.scope, program_.buffers[combine->buffer].vars, [&](const Extents& extents, double runs) {
-        const double bytes = block_bytes(combine->buffer, extents) * tile_.like_it;
-        usage_.noc_bytes += runs * bytes;
-        usage_.busy(Engine::Dma) += runs * (2 * machine_.network.port.latency_cycles + 2 * bytes / machine_.dram.port.bytes_per_cycle);
-      });
+      tally.for_each_size(
+          instruction.scope, program_.buffers[combine->buffer].vars,
+          [&](const Extents& extents, double runs) {
+            const double bytes = block_bytes(combine->buffer, extents) * tile_.like_it;
+            usage_.noc_bytes += runs * bytes;
+            usage_.busy(Engine::Dma) += runs * (2 * machine_.network.port.latency_cycles +
+                                                2 * bytes / machine_.dram.port.bytes_per_cycle);
+          });
     }
   }
 
-  double arithmetic_cycles(const Compute& compute, const Roles& roles, const Extents& extents) const {
+  double arithmetic_cycles(const Compute& compute, const Roles& roles,
+                           const Extents& extents) const {
     const Cpu& cpu = host_cpu();
     const auto extent = [&](int var) { return var == kNone ? 1 : extents[var]; };
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t m = extent(roles.m);
     const int64_t n = extent(roles.n);
     const int64_t k = extent(roles.k);
-    const double calls = product_of(extents, compute.kept | compute.reduced) / (real(m) * real(n) * real(k));
+    const double calls =
+        product_of(extents, compute.kept | compute.reduced) / (real(m) * real(n) * real(k));
     const double vectors = real(ceil_div(roles.along ? k : n, cpu.lanes));
     const double op_cycles = 1 / machine_.vector.ops_per_cycle;
     double cycles = compute.result_ops * op_cycles * real(m) * (roles.along ? real(n) : vectors);
     if (!compute.is_contraction()) {
-      cycles += real(m) * (vectors * (roles.along ? 1 : real(k)) * (compute.term_ops + 1) * op_cycles + (roles.along ? 4 * kFoldCycles : kRowCycles));
+      cycles +=
+          real(m) * (vectors * (roles.along ? 1 : real(k)) * (compute.term_ops + 1) * op_cycles +
+                     (roles.along ? 4 * kFoldCycles : kRowCycles));
     } else if (roles.along) {
       const double totals = real(round_up(m, roles.rows)) * real(round_up(n, roles.vectors));
       cycles += totals * (vectors * cycles_per_vector(roles, cpu, kWhole, kWhole) + kFoldCycles);
     } else {
       const double strips = real(ceil_div(m, roles.rows));
-      const double rows = real(roles.rows >= 5 ? std::max<int64_t>(round_up(m, 2), 4) : round_up(m, roles.rows));
+      const double rows =
+          real(roles.rows >= 5 ? std::max<int64_t>(round_up(m, 2), 4) : round_up(m, roles.rows));
       const int64_t whole = n / (int64_t{roles.vectors} * cpu.lanes);
       const double edge = vectors - real(whole * roles.vectors);
-      cycles += rows * real(k) * (real(whole * roles.vectors) * cycles_per_vector(roles, cpu, kWhole, kWhole) + edge * cycles_per_vector(roles, cpu, kWhole, 1)) +
+      cycles += rows * real(k) *
+                    (real(whole * roles.vectors) * cycles_per_vector(roles, cpu, kWhole, kWhole) +
+                     edge * cycles_per_vector(roles, cpu, kWhole, 1)) +
                 strips * (real(whole) + 3 * edge) * kTileCycles;
     }
     return machine_.vector.startup_cycles + calls * (cycles + kOuterCycles);
   }
 
   /// For operands that have left the nearest caches since they were last touched.
-  double cache_cycles(const Compute& compute, const Roles& roles, int scope, const Extents& extents) const {
+  double cache_cycles(const Compute& compute, const Roles& roles, int scope,
+                      const Extents& extents) const {
     const double memory_rate = machine_.dram.port.bytes_per_cycle;
     const double working = working_bytes_[scope];
     double cycles = 0;
@@ -110,14 +132,21 @@ class HostModel {
       if (distance > cache_bytes_ && !(in_place && is_local)) {
         cycles += bytes / memory_rate * kExposedShare * std::min(distance / cache_bytes_ - 1, 1.0);
       }
-      if (distance > kL1Bytes && !compute.is_contraction()) cycles += bytes / machine_.sram_bytes_per_cycle * kExposedShare;
+      if (distance > kL1Bytes && !compute.is_contraction())
+        cycles += bytes / machine_.sram_bytes_per_cycle * kExposedShare;
       if (!compute.is_contraction() || buffer == compute.out) return;
       // One side is read again for each register block of the other.
       const bool is_streamed = has(program_.buffers[buffer].vars, roles.along ? roles.m : roles.n);
-      const double passes = roles.along ? static_cast<double>(ceil_div(extents[roles.n], roles.vectors)) : static_cast<double>(ceil_div(extents[roles.m], roles.rows));
-      const double plane = 4 * static_cast<double>(extents[roles.k]) * static_cast<double>(extents[roles.along ? roles.m : roles.n]);
-      if (is_streamed && plane > cache_bytes_) cycles += (passes - 1) * bytes / memory_rate * kExposedShare * std::min(plane / cache_bytes_ - 1, 1.0);
-      if (is_streamed && plane > kL1Bytes) cycles += (passes - 1) * bytes / machine_.sram_bytes_per_cycle * 0.03;
+      const double passes = roles.along
+                                ? static_cast<double>(ceil_div(extents[roles.n], roles.vectors))
+                                : static_cast<double>(ceil_div(extents[roles.m], roles.rows));
+      const double plane = 4 * static_cast<double>(extents[roles.k]) *
+                           static_cast<double>(extents[roles.along ? roles.m : roles.n]);
+      if (is_streamed && plane > cache_bytes_)
+        cycles += (passes - 1) * bytes / memory_rate * kExposedShare *
+                  std::min(plane / cache_bytes_ - 1, 1.0);
+      if (is_streamed && plane > kL1Bytes)
+        cycles += (passes - 1) * bytes / machine_.sram_bytes_per_cycle * 0.03;
     };
     touch(compute.out);
     touch(compute.term_out);
@@ -138,15 +167,20 @@ class HostModel {
       whole_bytes *= static_cast<double>(program_.graph.vars[var].size);
       const int64_t stride = std::abs(stride_along(window, tensor.strides, var));
       if (stride == 1) run_bytes *= static_cast<double>(extents[var]);
-      if (stride == 1 && extents[var] == program_.graph.vars[var].size && extents[var] > 1) run_bytes = std::max(run_bytes, std::min(bytes, 4096.0));
-      transposes |= stride > 1 && extents[var] > 1 && layout.lane_axis != kNone && buffer.axes[layout.lane_axis].form.factor_of(var) != 0;
+      if (stride == 1 && extents[var] == program_.graph.vars[var].size && extents[var] > 1)
+        run_bytes = std::max(run_bytes, std::min(bytes, 4096.0));
+      transposes |= stride > 1 && extents[var] > 1 && layout.lane_axis != kNone &&
+                    buffer.axes[layout.lane_axis].form.factor_of(var) != 0;
     }
-    const double rate = whole_bytes > cache_bytes_ ? machine_.dram.port.bytes_per_cycle : machine_.sram_bytes_per_cycle;
+    const double rate = whole_bytes > cache_bytes_ ? machine_.dram.port.bytes_per_cycle
+                                                   : machine_.sram_bytes_per_cycle;
     double cycles = bytes * (1 + kRunStartBytes / run_bytes) / rate;
     if (layout.in_place == position) {
       cycles *= kExposedShare;
     } else {
-      const double each = program_.code[position].as<Gather>() ? kGatherCycles : transposes ? kTransposeCycles : kCopyCycles;
+      const double each = program_.code[position].as<Gather>() ? kGatherCycles
+                          : transposes                         ? kTransposeCycles
+                                                               : kCopyCycles;
       cycles = machine_.vector.startup_cycles + cycles + elements * each;
     }
     usage_.busy(Engine::Dma) += runs * cycles;
@@ -165,7 +199,8 @@ class HostModel {
 
 }  // namespace
 
-Estimate model_host(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile) {
+Estimate model_host(const MappedStage& stage, const Blocking& blocking,
+                    const TileSample::Tile& tile) {
   return HostModel(stage, blocking, tile).run();
 }
 

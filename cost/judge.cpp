@@ -13,11 +13,16 @@ bool deals_blocks(const Nest& nest) { return std::ranges::any_of(nest.spreads, &
 
 }  // namespace
 
-Judge::Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline, const Directives& place_calls,
-             std::vector<Nest> earlier)
-    : problem_(problem), machine_(machine), pipeline_(pipeline), place_calls_(place_calls), earlier_(std::move(earlier)) {}
+Judge::Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
+             const Directives& place_calls, std::vector<Nest> earlier)
+    : problem_(problem),
+      machine_(machine),
+      pipeline_(pipeline),
+      place_calls_(place_calls),
+      earlier_(std::move(earlier)) {}
 
-std::shared_ptr<const Judge::Structure::Mapped> Judge::map(const Nest& nest, const Program& program) const {
+std::shared_ptr<const Judge::Structure::Mapped> Judge::map(const Nest& nest,
+                                                           const Program& program) const {
   auto mapped = std::make_shared<Structure::Mapped>();
   mapped->mapping = map_stage(stage(), nest, machine_, program.graph, hidden_in(program));
   mapped->sample = sample_tiles(program, mapped->mapping);
@@ -34,18 +39,24 @@ Judge::Structure Judge::prepare(Directives calls) {
   const Nest& nest = structure.nest = resolve_nest(pipeline_, stage(), std::move(calls));
   std::string program_key = std::to_string(nest.distributed);
   std::string mapping_key;
-  const bool rotates = std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.rotation.empty(); });
-  for (const Loop& loop : nest.loops) program_key += fmt::format(" {}{}", loop.var, loop.dealt ? "d" : "");
+  const bool rotates =
+      std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.rotation.empty(); });
+  for (const Loop& loop : nest.loops)
+    program_key += fmt::format(" {}{}", loop.var, loop.dealt ? "d" : "");
   for (const Directive& directive : nest.directives) {
     if (directive.as<TileCall>()) continue;
     const bool spreads = directive.as<GroupCall>() || directive.as<DistributeCall>();
-    if (!spreads || (rotates && !directive.as<GroupCall>())) program_key += to_string(directive.call);
+    if (!spreads || (rotates && !directive.as<GroupCall>()))
+      program_key += to_string(directive.call);
     if (spreads || directive.as<RotateCall>()) mapping_key += to_string(directive.call);
   }
 
   auto program = programs_.find(program_key);
   if (program == programs_.end()) {
-    program = programs_.emplace(program_key, lower_stage(pipeline_, stage(), nest, machine_, problem_.float_type)).first;
+    program = programs_
+                  .emplace(program_key,
+                           lower_stage(pipeline_, stage(), nest, machine_, problem_.float_type))
+                  .first;
   }
   structure.program_ = &program->second;
 
@@ -54,10 +65,13 @@ Judge::Structure Judge::prepare(Directives calls) {
   if (!mapped) mapped = map(nest, program->second);
   structure.mapped_ = mapped;
 
-  const auto [layout, added] = layouts_.try_emplace(place_calls_.empty() ? program_key : program_key + mapping_key);
+  const auto [layout, added] =
+      layouts_.try_emplace(place_calls_.empty() ? program_key : program_key + mapping_key);
   if (added) {
-    layout->second = choose_layout(program->second, pipeline_, nest, machine_,
-                                   [&](const Window& window) { return is_resident(window, mapped->mapping, mapped->placements); });
+    layout->second =
+        choose_layout(program->second, pipeline_, nest, machine_, [&](const Window& window) {
+          return is_resident(window, mapped->mapping, mapped->placements);
+        });
   }
   structure.layout_ = &layout->second;
   return structure;
@@ -70,14 +84,17 @@ Judge::Structure::Verdict Judge::Structure::judge(bool only_if_fits) {
   } catch (const FitError&) {
     return {inf, 0, inf};
   }
-  const MappedStage view{owner_->pipeline_, mapped_->placements, machine, nest, *program_, mapped_->mapping, *layout_};
+  const MappedStage view{owner_->pipeline_, mapped_->placements, machine, nest,
+                         *program_,         mapped_->mapping,    *layout_};
   const Blocking blocking(view);
-  double overflow = sram_bytes(view, blocking) / (static_cast<double>(machine.sram_bytes) * (machine.is_host ? kMostHostSpill : 1));
+  double overflow = sram_bytes(view, blocking) / (static_cast<double>(machine.sram_bytes) *
+                                                  (machine.is_host ? kMostHostSpill : 1));
   for (const Instruction& instruction : program_->code) {
     const auto* compute = instruction.as<Compute>();
     if (!compute || !machine.is_host) continue;
     const Extents extents = blocking.extents_in(instruction.scope);
-    for (const int var : Members{compute->kept | compute->reduced}) overflow = std::max(overflow, static_cast<double>(extents[var]) / kMaxBlockExtent);
+    for (const int var : Members{compute->kept | compute->reduced})
+      overflow = std::max(overflow, static_cast<double>(extents[var]) / kMaxBlockExtent);
   }
   if (only_if_fits && overflow > 1) return {inf, 0, overflow};
   ++owner_->modelled_;

@@ -17,8 +17,8 @@ struct Candidate {
 class Judge {
  public:
   /// `earlier` holds the nests of the stages before this one, on which placed tensors may lie.
-  Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline, const Directives& place_calls,
-        std::vector<Nest> earlier);
+  Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
+        const Directives& place_calls, std::vector<Nest> earlier);
 
   /// Everything about a schedule but its block sizes.
   class Structure {

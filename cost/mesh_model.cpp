@@ -21,30 +21,47 @@ struct Totals {
 class MeshModel {
  public:
   MeshModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile)
-      : stage_(stage), program_(stage.program), machine_(stage.machine), network_(stage.machine.network), blocking_(blocking), tile_(tile),
-        dram_rate_(dram_bytes_per_cycle(stage.machine)), totals_(program_.code.size()), held_cycles_(program_.buffers.size()), by_scope_(program_.scopes.size()) {
+      : stage_(stage),
+        program_(stage.program),
+        machine_(stage.machine),
+        network_(stage.machine.network),
+        blocking_(blocking),
+        tile_(tile),
+        dram_rate_(dram_bytes_per_cycle(stage.machine)),
+        totals_(program_.code.size()),
+        held_cycles_(program_.buffers.size()),
+        by_scope_(program_.scopes.size()) {
     const Mesh mesh = machine_.mesh;
-    trip_cycles_ = network_.issue_cycles + 2 * network_.port.latency_cycles + network_.link.latency_cycles * (mesh.rows + mesh.cols) / 2.0;
-    if (network_.die) trip_cycles_ += network_.die_link.latency_cycles * ((mesh.rows - 1.0) / network_.die->rows + (mesh.cols - 1.0) / network_.die->cols) / 2;
+    trip_cycles_ = network_.issue_cycles + 2 * network_.port.latency_cycles +
+                   network_.link.latency_cycles * (mesh.rows + mesh.cols) / 2.0;
+    if (network_.die)
+      trip_cycles_ +=
+          network_.die_link.latency_cycles *
+          ((mesh.rows - 1.0) / network_.die->rows + (mesh.cols - 1.0) / network_.die->cols) / 2;
   }
 
   Estimate run() {
     for (const TileSample::Part& part : tile_.parts) count(Tally(stage_, part));
     for (size_t at = 0; at < totals_.size(); ++at) {
-      if (const auto* compute = program_.code[at].as<Compute>()) add_compute(*compute, program_.code[at].scope, totals_[at]);
+      if (const auto* compute = program_.code[at].as<Compute>())
+        add_compute(*compute, program_.code[at].scope, totals_[at]);
     }
-    pace_ = usage_.busy(Engine::Matrix) >= usage_.busy(Engine::Vector) ? Engine::Matrix : Engine::Vector;
+    pace_ = usage_.busy(Engine::Matrix) >= usage_.busy(Engine::Vector) ? Engine::Matrix
+                                                                       : Engine::Vector;
     for (int scope = 0; scope < std::ssize(by_scope_); ++scope) {
       const Usage& own = by_scope_[scope];
-      if (is_mixed(scope)) waits_ += std::max(own.busy(Engine::Matrix), own.busy(Engine::Vector)) - own.busy(pace_);
+      if (is_mixed(scope))
+        waits_ += std::max(own.busy(Engine::Matrix), own.busy(Engine::Vector)) - own.busy(pace_);
     }
     double steps = 0;
     for (size_t at = 0; at < totals_.size(); ++at) {
       const Instruction& instruction = program_.code[at];
       steps += totals_[at].runs * tile_.like_it;
       if (totals_[at].runs == 0) continue;
-      if (const auto* compute = instruction.as<Compute>()) add_waits(*compute, instruction.scope, totals_[at]);
-      if (const auto* store = instruction.as<Store>()) add_store(*store, instruction.first_part_only, totals_[at]);
+      if (const auto* compute = instruction.as<Compute>())
+        add_waits(*compute, instruction.scope, totals_[at]);
+      if (const auto* store = instruction.as<Store>())
+        add_store(*store, instruction.first_part_only, totals_[at]);
       if (const auto* combine = instruction.as<Combine>()) add_combine(*combine, totals_[at]);
       if (instruction.as<Load>() || instruction.as<Gather>()) add_load(instruction, totals_[at]);
     }
@@ -58,23 +75,32 @@ class MeshModel {
       const Instruction& instruction = program_.code[at];
       Totals& totals = totals_[at];
       if (const auto* compute = instruction.as<Compute>()) {
-        tally.for_each_size(instruction.scope, compute->kept | compute->reduced, [&](const Extents& extents, double runs) {
-          totals.runs += runs;
-          totals.amount += runs * compute_cycles(program_, *compute, machine_, extents);
-        });
+        tally.for_each_size(instruction.scope, compute->kept | compute->reduced,
+                            [&](const Extents& extents, double runs) {
+                              totals.runs += runs;
+                              totals.amount +=
+                                  runs * compute_cycles(program_, *compute, machine_, extents);
+                            });
         continue;
       }
       const Window* window = window_of(instruction);
-      if (window ? stage_.layout.buffers[window->buffer].in_place == at : !instruction.as<Combine>()) continue;
-      const Buffer& buffer = program_.buffers[window ? window->buffer : instruction.as<Combine>()->buffer];
+      if (window ? stage_.layout.buffers[window->buffer].in_place == at
+                 : !instruction.as<Combine>())
+        continue;
+      const Buffer& buffer =
+          program_.buffers[window ? window->buffer : instruction.as<Combine>()->buffer];
       tally.for_each_size(instruction.scope, buffer.vars, [&](const Extents& extents, double runs) {
         totals.runs += runs;
-        totals.amount += runs * block_elements(buffer, extents) * static_cast<double>(element_bytes(buffer.type));
+        totals.amount += runs * block_elements(buffer, extents) *
+                         static_cast<double>(element_bytes(buffer.type));
       });
     }
   }
 
-  double slots_of(int buffer) const { return std::clamp<double>(blocking_.entries(program_.buffers[buffer].scope), 1, program_.buffers[buffer].slots); }
+  double slots_of(int buffer) const {
+    return std::clamp<double>(blocking_.entries(program_.buffers[buffer].scope), 1,
+                              program_.buffers[buffer].slots);
+  }
 
   /// The tiles that run an instruction as the sampled one does.
   double tiles_running(VarSet first_part_only) const {
@@ -93,7 +119,8 @@ class MeshModel {
 
   void add_compute(const Compute& compute, int scope, const Totals& totals) {
     by_scope_[scope].busy(compute.engine) += totals.amount;
-    if (compute.start != Compute::Start::Fresh) results_ = std::min(results_, blocking_.entries(program_.buffers[compute.out].scope));
+    if (compute.start != Compute::Start::Fresh)
+      results_ = std::min(results_, blocking_.entries(program_.buffers[compute.out].scope));
     usage_.busy(compute.engine) += totals.amount;
     last_step_ += totals.each();
     for (const auto& [node, buffer] : compute.operands) {
@@ -106,34 +133,47 @@ class MeshModel {
   void add_waits(const Compute& compute, int scope, const Totals& totals) {
     if (compute.engine == pace_) return;
     const auto is_blocking = [&](int buffer) { return buffer != kNone && is_paced_total(buffer); };
-    const bool blocks = !program_.scopes[scope].in_pass &&
-                        (is_blocking(compute.out) || std::ranges::any_of(compute.operands, is_blocking, &std::pair<NodeId, int>::second));
+    const bool blocks =
+        !program_.scopes[scope].in_pass &&
+        (is_blocking(compute.out) ||
+         std::ranges::any_of(compute.operands, is_blocking, &std::pair<NodeId, int>::second));
     waits_ += blocks || has_mixed_loop_inside(scope) ? totals.amount : totals.each();
   }
 
-  bool is_mixed(int scope) const { return by_scope_[scope].busy(Engine::Matrix) > 0 && by_scope_[scope].busy(Engine::Vector) > 0; }
+  bool is_mixed(int scope) const {
+    return by_scope_[scope].busy(Engine::Matrix) > 0 && by_scope_[scope].busy(Engine::Vector) > 0;
+  }
 
   /// A loop that takes turns on both engines stops while either does longer work from outside it.
   bool has_mixed_loop_inside(int scope) const {
     for (int inner = scope + 1; inner < std::ssize(by_scope_); ++inner) {
-      if (is_mixed(inner) && blocking_.entries(inner) > blocking_.entries(scope) && program_.is_within(inner, scope)) return true;
+      if (is_mixed(inner) && blocking_.entries(inner) > blocking_.entries(scope) &&
+          program_.is_within(inner, scope))
+        return true;
     }
     return false;
   }
 
   bool is_paced_total(int buffer) const {
-    return slots_of(buffer) == 1 && std::ranges::any_of(program_.code, [&](const Instruction& instruction) {
-      const auto* compute = instruction.as<Compute>();
-      return compute && compute->out == buffer && compute->engine == pace_;
-    });
+    return slots_of(buffer) == 1 &&
+           std::ranges::any_of(program_.code, [&](const Instruction& instruction) {
+             const auto* compute = instruction.as<Compute>();
+             return compute && compute->out == buffer && compute->engine == pace_;
+           });
   }
 
   /// From the start of a transfer to its end at the last of `stops`.
   double chain_cycles(double bytes, double stops) const {
-    const double packet = std::min(bytes, std::max(static_cast<double>(network_.packet_bytes), bytes / std::clamp(stops, 16.0, 64.0)));
-    const double relay = network_.link.latency_cycles +
-                         (network_.multicast ? 0 : network_.issue_cycles + 2 * network_.port.latency_cycles + packet / network_.port.bytes_per_cycle);
-    return trip_cycles_ + bytes / std::min(network_.port.bytes_per_cycle, network_.link.bytes_per_cycle) + (stops - 1) * relay;
+    const double packet = std::min(bytes, std::max(static_cast<double>(network_.packet_bytes),
+                                                   bytes / std::clamp(stops, 16.0, 64.0)));
+    const double relay =
+        network_.link.latency_cycles +
+        (network_.multicast ? 0
+                            : network_.issue_cycles + 2 * network_.port.latency_cycles +
+                                  packet / network_.port.bytes_per_cycle);
+    return trip_cycles_ +
+           bytes / std::min(network_.port.bytes_per_cycle, network_.link.bytes_per_cycle) +
+           (stops - 1) * relay;
   }
 
   /// For one block to cross a DRAM port, when `tiles` want one at once.
@@ -146,12 +186,16 @@ class MeshModel {
     const Window& window = *window_of(instruction);
     const double tiles = tiles_running(instruction.first_part_only);
     const double slots = slots_of(window.buffer);
-    const double sharing = instruction.as<Load>() ? std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles) : 1;
+    const double sharing =
+        instruction.as<Load>()
+            ? std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles)
+            : 1;
     const bool shifts = sharing > 1 && may_shift(stage_, window.buffer, static_cast<int>(slots));
     double first_hand = 1 / sharing;
     if (shifts) {
       // On a ring longer than the row that shares it, one new shard enters at each step.
-      const auto shards = static_cast<double>(stage_.mapping.shard_count(stage_.nest.loops[program_.scopes[program_.buffers[window.buffer].scope].loop]));
+      const auto shards = static_cast<double>(stage_.mapping.shard_count(
+          stage_.nest.loops[program_.scopes[program_.buffers[window.buffer].scope].loop]));
       if (shards > sharing) first_hand *= (shards + sharing - 1) / shards;
     }
     const Placement* placement = stage_.placements.find(window.tensor);
@@ -160,18 +204,25 @@ class MeshModel {
     usage_.noc_bytes += totals.amount * tiles - source_bytes;
     bytes_in_ += totals.amount;
     if (shifts || !network_.multicast) bytes_out_ += totals.amount * (1 - first_hand);
-    if (placement) bytes_out_ += source_bytes / static_cast<double>(std::max<size_t>(placement->shards.size(), 1));
+    if (placement)
+      bytes_out_ +=
+          source_bytes / static_cast<double>(std::max<size_t>(placement->shards.size(), 1));
     usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles * (shifts ? 2 : 1);
 
-    const double latency = chain_cycles(totals.each(), shifts ? 1 : sharing) + (placement ? 0 : machine_.dram.port.latency_cycles + dram_cycles(totals.each(), 1));
+    const double latency =
+        chain_cycles(totals.each(), shifts ? 1 : sharing) +
+        (placement ? 0 : machine_.dram.port.latency_cycles + dram_cycles(totals.each(), 1));
     // A slot is taken from the request until its last reader is done.
     if (!placement) dram_latency_ = std::max(dram_latency_, totals.runs * latency / slots);
-    slot_bound_ = std::max(slot_bound_, (totals.runs * latency + held_cycles_[window.buffer]) / slots);
-    const double queue = placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
+    slot_bound_ =
+        std::max(slot_bound_, (totals.runs * latency + held_cycles_[window.buffer]) / slots);
+    const double queue =
+        placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
     if (slots == 1) waits_ += queue * (totals.runs - 1);
     first_queue_ += queue;
     first_bytes_ += totals.each();
-    first_latency_ = std::max(first_latency_, latency - totals.each() / network_.port.bytes_per_cycle);
+    first_latency_ =
+        std::max(first_latency_, latency - totals.each() / network_.port.bytes_per_cycle);
   }
 
   void add_store(const Store& store, VarSet first_part_only, const Totals& totals) {
@@ -183,7 +234,8 @@ class MeshModel {
     const double leaving = totals.each() / network_.port.bytes_per_cycle;
     if (is_paced_total(store.buffer)) waits_ += (totals.runs - 1) * leaving;
     const double last_bytes = totals.amount / std::min(results_, totals.runs);
-    last_store_ += std::max(last_bytes / network_.port.bytes_per_cycle, placed ? 0 : dram_cycles(last_bytes, tiles));
+    last_store_ += std::max(last_bytes / network_.port.bytes_per_cycle,
+                            placed ? 0 : dram_cycles(last_bytes, tiles));
     last_stored_bytes_ += placed ? 0 : last_bytes * tiles;
     last_latency_ = trip_cycles_ + (placed ? 0 : machine_.dram.port.latency_cycles);
   }
@@ -199,11 +251,13 @@ class MeshModel {
     const double up = levels * (chain_cycles(totals.each(), network_.reduction ? team : 1) + merge);
     const double latency = up + (combine.to_all ? chain_cycles(totals.each(), team - 1) : 0);
     usage_.busy(Engine::Vector) += totals.runs * levels * merge;
-    usage_.noc_bytes += totals.amount * tile_.like_it * (team - 1) / team * (combine.to_all ? 2 : 1);
+    usage_.noc_bytes +=
+        totals.amount * tile_.like_it * (team - 1) / team * (combine.to_all ? 2 : 1);
     bytes_in_ += totals.amount * levels;
     bytes_out_ += combine.to_all ? totals.amount : 0;
     const double slots = slots_of(combine.buffer);
-    waits_ += slots == 1 ? totals.runs * (latency - (pace_ == Engine::Vector ? levels * merge : 0)) : latency;
+    waits_ += slots == 1 ? totals.runs * (latency - (pace_ == Engine::Vector ? levels * merge : 0))
+                         : latency;
     last_step_ += latency;
     slot_bound_ = std::max(slot_bound_, totals.runs * latency / slots);
   }
@@ -211,17 +265,27 @@ class MeshModel {
   void finish() {
     usage_.port_cycles = std::max(bytes_in_, bytes_out_) / network_.port.bytes_per_cycle;
     // DRAM traffic fans out from the edge; between dies it crosses the slowest links.
-    const bool spans_dies = network_.die && (machine_.mesh.rows > network_.die->rows || machine_.mesh.cols > network_.die->cols);
-    const double link_rate = spans_dies ? network_.die_link.bytes_per_cycle : network_.link.bytes_per_cycle;
-    usage_.link_cycles = std::max(bytes_out_, usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_) / link_rate;
+    const bool spans_dies = network_.die && (machine_.mesh.rows > network_.die->rows ||
+                                             machine_.mesh.cols > network_.die->cols);
+    const double link_rate =
+        spans_dies ? network_.die_link.bytes_per_cycle : network_.link.bytes_per_cycle;
+    usage_.link_cycles =
+        std::max(bytes_out_, usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_) /
+        link_rate;
     const double dram = usage_.dram_bytes / dram_rate_;
-    const double start = first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
+    const double start =
+        first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
     // DRAM stays busy only while enough requests are in flight.
-    const double reading = std::cbrt(std::pow(dram - last_stored_bytes_ / dram_rate_, 3) + std::pow(dram_latency_, 3));
-    const double moving = std::max({reading + last_store_, usage_.port_cycles, usage_.link_cycles, usage_.busy(Engine::Dma)});
+    const double reading =
+        std::cbrt(std::pow(dram - last_stored_bytes_ / dram_rate_, 3) + std::pow(dram_latency_, 3));
+    const double moving = std::max(
+        {reading + last_store_, usage_.port_cycles, usage_.link_cycles, usage_.busy(Engine::Dma)});
     const double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
-    const double longest = std::max({start + computing + last_store_, first_latency_ + moving + last_step_, slot_bound_ + last_store_});
-    const double all = usage_.busy(Engine::Matrix) + usage_.busy(Engine::Vector) + dram + usage_.port_cycles;
+    const double longest =
+        std::max({start + computing + last_store_, first_latency_ + moving + last_step_,
+                  slot_bound_ + last_store_});
+    const double all =
+        usage_.busy(Engine::Matrix) + usage_.busy(Engine::Vector) + dram + usage_.port_cycles;
     usage_.cycles = longest + last_latency_ + kInterference * std::max(all - longest, 0.0);
   }
 
@@ -236,7 +300,7 @@ class MeshModel {
   std::vector<Totals> totals_;
   std::vector<double> held_cycles_;  ///< By buffer: the time of those that read it.
   std::vector<Usage> by_scope_;
-  double results_ = inf;              ///< How many totals of the outermost pass the tile finishes.
+  double results_ = inf;  ///< How many totals of the outermost pass the tile finishes.
   Usage usage_;
   Engine pace_ = Engine::Matrix;  ///< The busier engine.
   double waits_ = 0;              ///< Cycles for which it idles.
@@ -248,7 +312,8 @@ class MeshModel {
 
 }  // namespace
 
-Estimate model_mesh(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile) {
+Estimate model_mesh(const MappedStage& stage, const Blocking& blocking,
+                    const TileSample::Tile& tile) {
   return MeshModel(stage, blocking, tile).run();
 }
 

@@ -5,7 +5,8 @@ namespace kintile {
 Estimate model_stage(const MappedStage& stage, const Blocking& blocking, const TileSample& sample) {
   Estimate slowest;
   for (const TileSample::Tile& tile : sample.busiest) {
-    const Estimate estimate = stage.machine.is_host ? model_host(stage, blocking, tile) : model_mesh(stage, blocking, tile);
+    const Estimate estimate = stage.machine.is_host ? model_host(stage, blocking, tile)
+                                                    : model_mesh(stage, blocking, tile);
     if (estimate.usage.cycles > slowest.usage.cycles) slowest = estimate;
   }
   return slowest;
@@ -15,7 +16,8 @@ Usage model_plan(const Plan& plan) {
   Usage total;
   for (const StagePlan& stage : plan.stages) {
     const MappedStage view = plan.view(stage);
-    Usage usage = model_stage(view, Blocking(view), sample_tiles(stage.program, stage.mapping)).usage;
+    Usage usage =
+        model_stage(view, Blocking(view), sample_tiles(stage.program, stage.mapping)).usage;
     usage.sram_peak_bytes = static_cast<double>(stage.sram_bytes);
     total.append(usage);
   }

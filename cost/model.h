@@ -14,10 +14,12 @@ struct Estimate {
 };
 
 /// Engines, ports and DRAM work at once, so the slowest sets the pace; start and end are added.
-Estimate model_mesh(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile);
+Estimate model_mesh(const MappedStage& stage, const Blocking& blocking,
+                    const TileSample::Tile& tile);
 
 /// A core does one thing at a time, and pays for what misses its caches.
-Estimate model_host(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile);
+Estimate model_host(const MappedStage& stage, const Blocking& blocking,
+                    const TileSample::Tile& tile);
 
 Estimate model_stage(const MappedStage& stage, const Blocking& blocking, const TileSample& sample);
 

@@ -9,7 +9,9 @@ namespace kintile {
 namespace {
 
 bool has_loops(const Directives& calls) {
-  return std::ranges::any_of(calls, [](const Directive& call) { return !call.as<FetchCall>() && !call.as<RegistersCall>(); });
+  return std::ranges::any_of(calls, [](const Directive& call) {
+    return !call.as<FetchCall>() && !call.as<RegistersCall>();
+  });
 }
 
 bool is_open(const Directive& directive) {
@@ -28,7 +30,9 @@ class StageSearch {
     std::ranges::stable_sort(found_, {}, &Candidate::cycles);
     std::set<std::string> seen;
     std::erase_if(found_, [&](const Candidate& candidate) {
-      const bool is_new = seen.insert(join_as(candidate.calls, [](const Directive& d) { return to_string(d.call); })).second;
+      const bool is_new = seen.insert(join_as(candidate.calls,
+                                              [](const Directive& d) { return to_string(d.call); }))
+                              .second;
       return !is_new || (candidate.cycles == inf && seen.size() > 1);
     });
     return std::move(found_);
@@ -36,7 +40,8 @@ class StageSearch {
 
  private:
   bool stopped() const {
-    const bool has_one = std::ranges::any_of(found_, [](const Candidate& candidate) { return candidate.cycles < inf; });
+    const bool has_one = std::ranges::any_of(
+        found_, [](const Candidate& candidate) { return candidate.cycles < inf; });
     return effort_.proceed && !effort_.proceed(modelled_before_ + judge_.modelled()) && has_one;
   }
 
@@ -61,9 +66,11 @@ class StageSearch {
 
   /// A schedule that leaves sizes open, and fits with none, gets loops over its other dims too.
   void complete(const Directives& calls) {
-    if (fill_all_open(calls) == inf && std::ranges::any_of(calls, is_open)) {
+    if (std::ranges::none_of(calls, is_open)) {
+      fill(calls);
+    } else if (fill_all_open(space_.with_batch_loops(calls)) == inf) {
       found_.clear();
-      fill_all_open(space_.with_all_loops(calls));
+      fill_all_open(space_.with_all_loops(space_.with_batch_loops(calls)));
     }
   }
 
@@ -103,8 +110,6 @@ class StageSearch {
     const std::vector<Directives> orders = space_.orders();
     std::vector<Directives> distributions = space_.distributions();
     distributions.resize(std::min(effort_.distributions, distributions.size()));
-    // A single tile is the best for a small problem, and the best at saying why nothing fits.
-    distributions.insert(distributions.begin(), {{GroupCall{1, 1}}});
     std::vector<Tried> tried;
     for (const Directives& distribution : distributions) {
       const Directives calls = joined(distribution, orders[0]);
@@ -117,13 +122,17 @@ class StageSearch {
         const double cycles = try_derived(joined(calls, extras));
         if (cycles < finalist.cycles) finalist = {cycles, finalist.distribution, calls};
       };
-      for (const Directives& order : std::span(orders).subspan(1)) try_instead(joined(finalist.distribution, order));
+      for (const Directives& order : std::span(orders).subspan(1))
+        try_instead(joined(finalist.distribution, order));
       // These seldom win by the model, so a short search needs them only to make things fit.
       if (effort_.sizes_each == 1 && finalist.cycles < inf) continue;
       const Directives plain = finalist.calls;
-      for (const Directive& rotation : space_.rotations(finalist.distribution)) try_instead(joined(plain, {rotation}));
+      for (const Directive& rotation : space_.rotations(finalist.distribution))
+        try_instead(joined(plain, {rotation}));
       const Directives best = finalist.calls;
-      for (const Directives& fetches : extras.empty() ? space_.bufferings() : std::vector<Directives>()) try_instead(joined(best, fetches));
+      for (const Directives& fetches :
+           extras.empty() ? space_.bufferings() : std::vector<Directives>())
+        try_instead(joined(best, fetches));
     }
   }
 
@@ -134,15 +143,17 @@ class StageSearch {
   std::vector<Candidate> found_;
 };
 
-Staging search_stages(const Problem& problem, const MachineSpec& machine, ScheduleParts parts, const Effort& effort, int64_t& modelled) {
+Staging search_stages(const Problem& problem, const MachineSpec& machine, ScheduleParts parts,
+                      const Effort& effort, int64_t& modelled) {
   const Pipeline pipeline = fuse(problem, parts.stored());
   Staging staging{.placements = parts.placements};
   std::vector<Nest> nests;
   for (const Stage& stage : pipeline.stages) {
     Judge judge(problem, machine, pipeline, parts.placements, nests);
-    const StageSpace space(pipeline, stage, machine, problem.float_type);
+    const StageSpace space(pipeline, stage, machine, problem.float_type, parts.placements);
     staging.funcs.push_back(stage.func);
-    staging.stages.push_back(StageSearch(judge, space, effort, modelled).run(parts.stages[stage.func]));
+    staging.stages.push_back(
+        StageSearch(judge, space, effort, modelled).run(parts.stages[stage.func]));
     nests.push_back(resolve_nest(pipeline, stage, staging.stages.back()[0].calls));
     modelled += judge.modelled();
   }
@@ -150,7 +161,8 @@ Staging search_stages(const Problem& problem, const MachineSpec& machine, Schedu
 }
 
 /// Funcs whose storing may save more than it costs: those that a contraction makes or reads.
-std::vector<std::string> worth_storing(const Problem& problem, const std::set<std::string>& stored, bool desperate) {
+std::vector<std::string> worth_storing(const Problem& problem, const std::set<std::string>& stored,
+                                       bool desperate) {
   std::set<std::string> labels;
   const Pipeline pipeline = fuse(problem, stored);
   for (const Stage& stage : pipeline.stages) {
@@ -166,13 +178,15 @@ std::vector<std::string> worth_storing(const Problem& problem, const std::set<st
   }
   std::vector<std::string> names;
   for (const Tensor& func : problem.algorithm.data().funcs) {
-    if (labels.contains(func.name()) && pipeline.find_tensor(func.name()) == kNone) names.push_back(func.name());
+    if (labels.contains(func.name()) && pipeline.find_tensor(func.name()) == kNone)
+      names.push_back(func.name());
   }
   return names;
 }
 
 /// To write a Func and read it back.
-double round_trip_cycles(const Problem& problem, const MachineSpec& machine, const std::string& name) {
+double round_trip_cycles(const Problem& problem, const MachineSpec& machine,
+                         const std::string& name) {
   const Tensor& func = *std::ranges::find(problem.algorithm.data().funcs, name, &Tensor::name);
   double bytes = 2 * sizeof(float);
   for (const Dim& dim : func.dims()) bytes *= static_cast<double>(problem.sizes.at(dim.name()));
@@ -198,7 +212,8 @@ Schedule Staging::schedule(const Algorithm& algorithm, const std::vector<size_t>
   return make_schedule(algorithm, joined(joined(outputs, placements), others));
 }
 
-SearchResult search_schedules(const Problem& problem, const MachineSpec& machine, const Schedule& given, const Effort& effort) {
+SearchResult search_schedules(const Problem& problem, const MachineSpec& machine,
+                              const Schedule& given, const Effort& effort) {
   constexpr size_t kMostStagings = 12;
   /// A fused schedule this near the bound leaves nothing for storing to win.
   constexpr double kNearEnough = 1.15;
@@ -217,7 +232,9 @@ SearchResult search_schedules(const Problem& problem, const MachineSpec& machine
   const double bound = funcs.empty() ? 0 : lower_bound(problem, machine, {}).cycles;
   for (const std::string& func : funcs) {
     const double extra = round_trip_cycles(problem, machine, func);
-    if (best < kNearEnough * bound || (machine.is_host ? bound + extra : extra) >= best || result.stagings.size() == kMostStagings) continue;
+    if (best < kNearEnough * bound || (machine.is_host ? bound + extra : extra) >= best ||
+        result.stagings.size() == kMostStagings)
+      continue;
     ScheduleParts more = parts;
     more.stages[func];
     result.stagings.push_back(search_stages(problem, machine, more, effort, result.modelled));
@@ -228,7 +245,8 @@ SearchResult search_schedules(const Problem& problem, const MachineSpec& machine
   return result;
 }
 
-Schedule complete_schedule(const Problem& problem, const MachineSpec& machine, const Schedule& given) {
+Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
+                           const Schedule& given) {
   ScheduleParts parts = split_schedule(given);
   const auto is_scheduled = [&](const Stage& stage) { return has_loops(parts.stages[stage.func]); };
   if (!parts.stages.empty() && std::ranges::none_of(given.data().directives, is_open) &&

@@ -15,7 +15,7 @@ struct Effort {
   std::function<bool(int64_t)> proceed{};
 };
 
-inline const Effort kQuickEffort{6, 2, 1};
+inline const Effort kQuickEffort{7, 2, 1};
 
 /// One choice of which Funcs are stored, and candidates for each stage, best first.
 struct Staging {
@@ -29,15 +29,18 @@ struct Staging {
 };
 
 struct SearchResult {
-  std::vector<Staging> stagings;  ///< Best first. If nothing fits, the first shows why once planned.
+  std::vector<Staging>
+      stagings;  ///< Best first. If nothing fits, the first shows why once planned.
   int64_t modelled = 0;
 };
 
 /// Keeps the calls of `given` and fills their open sizes. A stage with no loops gets derived ones;
 /// if none has any, Funcs may be stored as well.
-SearchResult search_schedules(const Problem& problem, const MachineSpec& machine, const Schedule& given, const Effort& effort);
+SearchResult search_schedules(const Problem& problem, const MachineSpec& machine,
+                              const Schedule& given, const Effort& effort);
 
 /// The best of a short search; `given` itself if it leaves nothing open.
-Schedule complete_schedule(const Problem& problem, const MachineSpec& machine, const Schedule& given);
+Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
+                           const Schedule& given);
 
 }  // namespace kintile

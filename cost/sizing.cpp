@@ -8,11 +8,13 @@
 namespace kintile {
 namespace {
 
-/// Sizes that cut `span` into nearly equal blocks of whole grains, and powers of two; largest first.
+/// Sizes that cut `span` into nearly equal blocks of whole grains, and powers of two; largest
+/// first.
 std::vector<int64_t> make_ladder(int64_t span, int64_t grain) {
   constexpr double kStep = 1.2;
   std::set<int64_t, std::greater<>> sizes{span};
-  for (int64_t blocks = 2; blocks <= span / grain; blocks = std::max(blocks + 1, static_cast<int64_t>(static_cast<double>(blocks) * kStep))) {
+  for (int64_t blocks = 2; blocks <= span / grain;
+       blocks = std::max(blocks + 1, static_cast<int64_t>(static_cast<double>(blocks) * kStep))) {
     sizes.insert(round_up(ceil_div(span, blocks), grain));
   }
   for (int64_t size = 1; size < span; size *= 2) sizes.insert(size);
@@ -35,12 +37,15 @@ Sizing::Sizing(Judge& judge, Directives calls) : judge_(judge), calls_(std::move
       if (loop.directive != at) continue;
       // Until its size is known, a cyclic dim is one block on one tile.
       const int64_t shard = ceil_div(whole.spans()[loop.var], whole.shard_count(loop));
-      span = vars != 0 && span > 1 ? span * stage.graph.vars[loop.var].size : std::max<int64_t>(shard, 1);
+      span = vars != 0 && span > 1 ? span * stage.graph.vars[loop.var].size
+                                   : std::max<int64_t>(shard, 1);
       vars |= bit(loop.var);
       rotated |= !loop.rotation.empty();
     }
     const bool is_batch = vars != 0 && is_subset(vars, stage.batch);
-    const int64_t grain = is_batch ? 1 : machine.is_host ? 2 * machine.vector.lanes : std::min(machine.matrix.rows, machine.matrix.cols);
+    const int64_t grain = is_batch          ? 1
+                          : machine.is_host ? 2 * machine.vector.lanes
+                                            : std::min(machine.matrix.rows, machine.matrix.cols);
     Open& open = open_.emplace_back(Open{at, make_ladder(span, grain), kNone});
     const bool optional = calls_[at].is_derived() && !rotated;
     if (optional && is_batch) open.needless_rung = static_cast<int>(open.ladder.size()) - 1;
@@ -58,7 +63,9 @@ Directives Sizing::calls_at(const Point& point) const {
 }
 
 Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
-  if (const auto known = seen_.find(point); known != seen_.end() && (only_if_fits || std::isfinite(known->second.cycles))) return known->second;
+  if (const auto known = seen_.find(point);
+      known != seen_.end() && (only_if_fits || std::isfinite(known->second.cycles)))
+    return known->second;
   poll_interrupt();
   // A batch dim has a loop either way, so leaving its call out makes no new structure.
   const auto drops_loop = [&](size_t at) { return point[at] == 0 && open_[at].needless_rung == 0; };
@@ -72,7 +79,8 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
     }
     try {
       entry->second = judge_.prepare(std::move(calls));
-    } catch (const ScheduleError&) {  // NOLINT(bugprone-empty-catch): this choice of loops is illegal.
+    } catch (
+        const ScheduleError&) {  // NOLINT(bugprone-empty-catch): this choice of loops is illegal.
     }
   }
   if (!entry->second) return {inf, 0, inf};
@@ -81,7 +89,8 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
     if (drops_loop(at)) {
       ++removed;
     } else {
-      entry->second->nest.resize(judge_.stage().graph, open_[at].directive - removed, open_[at].ladder[point[at]]);
+      entry->second->nest.resize(judge_.stage().graph, open_[at].directive - removed,
+                                 open_[at].ladder[point[at]]);
     }
   }
   return seen_[point] = entry->second->judge(only_if_fits);
@@ -96,11 +105,13 @@ bool Sizing::shrink(Point& point) {
     for (size_t at = 0; at < open_.size(); ++at) {
       const std::vector<int64_t>& ladder = open_[at].ladder;
       Point next = point;
-      while (next[at] + 1 < std::ssize(ladder) && 3 * ladder[next[at]] > 2 * ladder[point[at]]) ++next[at];
+      while (next[at] + 1 < std::ssize(ladder) && 3 * ladder[next[at]] > 2 * ladder[point[at]])
+        ++next[at];
       if (next == point) continue;
       const Verdict then = visit(next, false);
       // A first cut may free nothing, since it brings a second slot. Then the largest size goes.
-      const double freed = std::max(std::log(now.overflow / then.overflow), 1e-4 * std::log(static_cast<double>(ladder[point[at]])));
+      const double freed = std::max(std::log(now.overflow / then.overflow),
+                                    1e-4 * std::log(static_cast<double>(ladder[point[at]])));
       const double price = (std::max(then.cycles / now.cycles - 1, 0.0) + kLeastLoss) / freed;
       if (!best.empty() && !(price < best_price)) continue;
       best = next;
@@ -120,7 +131,8 @@ bool Sizing::improve(Point& point, bool in_pairs) {
   const auto consider = [&](size_t at, int step, size_t other, int other_step) {
     Point next = point;
     next[at] = std::clamp<int>(next[at] + step, 0, static_cast<int>(open_[at].ladder.size()) - 1);
-    next[other] = std::clamp<int>(next[other] + other_step, 0, static_cast<int>(open_[other].ladder.size()) - 1);
+    next[other] = std::clamp<int>(next[other] + other_step, 0,
+                                  static_cast<int>(open_[other].ladder.size()) - 1);
     const Verdict verdict = visit(next, true);
     if (verdict.overflow > 1 || verdict.cycles >= best_cycles) return;
     best = next;
@@ -133,7 +145,8 @@ bool Sizing::improve(Point& point, bool in_pairs) {
     }
     for (size_t other = 0; in_pairs && other < open_.size(); ++other) {
       if (other == at) continue;
-      for (const auto& [grow, cut] : {std::pair(1, 1), {1, 3}, {3, 1}, {3, 3}, {100, 6}}) consider(at, -grow, other, cut);
+      for (const auto& [grow, cut] : {std::pair(1, 1), {1, 3}, {3, 1}, {3, 3}, {100, 6}})
+        consider(at, -grow, other, cut);
     }
   }
   return std::exchange(point, best) != best;
@@ -148,7 +161,8 @@ std::vector<Candidate> Sizing::best_seen(size_t count) const {
   ranked.resize(std::min(ranked.size(), count));
   std::vector<Candidate> candidates;
   candidates.reserve(ranked.size());
-  for (const auto& [cycles, point] : ranked) candidates.push_back({calls_at(*point), cycles, seen_.at(*point).steps});
+  for (const auto& [cycles, point] : ranked)
+    candidates.push_back({calls_at(*point), cycles, seen_.at(*point).steps});
   return candidates;
 }
 
@@ -169,7 +183,9 @@ std::vector<Candidate> Sizing::all() {
     for (int rung = 0; rung < std::ssize(open.ladder); ++rung) {
       constexpr int64_t kSmallest = 16;
       const int64_t size = open.ladder[rung];
-      if (rung == 0 || rung == open.needless_rung || (std::has_single_bit(static_cast<uint64_t>(size)) && size >= kSmallest)) rungs.back().push_back(rung);
+      if (rung == 0 || rung == open.needless_rung ||
+          (std::has_single_bit(static_cast<uint64_t>(size)) && size >= kSmallest))
+        rungs.back().push_back(rung);
     }
     counts.push_back(std::ssize(rungs.back()));
   }

@@ -14,7 +14,8 @@ std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
 
 class StageSpace {
  public:
-  StageSpace(const Pipeline& pipeline, const Stage& stage, const MachineSpec& machine, DType float_type);
+  StageSpace(const Pipeline& pipeline, const Stage& stage, const MachineSpec& machine,
+             DType float_type, const Directives& placements);
 
   /// Group and distribute calls, ranked by a rough count of work and traffic. As that count can
   /// mislead, the best of each family goes ahead of the rest.
@@ -33,6 +34,8 @@ class StageSpace {
   /// two parts or more to each axis that the calls rely on.
   std::vector<GroupCall> group_choices(const Directives& calls) const;
 
+  /// The calls, with an open loop for each batch dim whose members share a contraction's operand.
+  Directives with_batch_loops(const Directives& calls) const;
   /// The calls, with open loops over the dims that they hold whole.
   Directives with_all_loops(Directives calls) const;
 
@@ -45,6 +48,8 @@ class StageSpace {
   std::vector<Directives> within_group(int64_t rows, int64_t cols) const;
   VarSet vars_of(const Dims& dims) const;
   Dims largest(Dims dims) const;
+  static Directives missing_loops(const Directives& calls, const Dims& dims);
+  static bool is_local(const PlaceCall& place, const Directives& distribution);
   int family_of(const Directives& distribution) const;
   double rough_cycles(const Directives& distribution) const;
 
@@ -52,6 +57,7 @@ class StageSpace {
   const Stage& stage_;
   const MachineSpec& machine_;
   DType float_type_;
+  std::map<int, PlaceCall> placed_;  ///< By tensor.
   std::vector<NodeId> live_;
   /// The parts along each axis, by the rows and columns of a group.
   mutable std::map<std::pair<int64_t, int64_t>, std::array<int, 4>> counts_;

@@ -16,7 +16,9 @@ std::vector<TileSample::Part> parts_of(const TileWork& work, bool by_position) {
   const size_t step = (work.shares.size() + kMostParts - 1) / kMostParts;
   for (size_t at = 0; at < work.shares.size(); ++at) {
     const Box& box = work.shares[at].box;
-    auto like = std::ranges::find_if(parts, [&](const TileSample::Part& part) { return std::ranges::equal(part.box, box, same_size); });
+    auto like = std::ranges::find_if(parts, [&](const TileSample::Part& part) {
+      return std::ranges::equal(part.box, box, same_size);
+    });
     // Where blocks are hidden, only a neighbouring share is like this one.
     if (by_position) like = at % step == 0 ? parts.end() : parts.end() - 1;
     if (like == parts.end()) like = parts.insert(like, {box, 0});
@@ -31,8 +33,11 @@ double tiles_in_step(const MappedStage& stage, NodeId hidden) {
   double tiles = 1;
   for (const Split& split : stage.mapping.splits) {
     const bool differ = (split.set & stage.program.graph[hidden].free) != 0 && !split.cyclic;
-    const bool combine = std::ranges::any_of(stage.program.code, [&](const Instruction& at) { return at.as<Combine>() && (at.as<Combine>()->vars & split.set) != 0; });
-    if (differ && (combine || (split.axis != Groups && !stage.machine.is_host))) tiles *= split.parts;
+    const bool combine = std::ranges::any_of(stage.program.code, [&](const Instruction& at) {
+      return at.as<Combine>() && (at.as<Combine>()->vars & split.set) != 0;
+    });
+    if (differ && (combine || (split.axis != Groups && !stage.machine.is_host)))
+      tiles *= split.parts;
   }
   return tiles;
 }
@@ -51,22 +56,29 @@ TileSample sample_tiles(const Program& program, const Mapping& mapping) {
     for (const TileSample::Part& part : parts_of(work, hidden != kNone)) {
       const double size = part.count * std::max(volume(part.box), 1.0);
       whole.back() += size;
-      visible.back() += hidden == kNone ? size : size * (1e-3 + share_not_hidden(program.graph, hidden, part.box, cell, kWorkLimit, 0.5));
+      visible.back() += hidden == kNone
+                            ? size
+                            : size * (1e-3 + share_not_hidden(program.graph, hidden, part.box, cell,
+                                                              kWorkLimit, 0.5));
     }
   }
   TileSample sample;
   if (mapping.tiles.empty()) return sample;
   const double total = std::accumulate(visible.begin(), visible.end(), 0.0);
   // The tile with the most ground to cover has the most partly hidden blocks.
-  for (const auto tile : std::set{std::ranges::max_element(visible) - visible.begin(), std::ranges::max_element(whole) - whole.begin()}) {
-    sample.busiest.push_back({parts_of(mapping.tiles[tile], hidden != kNone), std::min<double>(total / visible[tile], static_cast<double>(visible.size()))});
+  for (const auto tile : std::set{std::ranges::max_element(visible) - visible.begin(),
+                                  std::ranges::max_element(whole) - whole.begin()}) {
+    sample.busiest.push_back(
+        {parts_of(mapping.tiles[tile], hidden != kNone),
+         std::min<double>(total / visible[tile], static_cast<double>(visible.size()))});
   }
   return sample;
 }
 
 void Tally::Sizes::add(int64_t extent, double count) {
   if (extent <= 0 || count <= 0) return;
-  const auto known = static_cast<int>(std::find(extents.begin(), extents.begin() + kinds, extent) - extents.begin());
+  const auto known = static_cast<int>(std::find(extents.begin(), extents.begin() + kinds, extent) -
+                                      extents.begin());
   const int kind = std::min(known, kMostKinds - 1);
   kinds = std::max(kinds, kind + 1);
   extents[kind] = std::max(extents[kind], extent);
@@ -75,7 +87,10 @@ void Tally::Sizes::add(int64_t extent, double count) {
 }
 
 Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
-    : stage_(stage), box_(part.box), loops_(stage.nest.loops.size()), weights_(stage.program.scopes.size(), part.count) {
+    : stage_(stage),
+      box_(part.box),
+      loops_(stage.nest.loops.size()),
+      weights_(stage.program.scopes.size(), part.count) {
   constexpr int kWorkLimit = 40;
   std::array<int, kMaxVars> last{};
   last.fill(kNone);
@@ -105,17 +120,25 @@ Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
     if (!begin) continue;
     const Scope& scope = program.scopes[begin->body];
     weights_[begin->body] = weights_[scope.parent];
-    if (begin->hidden == kNone || !has(program.graph[begin->hidden].free, stage.nest.loops[scope.loop].var)) continue;
+    if (begin->hidden == kNone ||
+        !has(program.graph[begin->hidden].free, stage.nest.loops[scope.loop].var))
+      continue;
     Extents cell{};
-    for (size_t var = 0; var < box_.size(); ++var) cell[var] = scope.innermost[var] == kNone ? kWhole : std::max<int64_t>(loops_[scope.innermost[var]].extents[0], 1);
-    const double visible = share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.6);
-    weights_[begin->body] = part.count * std::min(visible * tiles_in_step(stage, begin->hidden), 1.0);
+    for (size_t var = 0; var < box_.size(); ++var)
+      cell[var] = scope.innermost[var] == kNone
+                      ? kWhole
+                      : std::max<int64_t>(loops_[scope.innermost[var]].extents[0], 1);
+    const double visible =
+        share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.6);
+    weights_[begin->body] =
+        part.count * std::min(visible * tiles_in_step(stage, begin->hidden), 1.0);
   }
 }
 
 double block_elements(const Buffer& buffer, const Extents& extents) {
   double elements = 1;
-  for (const BufferAxis& axis : buffer.axes) elements *= static_cast<double>(axis.form.extent(extents));
+  for (const BufferAxis& axis : buffer.axes)
+    elements *= static_cast<double>(axis.form.extent(extents));
   return elements;
 }
 

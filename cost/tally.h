@@ -62,7 +62,8 @@ class Tally {
   };
 
   template <typename Visit>
-  void expand(const std::vector<int>& innermost, VarSet ragged, Extents& extents, double count, Visit& visit) const {
+  void expand(const std::vector<int>& innermost, VarSet ragged, Extents& extents, double count,
+              Visit& visit) const {
     if (ragged == 0) return visit(std::as_const(extents), count);
     const int var = *Members{ragged};
     const Sizes& sizes = loops_[innermost[var]];

@@ -43,16 +43,19 @@ class Collector {
   void add_rules(const SizeRules& rules) {
     for (const Expr& requirement : rules.requirements) {
       if (!is_size_formula(requirement) || requirement.node().type != DType::Bool) {
-        fail<TypeError>("a requirement must be a condition on sizes, not {}", to_string(requirement));
+        fail<TypeError>("a requirement must be a condition on sizes, not {}",
+                        to_string(requirement));
       }
       add_expr(requirement);
     }
     for (const auto& [name, size] : rules.defaults) {
       if (!sized_by_inputs_.contains(name)) {
-        fail<ValueError>("a default size is given for '{}', which no input of '{}' has", name, data_.name);
+        fail<ValueError>("a default size is given for '{}', which no input of '{}' has", name,
+                         data_.name);
       }
       if (!is_size_formula(size) || size.node().type == DType::Bool) {
-        fail<TypeError>("the default size of '{}' must be an integer formula of sizes, not {}", name, to_string(size));
+        fail<TypeError>("the default size of '{}' must be an integer formula of sizes, not {}",
+                        name, to_string(size));
       }
       add_expr(size);
     }
@@ -119,7 +122,8 @@ class Collector {
 
 }  // namespace
 
-Algorithm::Algorithm(std::string name, std::vector<Input> inputs, std::vector<Func> outputs, SizeRules sizes) {
+Algorithm::Algorithm(std::string name, std::vector<Input> inputs, std::vector<Func> outputs,
+                     SizeRules sizes) {
   check_name("an algorithm", name);
   if (outputs.empty()) fail<ValueError>("'{}' needs at least one output", name);
   auto data = std::make_shared<AlgorithmData>();

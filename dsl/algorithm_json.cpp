@@ -14,29 +14,29 @@ constexpr int kVersion = 1;
 
 /// JSON has no infinity or NaN, and editors turn 2.0 into 2, so a float is tagged.
 Json float_to_json(double value) {
-  return Json::array({"float", std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value))});
+  return Json::array(
+      {"float", std::isfinite(value) ? Json(value) : Json(fmt::format("{}", value))});
 }
 
 Json expr_to_json(const Expr& expr) {
   const ExprNode& node = expr.node();
   Json json = std::visit(
-      Overloaded{
-          [&](const Constant& constant) {
-            if (is_float(node.type)) return float_to_json(constant.value.real);
-            const int64_t value = constant.value.integer;
-            return node.type == DType::Bool ? Json(value != 0) : Json(value);
-          },
-          [](const DimIndex& index) { return Json(index.dim.name()); },
-          [](const DimSize& size) { return Json::array({"size", size.dim.name()}); },
-          [](const ParamValue& value) { return Json::array({"param", value.param.name()}); },
-          [](const TensorRead& read) { return Json::array({"read", read.tensor.name()}); },
-          [&](const Elementwise& map) {
-            return map.op == Op::Cast ? Json::array({"cast", to_string(node.type)})
-                                      : Json::array({op_name(map.op)});
-          },
-          [](const Reduction& reduction) {
-            return Json::array({reduction_name(reduction.op), dim_names(reduction.dims)});
-          }},
+      Overloaded{[&](const Constant& constant) {
+                   if (is_float(node.type)) return float_to_json(constant.value.real);
+                   const int64_t value = constant.value.integer;
+                   return node.type == DType::Bool ? Json(value != 0) : Json(value);
+                 },
+                 [](const DimIndex& index) { return Json(index.dim.name()); },
+                 [](const DimSize& size) { return Json::array({"size", size.dim.name()}); },
+                 [](const ParamValue& value) { return Json::array({"param", value.param.name()}); },
+                 [](const TensorRead& read) { return Json::array({"read", read.tensor.name()}); },
+                 [&](const Elementwise& map) {
+                   return map.op == Op::Cast ? Json::array({"cast", to_string(node.type)})
+                                             : Json::array({op_name(map.op)});
+                 },
+                 [](const Reduction& reduction) {
+                   return Json::array({reduction_name(reduction.op), dim_names(reduction.dims)});
+                 }},
       node.kind);
   for (const Expr& operand : node.operands) json.push_back(expr_to_json(operand));
   return json;
@@ -55,7 +55,8 @@ auto located(const JsonValue& source, Build build) {
 class Reader {
  public:
   Algorithm read(const JsonValue& root) {
-    root.allow_keys({"format", "version", "name", "dims", "params", "inputs", "funcs", "outputs", "requirements", "default_sizes"});
+    root.allow_keys({"format", "version", "name", "dims", "params", "inputs", "funcs", "outputs",
+                     "requirements", "default_sizes"});
     for (const JsonValue& dim : root.at("dims").items()) read_dim(dim);
     for (const JsonValue& param : root.items_of("params")) read_param(param);
     std::vector<Input> inputs;
@@ -66,7 +67,8 @@ class Reader {
       outputs.push_back(look_up(funcs_, name, "Func"));
     }
     SizeRules rules;
-    for (const JsonValue& condition : root.items_of("requirements")) rules.requirements.push_back(read_expr(condition));
+    for (const JsonValue& condition : root.items_of("requirements"))
+      rules.requirements.push_back(read_expr(condition));
     for (const JsonValue& entry : root.items_of("default_sizes")) {
       entry.allow_keys({"dim", "size"});
       rules.defaults.insert_or_assign(entry.at("dim").text(), read_expr(entry.at("size")));
@@ -86,7 +88,8 @@ class Reader {
   }
 
   template <typename T, typename Value>
-  static void declare(std::map<std::string, T>& known, const JsonValue& source, const Value& value) {
+  static void declare(std::map<std::string, T>& known, const JsonValue& source,
+                      const Value& value) {
     if (known.emplace(value.name(), value).second) return;
     source.refuse(fmt::format("'{}' is defined twice", value.name()));
   }
@@ -151,7 +154,8 @@ class Reader {
     if (json.raw().is_boolean()) return json.boolean();
     if (json.raw().is_string()) return look_up(dims_, json, "dim");
     if (json.raw().is_number()) {
-      return json.number() == std::floor(json.number()) ? Expr(json.integer()) : Expr(json.number());
+      return json.number() == std::floor(json.number()) ? Expr(json.integer())
+                                                        : Expr(json.number());
     }
     const std::vector<JsonValue> items = json.items();
     if (items.size() < 2) json.refuse("an expression is an operation and its operands");
@@ -184,8 +188,10 @@ class Reader {
       });
     }
     const std::optional<Op> op = find_op(head);
-    if (!op) json.refuse(fmt::format("unknown operation '{}'; the operations are {}", head, operations()));
-    return located(json, [&, values = operands(1, arity(*op))] { return make_elementwise(*op, values); });
+    if (!op)
+      json.refuse(fmt::format("unknown operation '{}'; the operations are {}", head, operations()));
+    return located(json,
+                   [&, values = operands(1, arity(*op))] { return make_elementwise(*op, values); });
   }
 
   static std::string operations() {
@@ -207,7 +213,8 @@ class Reader {
 Json to_json(const Algorithm& algorithm) {
   Json json = json_header("algorithm", kVersion);
   json["name"] = algorithm.name();
-  for (const char* key : {"dims", "params", "inputs", "funcs", "outputs"}) json[key] = Json::array();
+  for (const char* key : {"dims", "params", "inputs", "funcs", "outputs"})
+    json[key] = Json::array();
   for (const Dim& dim : algorithm.dims()) {
     Json& entry = json["dims"].emplace_back(Json{{"name", dim.name()}});
     if (dim.derived_size()) entry["size"] = expr_to_json(*dim.derived_size());
@@ -217,8 +224,8 @@ Json to_json(const Algorithm& algorithm) {
     if (const auto value = param.default_value()) entry["default"] = float_to_json(*value)[1];
   }
   for (const Input& input : algorithm.inputs()) {
-    Json& entry =
-        json["inputs"].emplace_back(Json{{"name", input.name()}, {"dims", dim_names(input.dims())}});
+    Json& entry = json["inputs"].emplace_back(
+        Json{{"name", input.name()}, {"dims", dim_names(input.dims())}});
     if (const auto dtype = input.dtype()) entry["dtype"] = to_string(*dtype);
   }
   for (const Tensor& func : algorithm.data().funcs) {
@@ -228,8 +235,10 @@ Json to_json(const Algorithm& algorithm) {
   }
   for (const Func& output : algorithm.outputs()) json["outputs"].push_back(output.name());
   const SizeRules& rules = algorithm.data().size_rules;
-  for (const Expr& condition : rules.requirements) json["requirements"].push_back(expr_to_json(condition));
-  for (const auto& [dim, size] : rules.defaults) json["default_sizes"].push_back({{"dim", dim}, {"size", expr_to_json(size)}});
+  for (const Expr& condition : rules.requirements)
+    json["requirements"].push_back(expr_to_json(condition));
+  for (const auto& [dim, size] : rules.defaults)
+    json["default_sizes"].push_back({{"dim", dim}, {"size", expr_to_json(size)}});
   return json;
 }
 

@@ -66,7 +66,8 @@ int64_t offset_of(const Shape& index, const Shape& strides) {
 
 void copy_elements(const Array& from, const Array& to) {
   if (from.size() == 0) return;
-  if (from.dtype() == to.dtype() && from.strides() == to.strides() && to.strides() == row_major_strides(to.shape())) {
+  if (from.dtype() == to.dtype() && from.strides() == to.strides() &&
+      to.strides() == row_major_strides(to.shape())) {
     std::memcpy(to.raw_data(), from.raw_data(), from.size() * element_bytes(from.dtype()));
     return;
   }

@@ -82,7 +82,8 @@ std::string describe(const Directive& directive);
 template <typename... Args>
 [[noreturn]] void reject(const Directive& directive, fmt::format_string<Args...> format,
                          Args&&... args) {
-  fail<ScheduleError>("{}: {}", describe(directive), fmt::format(format, std::forward<Args>(args)...));
+  fail<ScheduleError>("{}: {}", describe(directive),
+                      fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace kintile

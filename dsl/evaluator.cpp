@@ -107,8 +107,13 @@ class Evaluator::State {
     Step body = resolve(*func.node().body, scope, variable_count);
     const Shape shape = shape_of(func, sizes_);
     source_index_[func.name()] = sources_.size();
-    sources_.push_back({func.name(), shape, row_major_strides(shape), std::nullopt, std::move(body),
-                        Shape(variable_count), {}});
+    sources_.push_back({func.name(),
+                        shape,
+                        row_major_strides(shape),
+                        std::nullopt,
+                        std::move(body),
+                        Shape(variable_count),
+                        {}});
   }
 
   Step resolve(const Expr& expr, std::vector<std::string>& scope, size_t& variable_count) const {
@@ -123,8 +128,8 @@ class Evaluator::State {
     for (const Expr& operand : node.operands) {
       step.operands.push_back(resolve(operand, scope, variable_count));
     }
-    std::visit(Overloaded{
-                   [&](const Constant& constant) { step.value = constant.value; },
+    std::visit(
+        Overloaded{[&](const Constant& constant) { step.value = constant.value; },
                    [&](const DimSize& size) { step.value.integer = sizes_.at(size.dim.name()); },
                    [&](const ParamValue& value) {
                      const auto& all = algorithm_.params();
@@ -148,13 +153,19 @@ class Evaluator::State {
                    [&](const Reduction& reduction) {
                      step = Step(std::move(step.operands[0]));
                      for (size_t at = scope.size(); at-- > outer;) {
-                       Step loop{Step::Kind::Reduce, reduction.op, node.type, node.type, {}, at,
-                                 sizes_.at(scope[at]), {}};
+                       Step loop{Step::Kind::Reduce,
+                                 reduction.op,
+                                 node.type,
+                                 node.type,
+                                 {},
+                                 at,
+                                 sizes_.at(scope[at]),
+                                 {}};
                        loop.operands.push_back(std::move(step));
                        step = std::move(loop);
                      }
                    }},
-               node.kind);
+        node.kind);
     scope.resize(outer);
     return step;
   }

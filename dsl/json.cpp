@@ -15,11 +15,14 @@ namespace kintile {
 
 class JsonFile {
  public:
-  explicit JsonFile(std::string file_path) : path(std::move(file_path)), text_(read_text_file(path)) {
+  explicit JsonFile(std::string file_path)
+      : path(std::move(file_path)), text_(read_text_file(path)) {
     std::istringstream stream(text_);
     const auto record = [&](int depth, Json::parse_event_t event, const Json& value) {
       // The parser has read one character past a number.
-      advance_line(std::max<std::streamoff>(stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in), 1) - 1);
+      advance_line(
+          std::max<std::streamoff>(stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in), 1) -
+          1);
       on_event(depth, event, value);
       return true;
     };
@@ -42,7 +45,8 @@ class JsonFile {
 
  private:
   void advance_line(std::streamoff position) {
-    line_ += static_cast<int>(std::count(text_.begin() + position_, text_.begin() + position, '\n'));
+    line_ +=
+        static_cast<int>(std::count(text_.begin() + position_, text_.begin() + position, '\n'));
     position_ = position;
   }
 
@@ -174,9 +178,9 @@ std::string json_text(const Json& document) {
   for (const auto& [key, value] : document.items()) {
     const bool one_a_line = value.is_array() && !value.empty() && value[0].is_object();
     const auto line = [](const Json& item) { return "    " + item.dump(); };
-    members.push_back(fmt::format(
-        "  {}: {}", Json(key).dump(),
-        one_a_line ? "[\n" + join_as(value, line, ",\n") + "\n  ]" : value.dump()));
+    members.push_back(
+        fmt::format("  {}: {}", Json(key).dump(),
+                    one_a_line ? "[\n" + join_as(value, line, ",\n") + "\n  ]" : value.dump()));
   }
   return "{\n" + join(members, ",\n") + "\n}\n";
 }

@@ -10,7 +10,8 @@ namespace {
 /// The position and the length of the first separator of a pair.
 std::optional<std::pair<size_t, size_t>> find_separator(const std::string& text) {
   for (const std::string_view separator : {"x", "X", "×", ",", "*"}) {
-    if (const size_t at = text.find(separator); at != std::string::npos) return std::pair(at, separator.size());
+    if (const size_t at = text.find(separator); at != std::string::npos)
+      return std::pair(at, separator.size());
   }
   return {};
 }
@@ -20,21 +21,26 @@ std::optional<std::pair<size_t, size_t>> find_separator(const std::string& text)
 std::string trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   const size_t first = text.find_first_not_of(kSpace);
-  return first == std::string_view::npos ? "" : std::string(text.substr(first, text.find_last_not_of(kSpace) - first + 1));
+  return first == std::string_view::npos
+             ? ""
+             : std::string(text.substr(first, text.find_last_not_of(kSpace) - first + 1));
 }
 
 double parse_number(std::string_view what, const std::string& text) {
   const std::string digits = trimmed(text);
   const char* end = digits.data() + digits.size();
   double value = 0;
-  const auto [stop, error] = std::from_chars(digits.data() + (digits.starts_with('+') ? 1 : 0), end, value);
-  if (error != std::errc() || stop != end || std::isnan(value)) fail<ValueError>("{} must be a number, not '{}'", what, text);
+  const auto [stop, error] =
+      std::from_chars(digits.data() + (digits.starts_with('+') ? 1 : 0), end, value);
+  if (error != std::errc() || stop != end || std::isnan(value))
+    fail<ValueError>("{} must be a number, not '{}'", what, text);
   return value;
 }
 
 int64_t parse_integer(std::string_view what, const std::string& text) {
   const double value = parse_number(what, text);
-  if (value != std::floor(value) || std::abs(value) > 0x1p53) fail<ValueError>("{} must be a whole number up to 2^53, not '{}'", what, text);
+  if (value != std::floor(value) || std::abs(value) > 0x1p53)
+    fail<ValueError>("{} must be a whole number up to 2^53, not '{}'", what, text);
   return static_cast<int64_t>(value);
 }
 
@@ -42,13 +48,16 @@ std::array<int64_t, 2> parse_pair(std::string_view what, const std::string& text
   const auto separator = find_separator(text);
   if (!separator) fail<ValueError>("{} must be two numbers, such as 2x3, not '{}'", what, text);
   const std::string part = fmt::format("each part of {} '{}'", what, text);
-  return {parse_integer(part, text.substr(0, separator->first)), parse_integer(part, text.substr(separator->first + separator->second))};
+  return {parse_integer(part, text.substr(0, separator->first)),
+          parse_integer(part, text.substr(separator->first + separator->second))};
 }
 
-Options::Options(std::string owner, const std::vector<std::string>& allowed, TextPairs values) : owner_(std::move(owner)), values_(std::move(values)) {
+Options::Options(std::string owner, const std::vector<std::string>& allowed, TextPairs values)
+    : owner_(std::move(owner)), values_(std::move(values)) {
   for (const auto& [key, value] : values_) {
     if (std::ranges::count(allowed, key) > 0) continue;
-    fail<ValueError>("{} has no option '{}'; its options are: {}", owner_, key, allowed.empty() ? "none" : join(allowed));
+    fail<ValueError>("{} has no option '{}'; its options are: {}", owner_, key,
+                     allowed.empty() ? "none" : join(allowed));
   }
 }
 

@@ -32,7 +32,9 @@ class Options {
   std::optional<int64_t> integer(const std::string& key) const;
   /// One number stands for two.
   std::optional<std::array<int64_t, 2>> pair(const std::string& key) const;
-  bool flag(const std::string& key) const { return choice<bool>(key, {{"false", false}, {"true", true}}); }
+  bool flag(const std::string& key) const {
+    return choice<bool>(key, {{"false", false}, {"true", true}});
+  }
 
   /// The first choice is the default.
   template <typename T>
@@ -41,7 +43,8 @@ class Options {
     for (const auto& [name, value] : choices) {
       if (name == word) return value;
     }
-    fail<ValueError>("{} is '{}'; it takes {}", describe(key), *text(key), join_as(choices, [](const auto& entry) { return entry.first; }));
+    fail<ValueError>("{} is '{}'; it takes {}", describe(key), *text(key),
+                     join_as(choices, [](const auto& entry) { return entry.first; }));
   }
 
  private:
@@ -55,11 +58,13 @@ class Options {
 
 /// The entry of a catalog that has this name, in any case.
 template <typename Entry>
-const Entry& find_entry(const std::vector<Entry>& catalog, const std::string& name, std::string_view what) {
+const Entry& find_entry(const std::vector<Entry>& catalog, const std::string& name,
+                        std::string_view what) {
   for (const Entry& entry : catalog) {
     if (entry.name == lowercase(name)) return entry;
   }
-  fail<ValueError>("unknown {} '{}'; give a .json file, or one of {}", what, name, join_as(catalog, [](const Entry& entry) { return entry.name; }));
+  fail<ValueError>("unknown {} '{}'; give a .json file, or one of {}", what, name,
+                   join_as(catalog, [](const Entry& entry) { return entry.name; }));
 }
 
 }  // namespace kintile

@@ -38,7 +38,8 @@ Printed print(const Expr& expr) {
           [&](const Elementwise& map) { return print_op(map.op, node.type, operands); },
           [&](const Reduction& reduction) {
             const std::string dims = join(dim_names(reduction.dims));
-            operands.insert(operands.begin(), {reduction.dims.size() > 1 ? "{" + dims + "}" : dims});
+            operands.insert(operands.begin(),
+                            {reduction.dims.size() > 1 ? "{" + dims + "}" : dims});
             return Printed{call_text(reduction_name(reduction.op), operands)};
           }},
       node.kind);

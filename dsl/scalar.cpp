@@ -12,8 +12,9 @@ namespace {
 constexpr double kInf = std::numeric_limits<double>::infinity();
 
 constexpr std::array<std::string_view, 27> kOpNames{
-    "+", "-", "*", "/", "//", "%", "minimum", "maximum", "<", "<=", "==", "!=", "&", "|",
-    "~", "neg", "abs", "exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "cast", "select"};
+    "+",   "-",    "*",     "/",    "//",  "%",   "minimum", "maximum", "<",
+    "<=",  "==",   "!=",    "&",    "|",   "~",   "neg",     "abs",     "exp",
+    "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos",     "cast",    "select"};
 static_assert(kOpNames.size() == static_cast<size_t>(Op::Select) + 1);
 
 uint16_t to_bf16(float value) {
@@ -144,7 +145,8 @@ Scalar load_element(const void* data, DType type, int64_t offset) {
     case DType::F64: return {.real = static_cast<const double*>(data)[offset]};
     case DType::F32: return {.real = static_cast<const float*>(data)[offset]};
     case DType::BF16: return {.real = from_bf16(static_cast<const uint16_t*>(data)[offset])};
-    case DType::F16: return {.real = static_cast<float>(static_cast<const _Float16*>(data)[offset])};
+    case DType::F16:
+      return {.real = static_cast<float>(static_cast<const _Float16*>(data)[offset])};
     case DType::Int32: return {.integer = static_cast<const int32_t*>(data)[offset]};
     case DType::Int64: return {.integer = static_cast<const int64_t*>(data)[offset]};
     default: return {.integer = static_cast<const uint8_t*>(data)[offset] != 0};

@@ -10,16 +10,41 @@
 namespace kintile {
 
 enum class Op : uint8_t {
-  Add, Sub, Mul, Div, FloorDiv, Mod, Minimum, Maximum,
-  Less, LessEqual, Equal, NotEqual, And, Or,
-  Not, Neg, Abs, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sin, Cos, Cast,
+  Add,
+  Sub,
+  Mul,
+  Div,
+  FloorDiv,
+  Mod,
+  Minimum,
+  Maximum,
+  Less,
+  LessEqual,
+  Equal,
+  NotEqual,
+  And,
+  Or,
+  Not,
+  Neg,
+  Abs,
+  Exp,
+  Log,
+  Sqrt,
+  Rsqrt,
+  Tanh,
+  Erf,
+  Sin,
+  Cos,
+  Cast,
   Select,
 };
 
 constexpr bool is_comparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
 constexpr bool is_logic(Op op) { return op >= Op::And && op <= Op::Not; }
 /// Exp to Cos, and Div: they work on floats only, and cost several simple operations.
-constexpr bool is_transcendental(Op op) { return op == Op::Div || (op >= Op::Exp && op <= Op::Cos); }
+constexpr bool is_transcendental(Op op) {
+  return op == Op::Div || (op >= Op::Exp && op <= Op::Cos);
+}
 constexpr size_t arity(Op op) {
   if (op == Op::Select) return 3;
   return op < Op::Not ? 2 : 1;

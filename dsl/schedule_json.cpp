@@ -17,7 +17,10 @@ struct CallWriter {
     return {{"call", "group"}, {"rows", or_null(c.rows)}, {"cols", or_null(c.cols)}};
   }
   Json operator()(const DistributeCall& c) const {
-    return {{"call", "distribute"}, {"dims", c.dims}, {"axis", to_string(c.axis)}, {"cyclic", c.cyclic}};
+    return {{"call", "distribute"},
+            {"dims", c.dims},
+            {"axis", to_string(c.axis)},
+            {"cyclic", c.cyclic}};
   }
   Json operator()(const TileCall& c) const {
     return {{"call", "tile"}, {"dim", c.dim}, {"size", or_null(c.size)}};
@@ -28,7 +31,10 @@ struct CallWriter {
     return json;
   }
   Json operator()(const FetchCall& c) const {
-    return {{"call", "fetch"}, {"tensor", c.tensor}, {"at", or_null(c.at)}, {"buffers", or_null(c.buffers)}};
+    return {{"call", "fetch"},
+            {"tensor", c.tensor},
+            {"at", or_null(c.at)},
+            {"buffers", or_null(c.buffers)}};
   }
   Json operator()(const PlaceCall& c) const {
     Json json{{"call", "place"}, {"tensor", c.tensor}};
@@ -51,7 +57,8 @@ Axis read_axis(const JsonValue& json) {
   for (const Axis axis : {Groups, Rows, Cols, Tiles}) {
     if (lowercase(json.text()) == lowercase(to_string(axis))) return axis;
   }
-  json.refuse(fmt::format("unknown axis '{}'; the axes are Groups, Rows, Cols and Tiles", json.text()));
+  json.refuse(
+      fmt::format("unknown axis '{}'; the axes are Groups, Rows, Cols and Tiles", json.text()));
 }
 
 OpenSize read_size(const JsonValue& json, const std::string& key) {
@@ -110,9 +117,10 @@ Call read_call(const JsonValue& json) {
     }
     return call;
   }
-  json.at("call").refuse(fmt::format(
-      "unknown call '{}'; the calls are group, distribute, tile, rotate, fetch, place, stage and registers",
-      name));
+  json.at("call").refuse(
+      fmt::format("unknown call '{}'; the calls are group, distribute, tile, rotate, fetch, place, "
+                  "stage and registers",
+                  name));
 }
 
 }  // namespace

@@ -35,20 +35,23 @@ struct CallPrinter {
   }
   std::string operator()(const DistributeCall& c) const {
     const std::string dims = join_as(c.dims, [&](const std::string& dim) { return name(dim); });
-    return call("distribute", {c.dims.size() == 1 ? dims : "{" + dims + "}",
-                               std::string(to_string(c.axis)), c.cyclic ? "/*cyclic=*/true" : "{}"});
+    return call("distribute",
+                {c.dims.size() == 1 ? dims : "{" + dims + "}", std::string(to_string(c.axis)),
+                 c.cyclic ? "/*cyclic=*/true" : "{}"});
   }
   std::string operator()(const TileCall& c) const {
     return call("tile", {name(c.dim), size(c.size)});
   }
   std::string operator()(const RotateCall& c) const {
-    return call("rotate", {name(c.dim), join_as(c.axes, [](Axis axis) { return to_string(axis); })});
+    return call("rotate",
+                {name(c.dim), join_as(c.axes, [](Axis axis) { return to_string(axis); })});
   }
   std::string operator()(const FetchCall& c) const {
     return call("fetch", {name(c.tensor), c.at ? name(*c.at) : "{}", size(c.buffers)});
   }
   std::string operator()(const PlaceCall& c) const {
-    return call("place", {name(c.tensor), pairs(c.axes, [](Axis axis) { return to_string(axis); })});
+    return call("place",
+                {name(c.tensor), pairs(c.axes, [](Axis axis) { return to_string(axis); })});
   }
   std::string operator()(const StageCall& c) const { return call("stage", {name(c.func)}); }
   std::string operator()(const RegistersCall& c) const {

@@ -15,10 +15,9 @@ namespace {
 
 void check_input_count(const Algorithm& algorithm, const std::vector<Array>& inputs) {
   if (inputs.size() == algorithm.inputs().size()) return;
-  fail<TypeError>("{} takes {} inputs ({}), but was given {}", algorithm.name(),
-                  algorithm.inputs().size(),
-                  join_as(algorithm.inputs(), [](const Input& input) { return input.name(); }),
-                  inputs.size());
+  fail<TypeError>(
+      "{} takes {} inputs ({}), but was given {}", algorithm.name(), algorithm.inputs().size(),
+      join_as(algorithm.inputs(), [](const Input& input) { return input.name(); }), inputs.size());
 }
 
 }  // namespace
@@ -28,7 +27,8 @@ int64_t evaluate_size(const Expr& expr, const Sizes& sizes) {
   if (const auto* constant = node.as<Constant>()) return constant->value.integer;
   if (const auto* size = node.as<DimSize>()) return sizes.at(size->dim.name());
   const auto operand = [&](size_t at) {
-    return Scalar{.integer = at < node.operands.size() ? evaluate_size(node.operands[at], sizes) : 0};
+    return Scalar{.integer =
+                      at < node.operands.size() ? evaluate_size(node.operands[at], sizes) : 0};
   };
   const Op op = node.as<Elementwise>()->op;
   if (op == Op::Select) return operand(operand(0).integer != 0 ? 1 : 2).integer;
@@ -52,12 +52,13 @@ Sizes complete_sizes(const Algorithm& algorithm, const Sizes& given) {
     }
     const int64_t size = formula ? evaluate_size(*formula, sizes) : found->second;
     const auto origin = [&] {
-      return formula ? fmt::format(" ({}, with {})", to_string(*formula), sizes_text(algorithm, sizes))
-                     : "";
+      return formula
+                 ? fmt::format(" ({}, with {})", to_string(*formula), sizes_text(algorithm, sizes))
+                 : "";
     };
     if (size < 0 || size > kMaxDimSize) {
-      fail<ValueError>("{}: dim '{}' has size {}{}; a size must be from 0 to 2^40", algorithm.name(),
-                       dim.name(), size, origin());
+      fail<ValueError>("{}: dim '{}' has size {}{}; a size must be from 0 to 2^40",
+                       algorithm.name(), dim.name(), size, origin());
     }
     if (found != given.end() && found->second != size) {
       fail<ValueError>("{}: dim '{}' must have size {}{}, but has {}", algorithm.name(), dim.name(),
@@ -67,7 +68,8 @@ Sizes complete_sizes(const Algorithm& algorithm, const Sizes& given) {
   }
   for (const Expr& requirement : algorithm.data().size_rules.requirements) {
     if (evaluate_size(requirement, sizes) != 0) continue;
-    fail<ValueError>("{} needs {}, but the sizes are {}", algorithm.name(), to_string(requirement), sizes_text(algorithm, sizes));
+    fail<ValueError>("{} needs {}, but the sizes are {}", algorithm.name(), to_string(requirement),
+                     sizes_text(algorithm, sizes));
   }
   for (const Input& input : algorithm.inputs()) element_count(shape_of(input, sizes));
   for (const Tensor& func : algorithm.data().funcs) element_count(shape_of(func, sizes));
@@ -80,10 +82,12 @@ Sizes sizes_with_defaults(const Algorithm& algorithm, Sizes given) {
   std::set<std::string> inner;  // The others are batches.
   for (const Input& input : algorithm.inputs()) {
     const std::vector<Dim>& dims = input.dims();
-    for (size_t axis = dims.size() - std::min<size_t>(dims.size(), 2); axis < dims.size(); ++axis) inner.insert(dims[axis].name());
+    for (size_t axis = dims.size() - std::min<size_t>(dims.size(), 2); axis < dims.size(); ++axis)
+      inner.insert(dims[axis].name());
   }
   Sizes known = given;
-  for (const Dim& dim : algorithm.dims()) known.emplace(dim.name(), inner.contains(dim.name()) ? kUsualSize : 1);
+  for (const Dim& dim : algorithm.dims())
+    known.emplace(dim.name(), inner.contains(dim.name()) ? kUsualSize : 1);
   // A default may follow a dim that has a default of its own.
   for (size_t round = 0; round < defaults.size(); ++round) {
     for (const auto& [name, size] : defaults) {

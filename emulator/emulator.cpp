@@ -13,9 +13,16 @@ namespace {
 class Simulation {
  public:
   Simulation(const Plan& plan, const StagePlan& stage, const Script& script, Values* values)
-      : plan_(plan), stage_(stage), script_(script), values_(values), hazards_(find_hazards(script, stage.program.buffers.size())),
-        network_(plan.machine.spec(), events_), engines_(script.tiles.size() * kEngineCount), states_(hazards_.waits_for.size()) {
-    for (int tile = 0; tile < std::ssize(script.tiles); ++tile) tile_of_.resize(hazards_.first_task[tile + 1], tile);
+      : plan_(plan),
+        stage_(stage),
+        script_(script),
+        values_(values),
+        hazards_(find_hazards(script, stage.program.buffers.size())),
+        network_(plan.machine.spec(), events_),
+        engines_(script.tiles.size() * kEngineCount),
+        states_(hazards_.waits_for.size()) {
+    for (int tile = 0; tile < std::ssize(script.tiles); ++tile)
+      tile_of_.resize(hazards_.first_task[tile + 1], tile);
   }
 
   Usage run() {
@@ -28,9 +35,13 @@ class Simulation {
       handle(events_.pop());
     }
     if (std::ranges::count(states_, State::Done) != std::ssize(states_)) {
-      const auto state = [&](int tile, int task) { return states_[hazards_.first_task[tile] + task]; };
-      report_deadlock(plan_, stage_, script_, [&](int tile, int task) { return state(tile, task) != State::Waiting; },
-                      [&](int tile, int task) { return state(tile, task) == State::Done; });
+      const auto state = [&](int tile, int task) {
+        return states_[hazards_.first_task[tile] + task];
+      };
+      report_deadlock(
+          plan_, stage_, script_,
+          [&](int tile, int task) { return state(tile, task) != State::Waiting; },
+          [&](int tile, int task) { return state(tile, task) == State::Done; });
     }
     return usage();
   }
@@ -51,7 +62,9 @@ class Simulation {
 
   EngineState& engine_of(int id) {
     const auto [tile, task] = ref(id);
-    const Engine engine = task->kind == Task::Kind::Merge ? Engine::Vector : kintile::engine_of(stage_.program.code[task->position]);
+    const Engine engine = task->kind == Task::Kind::Merge
+                              ? Engine::Vector
+                              : kintile::engine_of(stage_.program.code[task->position]);
     return engines_[tile * kEngineCount + static_cast<size_t>(engine)];
   }
 
@@ -94,7 +107,8 @@ class Simulation {
     std::ranges::sort(posted);
     std::vector<int> tasks;
     for (const std::vector<int>* tiles : {&transfer.senders, &transfer.receivers}) {
-      for (const int tile : *tiles) tasks.push_back(*std::ranges::lower_bound(posted, hazards_.first_task[tile]));
+      for (const int tile : *tiles)
+        tasks.push_back(*std::ranges::lower_bound(posted, hazards_.first_task[tile]));
     }
     posted_.erase(number);
     if (values_) {
@@ -113,7 +127,8 @@ class Simulation {
   }
 
   Usage usage() const {
-    Usage usage{.cycles = std::max(now_, network_.quiet_at()), .sram_peak_bytes = static_cast<double>(stage_.sram_bytes)};
+    Usage usage{.cycles = std::max(now_, network_.quiet_at()),
+                .sram_peak_bytes = static_cast<double>(stage_.sram_bytes)};
     for (size_t at = 0; at < engines_.size(); ++at) {
       double& busiest = usage.engine_cycles[at % kEngineCount];
       busiest = std::max(busiest, engines_[at].busy_cycles);
@@ -148,7 +163,8 @@ Usage emulate_script(const Plan& plan, size_t stage, const Script& script, Value
 Usage emulate_plan(const Plan& plan, Values* values) {
   Usage total;
   for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
-    total.append(emulate_script(plan, stage, make_script(plan, plan.stages[stage], values != nullptr), values));
+    total.append(emulate_script(plan, stage,
+                                make_script(plan, plan.stages[stage], values != nullptr), values));
   }
   if (values) values->collect();
   return total;

@@ -31,7 +31,9 @@ class EventQueue {
     Event event;
     uint64_t order;
 
-    bool operator<(const Entry& other) const { return std::tie(other.event.time, other.order) < std::tie(event.time, order); }
+    bool operator<(const Entry& other) const {
+      return std::tie(other.event.time, other.order) < std::tie(event.time, order);
+    }
   };
 
   std::priority_queue<Entry> entries_;

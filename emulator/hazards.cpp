@@ -47,7 +47,8 @@ Hazards find_hazards(const Script& script, size_t buffer_count) {
     next.assign(count + 1, 0);
     for (int task = 0; task < count; ++task) {
       for (const Use& use : tile.uses_of(tile.tasks[task])) {
-        for (const int earlier : record(slots[use.buffer * kMaxBuffers + use.slot], use.mode, task)) {
+        for (const int earlier :
+             record(slots[use.buffer * kMaxBuffers + use.slot], use.mode, task)) {
           if (earlier == task) continue;
           edges.emplace_back(earlier, task);
           ++next[earlier + 1];

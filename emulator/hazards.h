@@ -11,7 +11,8 @@ struct Hazards {
   std::vector<int> waits_for;   ///< By task: how many others.
 
   std::span<const int> released_by(int task) const {
-    return std::span(successors).subspan(first_successor[task], first_successor[task + 1] - first_successor[task]);
+    return std::span(successors)
+        .subspan(first_successor[task], first_successor[task + 1] - first_successor[task]);
   }
 
   std::vector<int> first_successor;

@@ -26,28 +26,37 @@ int take_slot(std::vector<T>& slots, std::vector<int>& free, T value) {
 }  // namespace
 
 Network::Network(const MachineSpec& machine, EventQueue& events)
-    : machine_(machine), events_(events), dram_places_(dram_ports(machine)), dram_(dram_places_.size()),
-      injection_(machine.tile_count()), ejection_(machine.tile_count()), links_(size_t{4} * machine.tile_count()) {}
+    : machine_(machine),
+      events_(events),
+      dram_places_(dram_ports(machine)),
+      dram_(dram_places_.size()),
+      injection_(machine.tile_count()),
+      ejection_(machine.tile_count()),
+      links_(size_t{4} * machine.tile_count()) {}
 
 void Network::start(const Transfer& transfer, std::vector<int> tasks, double now) {
   const bool reads_tensor = transfer.senders.empty();
   const bool uses_dram = transfer.home == kNone && (reads_tensor || transfer.receivers.empty());
   const auto bytes = static_cast<double>(transfer.bytes);
   const int64_t parties = std::ssize(tasks);
-  const bool is_local = std::ranges::count(reads_tensor ? transfer.receivers : transfer.senders, transfer.home) > 0;
+  const bool is_local =
+      std::ranges::count(reads_tensor ? transfer.receivers : transfer.senders, transfer.home) > 0;
   const int64_t copies = transfer.home == kNone ? parties - 1 : parties - (is_local ? 1 : 0);
   noc_bytes_ += bytes * static_cast<double>(copies);
   if (uses_dram) dram_bytes_ += bytes;
 
-  const int64_t enough = std::clamp(std::max(parties, uses_dram ? std::ssize(dram_) : 0), kUsualPackets, kMostPackets);
-  const auto count = static_cast<int>(std::min(ceil_div(transfer.bytes, machine_.network.packet_bytes), enough));
+  const int64_t enough =
+      std::clamp(std::max(parties, uses_dram ? std::ssize(dram_) : 0), kUsualPackets, kMostPackets);
+  const auto count =
+      static_cast<int>(std::min(ceil_div(transfer.bytes, machine_.network.packet_bytes), enough));
   Flight flight{&transfer, {}, count};
   for (const int task : tasks) flight.parties.push_back({task, count});
   const int id = take_slot(flights_, free_flights_, std::move(flight));
   for (int at = 0; at < count; ++at) {
     // Tensors are interleaved over the ports.
     const auto port = static_cast<int>(uses_dram ? next_dram_port_++ % dram_.size() : 0);
-    Packet packet{.flight = id, .bytes = bytes / count, .dram_port = port, .head = now, .tail = now};
+    Packet packet{
+        .flight = id, .bytes = bytes / count, .dram_port = port, .head = now, .tail = now};
     if (reads_tensor && uses_dram) {
       packet.at = dram_places_[port];
       cross(packet, dram_[port], machine_.dram.port);
@@ -70,7 +79,8 @@ void Network::cross(Packet& packet, Link& link, const LinkSpec& spec) {
 }
 
 Network::Link& Network::link_from(Coord from, Coord to) {
-  const int direction = to.row == from.row ? (to.col > from.col ? 0 : 1) : (to.row > from.row ? 2 : 3);
+  const int direction =
+      to.row == from.row ? (to.col > from.col ? 0 : 1) : (to.row > from.row ? 2 : 3);
   return links_[4 * machine_.index_of(from) + direction];
 }
 
@@ -95,7 +105,9 @@ bool Network::step(Packet& packet) {
   const auto senders = static_cast<int>(transfer.senders.size());
   const int parties = senders + static_cast<int>(transfer.receivers.size());
   int tile = transfer.home;
-  if (packet.stop < parties) tile = packet.stop < senders ? transfer.senders[packet.stop] : transfer.receivers[packet.stop - senders];
+  if (packet.stop < parties)
+    tile = packet.stop < senders ? transfer.senders[packet.stop]
+                                 : transfer.receivers[packet.stop - senders];
   const Coord goal = tile == kNone ? dram_places_[packet.dram_port] : machine_.coord_of(tile);
   if (packet.at != goal) {
     const Coord next = next_hop(packet.at, goal);
@@ -107,7 +119,8 @@ bool Network::step(Packet& packet) {
     visit_party(packet, transfer, tile);
     return packet.stop < parties || transfer.receivers.empty();
   }
-  cross(packet, tile == kNone ? dram_[packet.dram_port] : ejection_[tile], tile == kNone ? machine_.dram.port : machine_.network.port);
+  cross(packet, tile == kNone ? dram_[packet.dram_port] : ejection_[tile],
+        tile == kNone ? machine_.dram.port : machine_.network.port);
   return false;
 }
 
@@ -131,7 +144,9 @@ void Network::visit_party(Packet& packet, const Transfer& transfer, int tile) {
 }
 
 void Network::add_usage(Usage& usage) const {
-  const auto busiest = [](const std::vector<Link>& links) { return std::ranges::max(links, {}, &Link::busy_cycles).busy_cycles; };
+  const auto busiest = [](const std::vector<Link>& links) {
+    return std::ranges::max(links, {}, &Link::busy_cycles).busy_cycles;
+  };
   usage.port_cycles = std::max(busiest(injection_), busiest(ejection_));
   usage.link_cycles = busiest(links_);
   usage.dram_bytes = dram_bytes_;

@@ -43,7 +43,7 @@ class Network {
     double bytes;
     int dram_port;
     Coord at;
-    int stop = 0;  ///< The next party to reach; past the last, the tensor.
+    int stop = 0;          ///< The next party to reach; past the last, the tensor.
     bool in_tile = false;  ///< It was received here, and software sends it on.
     double head = 0;
     double tail = 0;

@@ -16,7 +16,8 @@ struct TaskRef {
 class Values {
  public:
   /// `tensors` are the pipeline's. Placed inputs are put in their shards now.
-  Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors, std::vector<double> params);
+  Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors,
+         std::vector<double> params);
 
   void begin_stage(size_t stage, const Script& script);
   /// A Compute or a Merge.

@@ -5,14 +5,17 @@ namespace kintile {
 
 Algorithm kernels::attention(const AttentionOptions& options, Mask mask_kind) {
   if (options.window && *options.window < 1) {
-    throw ValueError("attention: window must be at least 1, not " + std::to_string(*options.window));
+    throw ValueError("attention: window must be at least 1, not " +
+                     std::to_string(*options.window));
   }
   if (options.softcap && !(*options.softcap > 0 && *options.softcap < inf)) {
-    throw ValueError("attention: softcap must be positive and finite, not " + to_string(*options.softcap));
+    throw ValueError("attention: softcap must be positive and finite, not " +
+                     to_string(*options.softcap));
   }
   const Dim b("b"), h("h"), g("g"), i("i"), j("j"), d("d"), e("e");
   const Input q("q", {b, h, i, d}), k("k", {b, g, j, d}), v("v", {b, g, j, e});
-  const Input mask("mask", {b, h, i, j}, mask_kind == Mask::Bool ? std::optional(DType::Bool) : std::nullopt);
+  const Input mask("mask", {b, h, i, j},
+                   mask_kind == Mask::Bool ? std::optional(DType::Bool) : std::nullopt);
   const Func s("s"), m("m"), p("p"), l("l"), o("o");
   const Expr key_head = floordiv(h, floordiv(h.size(), g.size()));
   const Expr place = options.causal == Causal::BottomRight ? i + (j.size() - i.size()) : i;
@@ -29,13 +32,17 @@ Algorithm kernels::attention(const AttentionOptions& options, Mask mask_kind) {
   m(b, h, i) = max(j, s(b, h, i, j));
   p(b, h, i, j) = exp(s(b, h, i, j) - m(b, h, i));
   l(b, h, i) = sum(j, p(b, h, i, j));
-  o(b, h, i, e) = select(m(b, h, i) == -inf, 0, sum(j, p(b, h, i, j) / l(b, h, i) * v(b, key_head, j, e)));
+  o(b, h, i, e) =
+      select(m(b, h, i) == -inf, 0, sum(j, p(b, h, i, j) / l(b, h, i) * v(b, key_head, j, e)));
 
   std::vector<Input> inputs{q, k, v};
   if (mask_kind != Mask::None) inputs.push_back(mask);
-  return {"attention", inputs, {o},
+  return {"attention",
+          inputs,
+          {o},
           {.requirements = {h.size() % g.size() == 0},
-           .defaults = {{"h", 16}, {"g", h.size()}, {"i", 2048}, {"j", 2048}, {"d", 128}, {"e", d.size()}}}};
+           .defaults = {
+               {"h", 16}, {"g", h.size()}, {"i", 2048}, {"j", 2048}, {"d", 128}, {"e", d.size()}}}};
 }
 
 }  // namespace kintile

@@ -9,8 +9,14 @@ namespace kintile {
 namespace {
 
 Algorithm make_attention(const Options& options) {
-  const auto mask = options.choice<Mask>("mask", {{"false", Mask::None}, {"true", Mask::Bool}, {"bool", Mask::Bool}, {"additive", Mask::Additive}, {"float", Mask::Additive}});
-  return kernels::attention({read_causal(options), options.number("scale"), options.integer("window"), options.number("softcap")}, mask);
+  const auto mask = options.choice<Mask>("mask", {{"false", Mask::None},
+                                                  {"true", Mask::Bool},
+                                                  {"bool", Mask::Bool},
+                                                  {"additive", Mask::Additive},
+                                                  {"float", Mask::Additive}});
+  return kernels::attention({read_causal(options), options.number("scale"),
+                             options.integer("window"), options.number("softcap")},
+                            mask);
 }
 
 Algorithm make_conv2d(const Options& options) {
@@ -23,7 +29,10 @@ Algorithm make_conv2d(const Options& options) {
 }  // namespace
 
 Causal read_causal(const Options& options) {
-  return options.choice<Causal>("causal", {{"false", Causal::No}, {"true", Causal::TopLeft}, {"top_left", Causal::TopLeft}, {"bottom_right", Causal::BottomRight}});
+  return options.choice<Causal>("causal", {{"false", Causal::No},
+                                           {"true", Causal::TopLeft},
+                                           {"top_left", Causal::TopLeft},
+                                           {"bottom_right", Causal::BottomRight}});
 }
 
 const std::vector<KernelEntry>& kernel_catalog() {
@@ -32,9 +41,15 @@ const std::vector<KernelEntry>& kernel_catalog() {
       {"softmax", {}, [](const Options&) { return kernels::softmax(); }},
       {"log_softmax", {}, [](const Options&) { return kernels::log_softmax(); }},
       {"attention", {"mask", "causal", "scale", "window", "softcap"}, make_attention},
-      {"layer_norm", {"weight", "bias", "eps"},
-       [](const Options& o) { return kernels::layer_norm(o.flag("weight"), o.flag("bias"), o.number("eps").value_or(kLayerNormEps)); }},
-      {"rms_norm", {"weight", "eps"}, [](const Options& o) { return kernels::rms_norm(o.flag("weight"), o.number("eps")); }},
+      {"layer_norm",
+       {"weight", "bias", "eps"},
+       [](const Options& o) {
+         return kernels::layer_norm(o.flag("weight"), o.flag("bias"),
+                                    o.number("eps").value_or(kLayerNormEps));
+       }},
+      {"rms_norm",
+       {"weight", "eps"},
+       [](const Options& o) { return kernels::rms_norm(o.flag("weight"), o.number("eps")); }},
       {"mlp", {}, [](const Options&) { return kernels::mlp(); }},
       {"cross_entropy", {}, [](const Options&) { return kernels::cross_entropy(); }},
       {"conv2d", {"stride", "padding"}, make_conv2d},

@@ -78,7 +78,10 @@ double host_clock_hz() {
         total += step;
         asm volatile("" : "+r"(total), "+r"(step));
       }
-      fastest = std::max(fastest, kAdditions / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      fastest = std::max(
+          fastest,
+          kAdditions /
+              std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     return fastest;
   }();

@@ -34,8 +34,10 @@ std::shared_ptr<const MachineSpec> make_spec(const std::string& name_or_path,
   spec.mesh = mesh.value_or(spec.mesh);
   const auto [rows, cols] = spec.mesh;
   if (rows < 1 || cols < 1 || int64_t{rows} * cols > kMaxMeshTiles) {
-    fail<ValueError>("a mesh of {}x{} is not allowed: rows and columns must be at least 1, and the limit is {} tiles",
-                     rows, cols, kMaxMeshTiles);
+    fail<ValueError>(
+        "a mesh of {}x{} is not allowed: rows and columns must be at least 1, and the limit is {} "
+        "tiles",
+        rows, cols, kMaxMeshTiles);
   }
   spec.sram_bytes = options.sram_bytes.value_or(spec.sram_bytes);
   if (spec.sram_bytes < 1) fail<ValueError>("sram_bytes must be positive, not {}", spec.sram_bytes);

@@ -132,8 +132,9 @@ class Table {
 MatrixSpec read_matrix(const Table& table) {
   table.allow_keys({"shape", "startup_cycles", "separate", "flops_per_cycle"});
   const std::vector<int> shape = table.counts("shape", 3);
-  MatrixSpec matrix{shape[0], shape[1], shape[2], table.cycles("startup_cycles"),
-                    table.flag("separate", true), {}};
+  MatrixSpec matrix{
+      shape[0], shape[1], shape[2], table.cycles("startup_cycles"), table.flag("separate", true),
+      {}};
   const Table rates = table.table("flops_per_cycle");
   for (const std::string& key : rates.keys()) {
     DType type = DType::Bool;
@@ -179,12 +180,14 @@ NetworkSpec read_network(const Table& table) {
 DramSpec read_dram(const Table& table) {
   table.allow_keys({"edges", "tiles_per_port", "port_bytes_per_cycle", "port_cycles"});
   const std::vector<std::string> names{"west", "east", "north", "south"};
-  DramSpec dram{{}, table.has("tiles_per_port") ? table.count("tiles_per_port") : 1, table.link("port")};
+  DramSpec dram{
+      {}, table.has("tiles_per_port") ? table.count("tiles_per_port") : 1, table.link("port")};
   for (const std::string& name : table.texts("edges")) {
     const auto found = std::ranges::find(names, lowercase(name));
     const auto edge = static_cast<Edge>(found - names.begin());
     if (found == names.end() || std::ranges::count(dram.edges, edge) > 0) {
-      table.refuse("edges", fmt::format("has '{}'; it takes each of {} at most once", name, join(names)));
+      table.refuse("edges",
+                   fmt::format("has '{}'; it takes each of {} at most once", name, join(names)));
     }
     dram.edges.push_back(edge);
   }
@@ -201,8 +204,8 @@ std::string values_text(const MachineSpec& m) {
   const NetworkSpec& net = m.network;
   const Mesh die = net.die.value_or(Mesh{0, 0});
   return fmt::format(
-      "{} {} {} | {} {} {} {} {} {} | {} {} {} {} | {} {} {} {} {} {} {} {} {} | {} {} {}", m.is_host,
-      m.clock_hz, m.sram_bytes_per_cycle, m.matrix.rows, m.matrix.cols, m.matrix.depth,
+      "{} {} {} | {} {} {} {} {} {} | {} {} {} {} | {} {} {} {} {} {} {} {} {} | {} {} {}",
+      m.is_host, m.clock_hz, m.sram_bytes_per_cycle, m.matrix.rows, m.matrix.cols, m.matrix.depth,
       m.matrix.startup_cycles, m.matrix.separate, join_as(m.matrix.flops_per_cycle, rate),
       m.vector.lanes, m.vector.ops_per_cycle, m.vector.transcendental_ops, m.vector.startup_cycles,
       link(net.link), link(net.port), die.rows, die.cols, link(net.die_link), net.packet_bytes,
@@ -218,7 +221,8 @@ toml::table parse_toml(const std::string& text, const std::string& origin) {
   int number = 1;
   for (std::string line; std::getline(lines, line); ++number) {
     if (line.size() <= kMaxLineBytes) continue;
-    fail<ValueError>("{}:{}: a line is longer than the limit of {} bytes", origin, number, kMaxLineBytes);
+    fail<ValueError>("{}:{}: a line is longer than the limit of {} bytes", origin, number,
+                     kMaxLineBytes);
   }
   try {
     return toml::parse(text);
@@ -234,8 +238,9 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
   const toml::table document = parse_toml(text, origin);
   const Table root(document, origin, "");
   if (root.count("version") > kVersion) {
-    root.refuse("version", fmt::format("is {}, but this release reads versions 1 to {}; upgrade Kintile",
-                                       root.count("version"), kVersion));
+    root.refuse("version",
+                fmt::format("is {}, but this release reads versions 1 to {}; upgrade Kintile",
+                            root.count("version"), kVersion));
   }
   root.allow_keys({"version", "name", "host", "mesh", "clock_hz", "sram", "matrix", "vector",
                    "network", "dram"});

@@ -11,8 +11,13 @@ ContractionRate contraction_rate(const MachineSpec& machine, DType inputs) {
   for (const DType type : {inputs, DType::F32}) {
     const auto rate = matrix.flops_per_cycle.find(type);
     if (rate == matrix.flops_per_cycle.end()) continue;
-    return {type, matrix.separate ? Engine::Matrix : Engine::Vector, rate->second,
-            matrix.rows, matrix.cols, matrix.depth, matrix.startup_cycles};
+    return {type,
+            matrix.separate ? Engine::Matrix : Engine::Vector,
+            rate->second,
+            matrix.rows,
+            matrix.cols,
+            matrix.depth,
+            matrix.startup_cycles};
   }
   const VectorSpec& vector = machine.vector;
   const double fused_flops = 2 * static_cast<double>(vector.lanes) * vector.ops_per_cycle;
@@ -21,7 +26,8 @@ ContractionRate contraction_rate(const MachineSpec& machine, DType inputs) {
 
 DType native_type(const MachineSpec& machine) {
   const auto& rates = machine.matrix.flops_per_cycle;
-  const auto fastest = std::ranges::max_element(rates, {}, [](const auto& rate) { return rate.second; });
+  const auto fastest =
+      std::ranges::max_element(rates, {}, [](const auto& rate) { return rate.second; });
   return fastest == rates.end() ? DType::F32 : fastest->first;
 }
 

@@ -25,7 +25,8 @@ struct Usage {
   /// Adds a stage that runs after this one.
   void append(const Usage& next) {
     cycles += next.cycles;
-    for (size_t engine = 0; engine < kEngineCount; ++engine) engine_cycles[engine] += next.engine_cycles[engine];
+    for (size_t engine = 0; engine < kEngineCount; ++engine)
+      engine_cycles[engine] += next.engine_cycles[engine];
     port_cycles += next.port_cycles;
     link_cycles += next.link_cycles;
     dram_bytes += next.dram_bytes;

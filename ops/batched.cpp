@@ -13,10 +13,16 @@ namespace {
 Kernel find_kernel(const Variant& variant, size_t extra_dims, const CallOptions& call) {
   constexpr size_t kMostKernels = 256;
   static ForkSafeMutex mutex;
-  static auto* kernels = new std::map<std::tuple<std::string_view, std::vector<int64_t>, size_t, std::string>, Kernel>;
+  static auto* kernels =
+      new std::map<std::tuple<std::string_view, std::vector<int64_t>, size_t, std::string>, Kernel>;
   std::string target;
-  if (call.machine) target = fmt::format("{} {} {}", call.machine->name(), machine_fingerprint(call.machine->spec()), call.machine->spec().follows_threads);
-  if (call.schedule) target += "\n" + join_as(call.schedule->data().directives, [](const Directive& d) { return describe(d) + to_string(d.call); });
+  if (call.machine)
+    target =
+        fmt::format("{} {} {}", call.machine->name(), machine_fingerprint(call.machine->spec()),
+                    call.machine->spec().follows_threads);
+  if (call.schedule)
+    target += "\n" + join_as(call.schedule->data().directives,
+                             [](const Directive& d) { return describe(d) + to_string(d.call); });
   std::tuple key(variant.name, variant.options, extra_dims, std::move(target));
 
   const std::scoped_lock lock(mutex);
@@ -24,7 +30,8 @@ Kernel find_kernel(const Variant& variant, size_t extra_dims, const CallOptions&
   std::vector<Dim> leading;
   while (leading.size() < extra_dims) leading.emplace_back(fmt::format("batch{}", leading.size()));
   if (kernels->size() >= kMostKernels) kernels->clear();
-  const Kernel kernel = compile(with_leading_dims(variant.make(), leading), call.machine ? *call.machine : Machine("host"), call.schedule);
+  const Kernel kernel = compile(with_leading_dims(variant.make(), leading),
+                                call.machine ? *call.machine : Machine("host"), call.schedule);
   return kernels->emplace(std::move(key), kernel).first->second;
 }
 
@@ -45,8 +52,11 @@ Shape batch_shape(std::string_view name, const std::vector<Operand>& operands) {
       int64_t& size = batch[batch.size() - rank + axis];
       const int64_t own = operand.array.shape()[axis];
       if (size != 1 && own != 1 && size != own) {
-        fail<ValueError>("{}: the leading axes of {} do not broadcast", name,
-                         join_as(operands, [](const Operand& other) { return shape_text(other.array.shape()); }, " and "));
+        fail<ValueError>(
+            "{}: the leading axes of {} do not broadcast", name,
+            join_as(
+                operands, [](const Operand& other) { return shape_text(other.array.shape()); },
+                " and "));
       }
       if (own != 1) size = own;
     }
@@ -54,15 +64,18 @@ Shape batch_shape(std::string_view name, const std::vector<Operand>& operands) {
   return batch;
 }
 
-Array result_array(std::string_view name, const CallOptions& call, DType dtype, const Shape& shape) {
+Array result_array(std::string_view name, const CallOptions& call, DType dtype,
+                   const Shape& shape) {
   if (!call.out) return Array::empty(dtype, shape);
   if (call.out->shape() != shape) {
-    fail<ValueError>("{}: out has shape {}, but the result has shape {}", name, shape_text(call.out->shape()), shape_text(shape));
+    fail<ValueError>("{}: out has shape {}, but the result has shape {}", name,
+                     shape_text(call.out->shape()), shape_text(shape));
   }
   return *call.out;
 }
 
-void run_batched(const Variant& variant, const std::vector<Operand>& operands, const Operand& result, const CallOptions& call) {
+void run_batched(const Variant& variant, const std::vector<Operand>& operands,
+                 const Operand& result, const CallOptions& call) {
   const int batch_rank = result.array.rank() - result.core_rank;
   Shape sizes;             // Of each run of axes,
   std::vector<int> lasts;  // and its last axis.
@@ -70,7 +83,8 @@ void run_batched(const Variant& variant, const std::vector<Operand>& operands, c
     const int64_t size = result.array.shape()[axis];
     if (size == 1) continue;
     const auto continues = [&](const Operand& operand) {
-      return batch_stride(operand, batch_rank, lasts.back()) == size * batch_stride(operand, batch_rank, axis);
+      return batch_stride(operand, batch_rank, lasts.back()) ==
+             size * batch_stride(operand, batch_rank, axis);
     };
     if (!lasts.empty() && continues(result) && std::ranges::all_of(operands, continues)) {
       sizes.back() *= size;
@@ -90,8 +104,10 @@ void run_batched(const Variant& variant, const std::vector<Operand>& operands, c
       shape[run] = sizes[run];
       strides[run] = batch_stride(operand, batch_rank, lasts[run]);
     }
-    std::copy(array.shape().end() - operand.core_rank, array.shape().end(), shape.end() - operand.core_rank);
-    std::copy(array.strides().end() - operand.core_rank, array.strides().end(), strides.end() - operand.core_rank);
+    std::copy(array.shape().end() - operand.core_rank, array.shape().end(),
+              shape.end() - operand.core_rank);
+    std::copy(array.strides().end() - operand.core_rank, array.strides().end(),
+              strides.end() - operand.core_rank);
     return array.view(std::move(shape), std::move(strides));
   };
   std::vector<Array> inputs;
@@ -113,7 +129,8 @@ Array broadcast(std::string_view what, const Array& array, const Shape& shape) {
   const Array padded = with_rank(array, static_cast<int>(shape.size()));
   const auto fits = [](int64_t own, int64_t wanted) { return own == wanted || own == 1; };
   if (!std::ranges::equal(padded.shape(), shape, fits)) {
-    fail<ValueError>("{} has shape {}, which does not broadcast to {}", what, shape_text(array.shape()), shape_text(shape));
+    fail<ValueError>("{} has shape {}, which does not broadcast to {}", what,
+                     shape_text(array.shape()), shape_text(shape));
   }
   Shape strides = padded.strides();
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -32,7 +32,8 @@ Array result_array(std::string_view name, const CallOptions& call, DType dtype, 
 
 /// The leading axes are merged into the kernel's first dim where the strides allow. It gets a new
 /// dim for each run that is left, so nothing is copied. `result` has all of them.
-void run_batched(const Variant& variant, const std::vector<Operand>& operands, const Operand& result, const CallOptions& call);
+void run_batched(const Variant& variant, const std::vector<Operand>& operands,
+                 const Operand& result, const CallOptions& call);
 
 /// The array with axes of one element put in front, up to this rank.
 Array with_rank(const Array& array, int rank);

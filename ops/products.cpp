@@ -32,7 +32,8 @@ std::optional<Array> as_one_matrix(const Array& array) {
   return array.view({rows, array.shape().back()}, {stride, array.strides().back()});
 }
 
-void require_rank(std::string_view what, const Array& array, int least, int most, std::string_view axes) {
+void require_rank(std::string_view what, const Array& array, int least, int most,
+                  std::string_view axes) {
   if (array.rank() >= least && array.rank() <= most) return;
   fail<ValueError>("{} must be {}, but has shape {}", what, axes, shape_text(array.shape()));
 }
@@ -44,9 +45,11 @@ constexpr int kAnyRank = std::numeric_limits<int>::max();
 Array matmul(const Array& a, const Array& b, const CallOptions& call) {
   require_rank("matmul: a", a, 1, kAnyRank, "[..., rows, inner] or a vector");
   require_rank("matmul: b", b, 1, kAnyRank, "[..., inner, cols] or a vector");
-  std::vector<Operand> operands{{with_rank(a, 2), 2}, {b.rank() == 1 ? with_unit_axis(b, 0) : b, 2}};
+  std::vector<Operand> operands{{with_rank(a, 2), 2},
+                                {b.rank() == 1 ? with_unit_axis(b, 0) : b, 2}};
   if (const int64_t inner = operands[1].array.shape().end()[-2]; a.shape().back() != inner) {
-    fail<ValueError>("matmul: a {} has {} columns, but b {} has {} rows", shape_text(a.shape()), a.shape().back(), shape_text(b.shape()), inner);
+    fail<ValueError>("matmul: a {} has {} columns, but b {} has {} rows", shape_text(a.shape()),
+                     a.shape().back(), shape_text(b.shape()), inner);
   }
   Shape shape = batch_shape("matmul", operands);
   if (a.rank() > 1) shape.push_back(a.shape().end()[-2]);
@@ -65,8 +68,10 @@ Array matmul(const Array& a, const Array& b, const CallOptions& call) {
   return result;
 }
 
-Array attention(const Array& q, const Array& k, const Array& v, const std::optional<Array>& mask, const AttentionOptions& options, const CallOptions& call) {
-  for (const auto& [name, array] : {std::pair("attention: q", &q), {"attention: k", &k}, {"attention: v", &v}}) {
+Array attention(const Array& q, const Array& k, const Array& v, const std::optional<Array>& mask,
+                const AttentionOptions& options, const CallOptions& call) {
+  for (const auto& [name, array] :
+       {std::pair("attention: q", &q), {"attention: k", &k}, {"attention: v", &v}}) {
     require_rank(name, *array, 2, kAnyRank, "[batch, heads, length, dim]");
   }
   std::vector<Operand> operands{{with_rank(q, 3), 3}, {with_rank(k, 3), 3}, {with_rank(v, 3), 3}};
@@ -80,12 +85,15 @@ Array attention(const Array& q, const Array& k, const Array& v, const std::optio
 
   const Mask kind = !mask ? Mask::None : mask->dtype() == DType::Bool ? Mask::Bool : Mask::Additive;
   if (kind == Mask::Additive && !is_float(mask->dtype())) {
-    fail<TypeError>("attention: the mask is {}; cast it to bool, or to {} to add it", to_string(mask->dtype()), to_string(q.dtype()));
+    fail<TypeError>("attention: the mask is {}; cast it to bool, or to {} to add it",
+                    to_string(mask->dtype()), to_string(q.dtype()));
   }
-  Variant variant{"attention",
-                  {static_cast<int64_t>(kind), static_cast<int64_t>(options.causal), options.scale.has_value(), options.window.has_value(),
-                   options.window.value_or(0), options.softcap.has_value(), std::bit_cast<int64_t>(options.softcap.value_or(0))},
-                  [&] { return kernels::attention(options, kind); }};
+  Variant variant{
+      "attention",
+      {static_cast<int64_t>(kind), static_cast<int64_t>(options.causal), options.scale.has_value(),
+       options.window.has_value(), options.window.value_or(0), options.softcap.has_value(),
+       std::bit_cast<int64_t>(options.softcap.value_or(0))},
+      [&] { return kernels::attention(options, kind); }};
   if (options.scale) variant.params["scale"] = *options.scale;
   run_batched(variant, operands, {with_rank(result, 3), 3}, call);
   return result;
@@ -102,7 +110,8 @@ Array mlp(const Array& x, const Array& w1, const Array& w2, const CallOptions& c
   return result;
 }
 
-Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options, const CallOptions& call) {
+Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options,
+             const CallOptions& call) {
   require_rank("conv2d: x", x, 3, 4, "[batch, channels, height, width]");
   require_rank("conv2d: w", w, 4, 4, "[filters, channels, height, width]");
   const auto& [stride, padding] = options;
@@ -110,7 +119,8 @@ Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options, const
   Shape shape = shape_of(algorithm.outputs()[0], sizes_of_call(algorithm, {with_rank(x, 4), w}));
   if (x.rank() == 3) shape.erase(shape.begin());
   Array result = result_array("conv2d", call, x.dtype(), shape);
-  run_batched({"conv2d", {stride[0], stride[1], padding[0], padding[1]}, [&] { return algorithm; }}, {{x, 3}, {w, 4, true}}, {result, 3}, call);
+  run_batched({"conv2d", {stride[0], stride[1], padding[0], padding[1]}, [&] { return algorithm; }},
+              {{x, 3}, {w, 4, true}}, {result, 3}, call);
   return result;
 }
 

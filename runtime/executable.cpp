@@ -8,7 +8,8 @@
 
 namespace kintile {
 
-Usage Executable::run(const std::vector<Array>& inputs, const std::vector<Array>& outputs, const std::vector<double>& params) const {
+Usage Executable::run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                      const std::vector<double>& params) const {
   std::vector<Array> tensors;
   tensors.reserve(plan_.pipeline.tensors.size());
   tensors.insert(tensors.end(), inputs.begin(), inputs.end());
@@ -24,10 +25,12 @@ Usage Executable::run(const std::vector<Array>& inputs, const std::vector<Array>
   return emulate_plan(plan_, &values);
 }
 
-Report Executable::profile(const std::vector<Array>& inputs, const std::vector<Array>& outputs, const std::vector<double>& params) const {
+Report Executable::profile(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                           const std::vector<double>& params) const {
   const Stopwatch watch;
   const Usage usage = run(inputs, outputs, params);
-  return plan_.machine.is_host() ? measured_report(plan_, watch.seconds()) : make_report(plan_, usage, Report::Source::Emulated);
+  return plan_.machine.is_host() ? measured_report(plan_, watch.seconds())
+                                 : make_report(plan_, usage, Report::Source::Emulated);
 }
 
 std::vector<Array> Executable::new_outputs() const {

@@ -16,10 +16,12 @@ class Executable {
 
   /// The arrays must have the Plan's shapes, types and strides. Returns the emulator's usage, or on
   /// the host none.
-  Usage run(const std::vector<Array>& inputs, const std::vector<Array>& outputs, const std::vector<double>& params) const;
+  Usage run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+            const std::vector<double>& params) const;
 
   /// The same, with a report: emulated on a mesh, and timed on the host.
-  Report profile(const std::vector<Array>& inputs, const std::vector<Array>& outputs, const std::vector<double>& params) const;
+  Report profile(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                 const std::vector<double>& params) const;
 
   /// Row-major, and not initialised.
   std::vector<Array> new_outputs() const;

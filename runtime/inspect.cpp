@@ -8,23 +8,32 @@
 namespace kintile {
 namespace {
 
-Plan plan_for(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule, const Sizes& sizes, std::optional<DType> dtype) {
-  return Planner(algorithm, schedule).plan(describe_problem(algorithm, machine, sizes, dtype), settled(machine));
+Plan plan_for(const Algorithm& algorithm, const Machine& machine,
+              const std::optional<Schedule>& schedule, const Sizes& sizes,
+              std::optional<DType> dtype) {
+  return Planner(algorithm, schedule)
+      .plan(describe_problem(algorithm, machine, sizes, dtype), settled(machine));
 }
 
 }  // namespace
 
-Report estimate(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule, const Sizes& sizes, std::optional<DType> dtype) {
+Report estimate(const Algorithm& algorithm, const Machine& machine,
+                const std::optional<Schedule>& schedule, const Sizes& sizes,
+                std::optional<DType> dtype) {
   const Plan plan = plan_for(algorithm, machine, schedule, sizes, dtype);
   return make_report(plan, model_plan(plan), Report::Source::Modelled);
 }
 
-Report emulate(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule, const Sizes& sizes, std::optional<DType> dtype) {
+Report emulate(const Algorithm& algorithm, const Machine& machine,
+               const std::optional<Schedule>& schedule, const Sizes& sizes,
+               std::optional<DType> dtype) {
   const Plan plan = plan_for(algorithm, machine, schedule, sizes, dtype);
   return make_report(plan, emulate_plan(plan, nullptr), Report::Source::Emulated);
 }
 
-std::string lower(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule, const Sizes& sizes, std::optional<DType> dtype) {
+std::string lower(const Algorithm& algorithm, const Machine& machine,
+                  const std::optional<Schedule>& schedule, const Sizes& sizes,
+                  std::optional<DType> dtype) {
   return to_string(plan_for(algorithm, machine, schedule, sizes, dtype));
 }
 

@@ -19,7 +19,8 @@ Shape plain_strides(const Array& array) {
   int64_t next = 1;
   for (int axis = array.rank(); axis-- > 0;) {
     if (array.shape()[axis] <= 1) strides[axis] = next;
-    next = std::max<int64_t>(array.shape()[axis], 1) * std::max<int64_t>(std::abs(strides[axis]), 1);
+    next =
+        std::max<int64_t>(array.shape()[axis], 1) * std::max<int64_t>(std::abs(strides[axis]), 1);
   }
   return strides;
 }
@@ -27,19 +28,24 @@ Shape plain_strides(const Array& array) {
 void check_out(const Problem& problem, const Arrays& out) {
   const Algorithm& algorithm = problem.algorithm;
   if (out.size() != algorithm.outputs().size()) {
-    fail<ValueError>("{} has {} outputs, but out has {} arrays", algorithm.name(), algorithm.outputs().size(), out.size());
+    fail<ValueError>("{} has {} outputs, but out has {} arrays", algorithm.name(),
+                     algorithm.outputs().size(), out.size());
   }
   for (size_t at = 0; at < out.size(); ++at) {
     const Func& output = algorithm.outputs()[at];
     const Shape shape = shape_of(output, problem.sizes);
     const DType type = stored_type(output, problem.float_type);
     if (out[at].shape() != shape) {
-      fail<ValueError>("{}: out has shape {}, but '{}' has shape {}", algorithm.name(), shape_text(out[at].shape()), output.name(), shape_text(shape));
+      fail<ValueError>("{}: out has shape {}, but '{}' has shape {}", algorithm.name(),
+                       shape_text(out[at].shape()), output.name(), shape_text(shape));
     }
     if (out[at].dtype() != type) {
-      fail<TypeError>("{}: out is {}, but '{}' is {}", algorithm.name(), to_string(out[at].dtype()), output.name(), to_string(type));
+      fail<TypeError>("{}: out is {}, but '{}' is {}", algorithm.name(), to_string(out[at].dtype()),
+                      output.name(), to_string(type));
     }
-    if (may_overlap_itself(out[at])) fail<ValueError>("{}: out overlaps itself, with strides {}", algorithm.name(), shape_text(out[at].strides()));
+    if (may_overlap_itself(out[at]))
+      fail<ValueError>("{}: out overlaps itself, with strides {}", algorithm.name(),
+                       shape_text(out[at].strides()));
   }
 }
 
@@ -47,9 +53,12 @@ void check_out(const Problem& problem, const Arrays& out) {
 bool overlaps_inputs(const std::string& name, const Arrays& inputs, const Arrays& out) {
   bool overlaps = false;
   for (const Array& target : out) {
-    const auto meets = [&](const Array& other) { return &other != &target && may_overlap(target, other); };
+    const auto meets = [&](const Array& other) {
+      return &other != &target && may_overlap(target, other);
+    };
     if (!target.writable()) fail<ValueError>("{}: out is read-only", name);
-    if (std::ranges::any_of(out, meets)) fail<ValueError>("{}: the arrays in out overlap each other", name);
+    if (std::ranges::any_of(out, meets))
+      fail<ValueError>("{}: the arrays in out overlap each other", name);
     overlaps |= std::ranges::any_of(inputs, meets);
   }
   return overlaps;
@@ -69,7 +78,8 @@ class Kernel::State {
     const std::scoped_lock lock(mutex_);
     if (latest_) return latest_->plan().schedule;
     if (!planner_.given().data().directives.empty()) return planner_.given();
-    return planner_.plan(describe_problem(algorithm_, machine_, {}, {}), settled(machine_)).schedule;
+    return planner_.plan(describe_problem(algorithm_, machine_, {}, {}), settled(machine_))
+        .schedule;
   }
 
   /// Calls `run(executable, outputs, params)`, and returns the outputs.
@@ -88,7 +98,8 @@ class Kernel::State {
 
  private:
   Problem problem_of(const Arrays& inputs) const {
-    return {algorithm_, sizes_of_call(algorithm_, inputs), float_type_of_call(algorithm_, inputs), {}};
+    return {
+        algorithm_, sizes_of_call(algorithm_, inputs), float_type_of_call(algorithm_, inputs), {}};
   }
 
   std::shared_ptr<const Executable> find(const Arrays& inputs, const Arrays& out) {
@@ -123,21 +134,27 @@ class Kernel::State {
   std::shared_ptr<const Executable> latest_;
 };
 
-Kernel compile(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule) {
+Kernel compile(const Algorithm& algorithm, const Machine& machine,
+               const std::optional<Schedule>& schedule) {
   return Kernel(std::make_shared<Kernel::State>(algorithm, machine, schedule));
 }
 
 Arrays Kernel::operator()(const Arrays& inputs, const Params& params, const Arrays& out) const {
-  return state_->call(inputs, params, out, [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
-    executable.run(inputs, outputs, values);
-  });
+  return state_->call(
+      inputs, params, out,
+      [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
+        executable.run(inputs, outputs, values);
+      });
 }
 
-Kernel::Profile Kernel::profile(const Arrays& inputs, const Params& params, const Arrays& out) const {
+Kernel::Profile Kernel::profile(const Arrays& inputs, const Params& params,
+                                const Arrays& out) const {
   Profile profile;
-  profile.outputs = state_->call(inputs, params, out, [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
-    profile.report = executable.profile(inputs, outputs, values);
-  });
+  profile.outputs = state_->call(
+      inputs, params, out,
+      [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
+        profile.report = executable.profile(inputs, outputs, values);
+      });
   return profile;
 }
 

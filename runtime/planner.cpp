@@ -12,7 +12,11 @@ namespace {
 /// Keeps three significant bits, so that a growing length seldom needs a new search.
 int64_t rounded_up(int64_t size) {
   constexpr int64_t kLeastStep = 16;
-  return size <= kLeastStep ? size : round_up(size, std::max<int64_t>(kLeastStep, static_cast<int64_t>(std::bit_floor<uint64_t>(size)) / 4));
+  return size <= kLeastStep
+             ? size
+             : round_up(size,
+                        std::max<int64_t>(
+                            kLeastStep, static_cast<int64_t>(std::bit_floor<uint64_t>(size)) / 4));
 }
 
 /// Strides of the same order for another shape.
@@ -33,7 +37,8 @@ Shape restrided(const Shape& strides, const Shape& shape) {
 }  // namespace
 
 Planner::Planner(const Algorithm& algorithm, const std::optional<Schedule>& given)
-    : given_(make_schedule(algorithm, given ? given->data().directives : Directives())), uses_store_(!given || !given->data().directives.empty()) {}
+    : given_(make_schedule(algorithm, given ? given->data().directives : Directives())),
+      uses_store_(!given || !given->data().directives.empty()) {}
 
 Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machine) {
   constexpr size_t kMostRemembered = 256;
@@ -43,32 +48,43 @@ Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machi
     if (!dim.derived_size()) rounded[dim.name()] = rounded_up(problem.sizes.at(dim.name()));
   }
   Problem similar{algorithm, complete_sizes(algorithm, rounded), problem.float_type, {}};
-  std::string key = fmt::format("{} {} {}", to_string(machine), to_string(problem.float_type), sizes_text(algorithm, similar.sizes));
+  std::string key = fmt::format("{} {} {}", to_string(machine), to_string(problem.float_type),
+                                sizes_text(algorithm, similar.sizes));
   for (size_t at = 0; at < problem.strides.size(); ++at) {
     const size_t inputs = algorithm.inputs().size();
-    const Tensor& tensor = at < inputs ? static_cast<const Tensor&>(algorithm.inputs()[at]) : algorithm.outputs()[at - inputs];
-    key += shape_text(similar.strides.emplace_back(restrided(problem.strides[at], shape_of(tensor, similar.sizes))));
+    const Tensor& tensor = at < inputs ? static_cast<const Tensor&>(algorithm.inputs()[at])
+                                       : algorithm.outputs()[at - inputs];
+    key += shape_text(similar.strides.emplace_back(
+        restrided(problem.strides[at], shape_of(tensor, similar.sizes))));
   }
   if (by_similar_sizes_.size() > kMostRemembered) by_similar_sizes_.clear();
   const auto known = by_similar_sizes_.find(key);
   if (known != by_similar_sizes_.end()) return known->second;
-  return by_similar_sizes_.emplace(key, complete_schedule(similar, machine.spec(), given_)).first->second;
+  return by_similar_sizes_.emplace(key, complete_schedule(similar, machine.spec(), given_))
+      .first->second;
 }
 
 Plan Planner::plan(const Problem& problem, const Machine& machine) {
   // A schedule that was made for other sizes may not suit these, and then the search decides.
   try {
-    const std::optional<Schedule> stored = uses_store_ ? ScheduleStore(problem, machine, given_).find_nearby() : std::nullopt;
+    const std::optional<Schedule> stored =
+        uses_store_ ? ScheduleStore(problem, machine, given_).find_nearby() : std::nullopt;
     if (stored) return make_plan(problem, machine, *stored);
     if (machine.is_host()) return make_plan(problem, machine, for_similar_sizes(problem, machine));
-  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): a real fault is raised again below.
+  } catch (
+      const ValueError&) {  // NOLINT(bugprone-empty-catch): a real fault is raised again below.
   }
   return make_plan(problem, machine, complete_schedule(problem, machine.spec(), given_));
 }
 
-Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes, std::optional<DType> dtype) {
-  if (dtype && (!is_float(*dtype) || *dtype == DType::F64)) fail<ValueError>("dtype must be f32, bf16 or f16, not {}", to_string(*dtype));
-  return {algorithm, sizes_with_defaults(algorithm, sizes), dtype.value_or(native_type(machine.spec())), {}};
+Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes,
+                         std::optional<DType> dtype) {
+  if (dtype && (!is_float(*dtype) || *dtype == DType::F64))
+    fail<ValueError>("dtype must be f32, bf16 or f16, not {}", to_string(*dtype));
+  return {algorithm,
+          sizes_with_defaults(algorithm, sizes),
+          dtype.value_or(native_type(machine.spec())),
+          {}};
 }
 
 }  // namespace kintile

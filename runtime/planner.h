@@ -23,6 +23,7 @@ class Planner {
 };
 
 /// Fills in the default sizes and type.
-Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes, std::optional<DType> dtype);
+Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes,
+                         std::optional<DType> dtype);
 
 }  // namespace kintile

@@ -79,13 +79,16 @@ Json to_json(const Tuned& tuned, const Machine& machine) {
             {"notes", tuned.notes},
             {"runners_up", Json::array()}};
   for (const Dim& dim : algorithm.dims()) json["sizes"][dim.name()] = tuned.sizes.at(dim.name());
-  for (const RunnerUp& other : tuned.runners_up) json["runners_up"].push_back({{"cycles", other.cycles}, {"schedule", to_json(other.schedule)}});
+  for (const RunnerUp& other : tuned.runners_up)
+    json["runners_up"].push_back({{"cycles", other.cycles}, {"schedule", to_json(other.schedule)}});
   return json;
 }
 
 StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
   const JsonValue root = JsonValue::open(path, "tuning", kVersion);
-  const auto schedule_in = [&](const JsonValue& holder) { return schedule_from_calls(holder.at("schedule").at("calls"), algorithm); };
+  const auto schedule_in = [&](const JsonValue& holder) {
+    return schedule_from_calls(holder.at("schedule").at("calls"), algorithm);
+  };
   Tuned tuned{.schedule = schedule_in(root),
               .report = read_report(root),
               .dtype = parse_dtype(root.at("dtype").text()),
@@ -97,18 +100,23 @@ StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
               .cached = true,
               .budget_exhausted = root.at("budget_exhausted").boolean(),
               .notes = root.at("notes").texts()};
-  for (const Dim& dim : algorithm.dims()) tuned.sizes[dim.name()] = root.at("sizes").at(dim.name()).integer();
-  for (const JsonValue& other : root.at("runners_up").items()) tuned.runners_up.push_back({schedule_in(other), other.at("cycles").integer()});
+  for (const Dim& dim : algorithm.dims())
+    tuned.sizes[dim.name()] = root.at("sizes").at(dim.name()).integer();
+  for (const JsonValue& other : root.at("runners_up").items())
+    tuned.runners_up.push_back({schedule_in(other), other.at("cycles").integer()});
   return {tuned, root.at("exhaustive").boolean()};
 }
 
 ScheduleStore::ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept)
-    : problem_(problem), machine_(machine),
-      prefix_(fingerprint(fmt::format("{}\n{}\n{}\n{}", essence_of(problem.algorithm), machine_fingerprint(machine.spec()),
-                                      to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
+    : problem_(problem),
+      machine_(machine),
+      prefix_(fingerprint(fmt::format(
+          "{}\n{}\n{}\n{}", essence_of(problem.algorithm), machine_fingerprint(machine.spec()),
+          to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
 
 std::string ScheduleStore::file_name() const {
-  return fmt::format("{}-{}.json", prefix_, fingerprint(sizes_text(problem_.algorithm, problem_.sizes)).substr(0, 16));
+  return fmt::format("{}-{}.json", prefix_,
+                     fingerprint(sizes_text(problem_.algorithm, problem_.sizes)).substr(0, 16));
 }
 
 void ScheduleStore::save(const StoredResult& result) const {
@@ -133,14 +141,20 @@ std::optional<Schedule> ScheduleStore::find_nearby() const {
   std::optional<Schedule> nearest;
   std::pair<double, fs::path> least{inf, {}};
   std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(cache_folder("schedules"), ignored)) {
-    if (!entry.path().filename().string().starts_with(prefix_) || entry.path().extension() != ".json") continue;
+  for (const fs::directory_entry& entry :
+       fs::directory_iterator(cache_folder("schedules"), ignored)) {
+    if (!entry.path().filename().string().starts_with(prefix_) ||
+        entry.path().extension() != ".json")
+      continue;
     const std::optional<StoredResult> stored = read_or_warn(entry.path(), problem_.algorithm);
     if (!stored) continue;
     std::pair<double, fs::path> distance{0, entry.path()};
     for (const auto& [dim, size] : problem_.sizes) {
       const int64_t tuned = stored->tuned.sizes.at(dim);
-      const double doublings = size == tuned ? 0 : std::abs(std::log2(static_cast<double>(size) / static_cast<double>(tuned)));
+      const double doublings =
+          size == tuned
+              ? 0
+              : std::abs(std::log2(static_cast<double>(size) / static_cast<double>(tuned)));
       distance.first += doublings <= 1 ? doublings : inf;
     }
     if (distance.first == inf || distance > least) continue;

@@ -16,7 +16,8 @@ struct StoredResult {
 
 class ScheduleStore {
  public:
-  /// `kept` is the schedule whose open sizes were tuned, or an empty one. The machine must be settled.
+  /// `kept` is the schedule whose open sizes were tuned, or an empty one. The machine must be
+  /// settled.
   ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept);
 
   void save(const StoredResult& result) const;

@@ -19,7 +19,8 @@ inline std::vector<std::string> batch_before(const Algorithm& algorithm, const s
 inline Schedule with_weights_placed(Schedule schedule, const std::string& hidden) {
   const Algorithm algorithm = schedule.algorithm();
   for (const Input& input : algorithm.inputs()) {
-    if (std::ranges::count(input.dims(), hidden, &Dim::name) > 0) schedule = schedule.place(input, {{hidden, Tiles}});
+    if (std::ranges::count(input.dims(), hidden, &Dim::name) > 0)
+      schedule = schedule.place(input, {{hidden, Tiles}});
   }
   return schedule;
 }

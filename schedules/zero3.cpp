@@ -6,7 +6,9 @@ namespace kintile {
 
 // Each tile takes its own tokens, and gathers the sharded weights block by block.
 Schedule schedules::zero3(const Algorithm& algorithm, const MlpDims& dims) {
-  return with_weights_placed(Schedule(algorithm), dims.hidden).distribute(dims.token, Tiles).tile(dims.hidden);
+  return with_weights_placed(Schedule(algorithm), dims.hidden)
+      .distribute(dims.token, Tiles)
+      .tile(dims.hidden);
 }
 
 }  // namespace kintile

@@ -11,7 +11,9 @@ namespace kintile {
 std::optional<Flags> parse_flags(int argc, char** argv) {
   Flags flags;
   CLI::App app("Finds the fastest schedule of a kernel on a tiled machine.", "autotune");
-  const auto option = [&](const char* name, auto& value, const char* kind, const char* help) { return app.add_option(name, value, help)->type_name(kind); };
+  const auto option = [&](const char* name, auto& value, const char* kind, const char* help) {
+    return app.add_option(name, value, help)->type_name(kind);
+  };
   app.set_version_flag("--version", fmt::format("kintile {}", release_version()));
   option("--op", flags.op, "NAME|FILE.json", "A ready kernel, or a saved algorithm");
   option("--mesh", flags.mesh, "RxC", "Rows by columns (default: the machine's own)");
@@ -19,7 +21,8 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
   option("--size", flags.sizes, "DIM=N,...", "Sizes of dims; each has a default");
   option("--dtype", flags.dtype, "f32|bf16|f16", "Default: the matrix engine's type");
   option("--set", flags.settings, "KEY=VALUE,...", "A ready kernel's options");
-  option("--schedule", flags.schedule, "NAME|FILE.json", "Keep this schedule, and tune its open sizes");
+  option("--schedule", flags.schedule, "NAME|FILE.json",
+         "Keep this schedule, and tune its open sizes");
   option("--dead", flags.dead, "R,C", "A faulty tile; may repeat");
   option("--budget", flags.budget, "SECONDS", "Then take the best so far");
   option("--seed", flags.seed, "N", "For the data of the check");

@@ -40,11 +40,13 @@ class StatusLine {
 Tuned tune_with_status(Request request) {
   const StatusLine status;
   request.options.progress = [&](const std::string& text) { status.show(text); };
-  return autotune(request.algorithm, request.machine, request.sizes, request.dtype, request.options);
+  return autotune(request.algorithm, request.machine, request.sizes, request.dtype,
+                  request.options);
 }
 
 void print(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) fail<RunError>("standard output cannot be written");
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+    fail<RunError>("standard output cannot be written");
 }
 
 void run(int argc, char** argv) {
@@ -56,7 +58,8 @@ void run(int argc, char** argv) {
   const Tuned tuned = tune_with_status(request);
   check_interrupt();
   if (!flags->out.empty()) write_files(tuned, request.machine, flags->out);
-  print(flags->json ? to_json(tuned, request.machine).dump() + "\n" : summary(tuned, request.machine));
+  print(flags->json ? to_json(tuned, request.machine).dump() + "\n"
+                    : summary(tuned, request.machine));
 }
 
 int complain(const char* message, ExitStatus status) {

@@ -15,24 +15,37 @@ namespace {
 
 std::string problem_text(const Tuned& tuned, const Machine& machine) {
   const Algorithm& algorithm = tuned.schedule.algorithm();
-  return fmt::format("{} on {}: {}, {}", algorithm.name(), to_string(machine), sizes_text(algorithm, tuned.sizes), to_string(tuned.dtype));
+  return fmt::format("{} on {}: {}, {}", algorithm.name(), to_string(machine),
+                     sizes_text(algorithm, tuned.sizes), to_string(tuned.dtype));
 }
 
-std::string statement(const Schedule& schedule) { return fmt::format("auto schedule = {};\n", to_string(schedule)); }
+std::string statement(const Schedule& schedule) {
+  return fmt::format("auto schedule = {};\n", to_string(schedule));
+}
 
 }  // namespace
 
 std::string summary(const Tuned& tuned, const Machine& machine) {
-  std::string text = fmt::format("{}\n\n{}\n{}", problem_text(tuned, machine), statement(tuned.schedule), to_string(tuned.report));
+  std::string text = fmt::format("{}\n\n{}\n{}", problem_text(tuned, machine),
+                                 statement(tuned.schedule), to_string(tuned.report));
   text += fmt::format("error        {:.1e} of the largest value\n", tuned.max_error);
-  text += fmt::format("search       {} schedules modelled and {} {}, {}\n", tuned.candidates_modelled, tuned.candidates_emulated,
-                      machine.is_host() ? "timed" : "emulated", tuned.cached ? "in an earlier run (--no-cache searches again)" : "in " + seconds_text(tuned.tuning_seconds));
+  text +=
+      fmt::format("search       {} schedules modelled and {} {}, {}\n", tuned.candidates_modelled,
+                  tuned.candidates_emulated, machine.is_host() ? "timed" : "emulated",
+                  tuned.cached ? "in an earlier run (--no-cache searches again)"
+                               : "in " + seconds_text(tuned.tuning_seconds));
   for (const std::string& note : tuned.notes) text += fmt::format("note         {}\n", note);
-  if (!tuned.runners_up.empty()) text += fmt::format("\nrunners-up ({})\n", to_string(tuned.report.source));
+  if (!tuned.runners_up.empty())
+    text += fmt::format("\nrunners-up ({})\n", to_string(tuned.report.source));
   for (const RunnerUp& other : tuned.runners_up) {
-    const double behind = static_cast<double>(other.cycles) / static_cast<double>(std::max<int64_t>(tuned.report.cycles, 1)) - 1;
-    text += fmt::format("  {:+.2f}%  {}\n", 100 * behind,
-                        join_as(other.schedule.data().directives, [](const Directive& directive) { return describe({directive.call}); }, " "));
+    const double behind = static_cast<double>(other.cycles) /
+                              static_cast<double>(std::max<int64_t>(tuned.report.cycles, 1)) -
+                          1;
+    text += fmt::format(
+        "  {:+.2f}%  {}\n", 100 * behind,
+        join_as(
+            other.schedule.data().directives,
+            [](const Directive& directive) { return describe({directive.call}); }, " "));
   }
   return text;
 }
@@ -41,23 +54,30 @@ std::string catalog_text() {
   std::string text = "kernels (--op), with their default sizes (--size) and options (--set)\n";
   for (const KernelEntry& entry : kernel_catalog()) {
     const Algorithm algorithm = make_kernel(entry.name, {});
-    text += fmt::format("  {:<15}{}{}\n", entry.name, sizes_text(algorithm, sizes_with_defaults(algorithm, {})),
+    text += fmt::format("  {:<15}{}{}\n", entry.name,
+                        sizes_text(algorithm, sizes_with_defaults(algorithm, {})),
                         entry.options.empty() ? "" : "; options: " + join(entry.options));
   }
   return text + fmt::format("dataflows (--schedule)\n  {}\nmachines (--machine)\n  {}\n",
-                            join_as(dataflow_catalog(), [](const DataflowEntry& entry) { return entry.name; }), join(Machine::presets()));
+                            join_as(dataflow_catalog(),
+                                    [](const DataflowEntry& entry) { return entry.name; }),
+                            join(Machine::presets()));
 }
 
 void prepare_folder(const std::string& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (error || access(folder.c_str(), W_OK) != 0) fail<ValueError>("--out {}: cannot write a folder there{}", folder, error ? ": " + error.message() : "");
+  if (error || access(folder.c_str(), W_OK) != 0)
+    fail<ValueError>("--out {}: cannot write a folder there{}", folder,
+                     error ? ": " + error.message() : "");
 }
 
 void write_files(const Tuned& tuned, const Machine& machine, const std::string& folder) {
   const std::filesystem::path path(folder);
   tuned.schedule.save(path / "schedule.json");
-  write_file(path / "schedule.cpp", fmt::format("// Tuned for {}.\n{}", problem_text(tuned, machine), statement(tuned.schedule)));
+  write_file(
+      path / "schedule.cpp",
+      fmt::format("// Tuned for {}.\n{}", problem_text(tuned, machine), statement(tuned.schedule)));
 }
 
 }  // namespace kintile

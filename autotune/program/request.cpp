@@ -18,9 +18,11 @@ TextPairs read_pairs(std::string_view flag, const std::vector<std::string>& list
     std::istringstream items(list);
     for (std::string item; std::getline(items, item, ',');) {
       const size_t equals = item.rfind('=');
-      if (equals == std::string::npos) fail<ValueError>("{} takes NAME=VALUE, separated by commas, not '{}'", flag, item);
+      if (equals == std::string::npos)
+        fail<ValueError>("{} takes NAME=VALUE, separated by commas, not '{}'", flag, item);
       const std::string key = trimmed(item.substr(0, equals));
-      if (!pairs.emplace(key, item.substr(equals + 1)).second) fail<ValueError>("{} gives '{}' twice", flag, key);
+      if (!pairs.emplace(key, item.substr(equals + 1)).second)
+        fail<ValueError>("{} gives '{}' twice", flag, key);
     }
   }
   return pairs;
@@ -28,7 +30,8 @@ TextPairs read_pairs(std::string_view flag, const std::vector<std::string>& list
 
 std::array<int, 2> read_place(std::string_view flag, const std::string& text) {
   const auto [row, col] = parse_pair(flag, text);
-  if (std::max(std::abs(row), std::abs(col)) > kMaxMeshTiles) fail<ValueError>("{} {} is past the limit of {} tiles", flag, text, kMaxMeshTiles);
+  if (std::max(std::abs(row), std::abs(col)) > kMaxMeshTiles)
+    fail<ValueError>("{} {} is past the limit of {} tiles", flag, text, kMaxMeshTiles);
   return {static_cast<int>(row), static_cast<int>(col)};
 }
 
@@ -44,9 +47,12 @@ Machine read_machine(const Flags& flags) {
 }
 
 Algorithm read_algorithm(const Flags& flags) {
-  if (flags.op.empty()) fail<ValueError>("--op is needed, as in: autotune --op attention --mesh 5x5; --list names the kernels");
+  if (flags.op.empty())
+    fail<ValueError>(
+        "--op is needed, as in: autotune --op attention --mesh 5x5; --list names the kernels");
   if (!is_path(flags.op)) return make_kernel(flags.op, read_pairs("--set", flags.settings));
-  if (!flags.settings.empty()) fail<ValueError>("--set is for ready kernels, and {} is a file", flags.op);
+  if (!flags.settings.empty())
+    fail<ValueError>("--set is for ready kernels, and {} is a file", flags.op);
   return Algorithm::load(flags.op);
 }
 
@@ -54,11 +60,14 @@ Algorithm read_algorithm(const Flags& flags) {
 
 Request make_request(const Flags& flags) {
   Request request{read_algorithm(flags), read_machine(flags)};
-  for (const auto& [dim, size] : read_pairs("--size", flags.sizes)) request.sizes[dim] = parse_integer("--size " + dim, size);
+  for (const auto& [dim, size] : read_pairs("--size", flags.sizes))
+    request.sizes[dim] = parse_integer("--size " + dim, size);
   if (!flags.dtype.empty()) request.dtype = parse_dtype(flags.dtype);
   TuneOptions& options = request.options;
   if (!flags.schedule.empty()) {
-    options.schedule = is_path(flags.schedule) ? Schedule::load(flags.schedule, request.algorithm) : make_dataflow(flags.schedule, request.algorithm, {});
+    options.schedule = is_path(flags.schedule)
+                           ? Schedule::load(flags.schedule, request.algorithm)
+                           : make_dataflow(flags.schedule, request.algorithm, {});
   }
   if (!flags.budget.empty()) options.budget_seconds = parse_number("--budget", flags.budget);
   options.seed = parse_integer("--seed", flags.seed);

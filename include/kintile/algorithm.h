@@ -93,7 +93,8 @@ struct SizeRules {
 /// What to compute, with nothing about where or in which order.
 class Algorithm {
  public:
-  Algorithm(std::string name, std::vector<Input> inputs, std::vector<Func> outputs, SizeRules sizes = {});
+  Algorithm(std::string name, std::vector<Input> inputs, std::vector<Func> outputs,
+            SizeRules sizes = {});
 
   const std::string& name() const;
   const std::vector<Input>& inputs() const;

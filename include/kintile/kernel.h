@@ -29,7 +29,8 @@ class Kernel {
 
  private:
   class State;
-  friend Kernel compile(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule);
+  friend Kernel compile(const Algorithm& algorithm, const Machine& machine,
+                        const std::optional<Schedule>& schedule);
   explicit Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
@@ -44,15 +45,18 @@ Kernel compile(const Algorithm& algorithm, const Machine& machine = Machine("hos
 // the type defaults to the matrix engine's.
 
 /// The cost model's report.
-Report estimate(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule = {},
-                const Sizes& sizes = {}, std::optional<DType> dtype = {});
+Report estimate(const Algorithm& algorithm, const Machine& machine,
+                const std::optional<Schedule>& schedule = {}, const Sizes& sizes = {},
+                std::optional<DType> dtype = {});
 
 /// The emulator's report, without data.
-Report emulate(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule = {},
-               const Sizes& sizes = {}, std::optional<DType> dtype = {});
+Report emulate(const Algorithm& algorithm, const Machine& machine,
+               const std::optional<Schedule>& schedule = {}, const Sizes& sizes = {},
+               std::optional<DType> dtype = {});
 
 /// The Program as pseudo-code, with notes on what fused and why the rest did not.
-std::string lower(const Algorithm& algorithm, const Machine& machine, const std::optional<Schedule>& schedule = {},
-                  const Sizes& sizes = {}, std::optional<DType> dtype = {});
+std::string lower(const Algorithm& algorithm, const Machine& machine,
+                  const std::optional<Schedule>& schedule = {}, const Sizes& sizes = {},
+                  std::optional<DType> dtype = {});
 
 }  // namespace kintile

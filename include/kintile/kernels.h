@@ -34,8 +34,8 @@ Algorithm matmul();
 Algorithm softmax();
 Algorithm log_softmax();
 
-/// q(b, h, i, d), k(b, g, j, d), v(b, g, j, e), and mask(b, h, i, j) if it has one -> o(b, h, i, e).
-/// A scale that is given becomes the default of the param "scale".
+/// q(b, h, i, d), k(b, g, j, d), v(b, g, j, e), and mask(b, h, i, j) if it has one -> o(b, h, i,
+/// e). A scale that is given becomes the default of the param "scale".
 Algorithm attention(const AttentionOptions& options = {}, Mask mask = Mask::None);
 
 /// x(i, j), then weight(j) and bias(j) if it has them -> y(i, j). `eps` is the default of a param.

@@ -8,12 +8,16 @@ Expr to_expr(py::handle value) {
   if (py::isinstance<Expr>(value)) return value.cast<Expr>();
   if (py::isinstance<Dim>(value)) return value.cast<Dim>();
   if (py::isinstance<Param>(value)) return value.cast<Param>();
-  if (py::isinstance<Tensor>(value)) fail<TypeError>("'{0}' is a tensor; index it, as in {0}[i, j]", to_name(value));
-  if (py::isinstance<py::bool_>(value) || type_name(value).starts_with("bool")) return value.cast<bool>();
-  if (py::hasattr(value, "__len__") || !PyIndex_Check(value.ptr())) return to_real("a value in a formula", value);
+  if (py::isinstance<Tensor>(value))
+    fail<TypeError>("'{0}' is a tensor; index it, as in {0}[i, j]", to_name(value));
+  if (py::isinstance<py::bool_>(value) || type_name(value).starts_with("bool"))
+    return value.cast<bool>();
+  if (py::hasattr(value, "__len__") || !PyIndex_Check(value.ptr()))
+    return to_real("a value in a formula", value);
   int overflow = 0;
   const int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-  if (overflow != 0) fail<ValueError>("the integer {} does not fit in 64 bits", std::string(py::str(value)));
+  if (overflow != 0)
+    fail<ValueError>("the integer {} does not fit in 64 bits", std::string(py::str(value)));
   return integer;
 }
 
@@ -28,7 +32,8 @@ std::vector<T> list_of(std::string_view what, py::handle values) {
   std::vector<T> items;
   for (const py::handle value : one_or_many(values)) {
     if (!py::isinstance<T>(value)) {
-      fail<TypeError>("{} takes {}s, not {}", what, std::string(py::str(py::type::of<T>().attr("__name__"))), type_name(value));
+      fail<TypeError>("{} takes {}s, not {}", what,
+                      std::string(py::str(py::type::of<T>().attr("__name__"))), type_name(value));
     }
     items.push_back(value.cast<T>());
   }
@@ -38,7 +43,8 @@ std::vector<T> list_of(std::string_view what, py::handle values) {
 Expr power(const Expr& base, py::handle exponent) {
   constexpr int64_t kLargest = 16;
   const int64_t count = to_integer("an exponent", exponent);
-  if (count < 1 || count > kLargest) fail<ValueError>("an exponent must be from 1 to {}; use exp, log or sqrt for others", kLargest);
+  if (count < 1 || count > kLargest)
+    fail<ValueError>("an exponent must be from 1 to {}; use exp, log or sqrt for others", kLargest);
   Expr product = base;
   for (int64_t at = 1; at < count; ++at) product = product * base;
   return product;
@@ -48,11 +54,18 @@ template <typename T>
 void add_operators(py::class_<T>& type) {
   const auto binary = [&](const char* name, Op op, bool swapped) {
     type.def(name, [op, swapped](const T& self, py::handle other) {
-      return swapped ? make_elementwise(op, {to_expr(other), self}) : make_elementwise(op, {self, to_expr(other)});
+      return swapped ? make_elementwise(op, {to_expr(other), self})
+                     : make_elementwise(op, {self, to_expr(other)});
     });
   };
-  for (const auto& [name, op] : {std::pair("add", Op::Add), {"sub", Op::Sub}, {"mul", Op::Mul}, {"truediv", Op::Div}, {"floordiv", Op::FloorDiv},
-                                 {"mod", Op::Mod}, {"and", Op::And}, {"or", Op::Or}}) {
+  for (const auto& [name, op] : {std::pair("add", Op::Add),
+                                 {"sub", Op::Sub},
+                                 {"mul", Op::Mul},
+                                 {"truediv", Op::Div},
+                                 {"floordiv", Op::FloorDiv},
+                                 {"mod", Op::Mod},
+                                 {"and", Op::And},
+                                 {"or", Op::Or}}) {
     binary(fmt::format("__{}__", name).c_str(), op, false);
     binary(fmt::format("__r{}__", name).c_str(), op, true);
   }
@@ -68,7 +81,10 @@ void add_operators(py::class_<T>& type) {
       .def("__pow__", [](const T& self, py::handle exponent) { return power(self, exponent); })
       .def("__repr__", [](const T& self) { return to_string(Expr(self)); })
       .def("__bool__", [](const T& self) -> bool {
-        fail<TypeError>("{} has no truth value until the kernel runs; use select, & and |, with each comparison in brackets", to_string(Expr(self)));
+        fail<TypeError>(
+            "{} has no truth value until the kernel runs; use select, & and |, with each "
+            "comparison in brackets",
+            to_string(Expr(self)));
       });
   // NumPy's scalars then leave the operation to this type.
   type.attr("__array_ufunc__") = py::none();
@@ -76,60 +92,98 @@ void add_operators(py::class_<T>& type) {
 
 void bind_values(py::module_& module) {
   py::class_<Expr> expr(module, "Expr", "A formula.");
-  py::class_<Dim> dim(module, "Dim", "A named index. Its size comes from the arrays, unless it is given as a formula of sizes.");
+  py::class_<Dim> dim(
+      module, "Dim",
+      "A named index. Its size comes from the arrays, unless it is given as a formula of sizes.");
   py::class_<Param> param(module, "Param", "A float scalar that is passed by keyword at the call.");
   add_operators(expr);
   add_operators(dim);
   add_operators(param);
-  dim.def(py::init([](const std::string& name, py::handle size) { return size.is_none() ? Dim(name) : Dim(name, to_expr(size)); }), "name"_a, "size"_a = py::none())
+  dim.def(py::init([](const std::string& name, py::handle size) {
+            return size.is_none() ? Dim(name) : Dim(name, to_expr(size));
+          }),
+          "name"_a, "size"_a = py::none())
       .def_property_readonly("name", &Dim::name)
       .def_property_readonly("size", &Dim::size)
       .def("__hash__", [](py::handle self) { return std::hash<void*>()(self.ptr()); });
-  param.def(py::init<std::string, std::optional<double>>(), "name"_a, "default"_a = py::none()).def_property_readonly("name", &Param::name);
+  param.def(py::init<std::string, std::optional<double>>(), "name"_a, "default"_a = py::none())
+      .def_property_readonly("name", &Param::name);
 }
 
 void bind_functions(py::module_& module) {
-  for (const Op op : {Op::Abs, Op::Exp, Op::Log, Op::Sqrt, Op::Rsqrt, Op::Tanh, Op::Erf, Op::Sin, Op::Cos}) {
-    module.def(std::string(op_name(op)).c_str(), [op](py::handle x) { return make_elementwise(op, {to_expr(x)}); }, "x"_a);
+  for (const Op op :
+       {Op::Abs, Op::Exp, Op::Log, Op::Sqrt, Op::Rsqrt, Op::Tanh, Op::Erf, Op::Sin, Op::Cos}) {
+    module.def(
+        std::string(op_name(op)).c_str(),
+        [op](py::handle x) { return make_elementwise(op, {to_expr(x)}); }, "x"_a);
   }
   for (const Op op : {Op::Maximum, Op::Minimum}) {
-    module.def(std::string(op_name(op)).c_str(), [op](py::handle a, py::handle b) { return make_elementwise(op, {to_expr(a), to_expr(b)}); },
-               "a"_a, "b"_a, "Elementwise; NaN if either is NaN.");
+    module.def(
+        std::string(op_name(op)).c_str(),
+        [op](py::handle a, py::handle b) { return make_elementwise(op, {to_expr(a), to_expr(b)}); },
+        "a"_a, "b"_a, "Elementwise; NaN if either is NaN.");
   }
   for (const Op op : {Op::Add, Op::Maximum, Op::Minimum}) {
     const std::string name(reduction_name(op));
-    module.def(name.c_str(), [op, name](py::handle dims, py::handle term) {
-      return make_reduction(op, list_of<Dim>("the first argument of " + name, dims), to_expr(term));
-    }, "dims"_a, "term"_a, "Reduces the term over a dim, or a tuple of dims.");
+    module.def(
+        name.c_str(),
+        [op, name](py::handle dims, py::handle term) {
+          return make_reduction(op, list_of<Dim>("the first argument of " + name, dims),
+                                to_expr(term));
+        },
+        "dims"_a, "term"_a, "Reduces the term over a dim, or a tuple of dims.");
   }
-  module.def("select", [](py::handle condition, py::handle a, py::handle b) { return select(to_expr(condition), to_expr(a), to_expr(b)); },
-             "condition"_a, "if_true"_a, "if_false"_a, "The branch that is not taken may read out of range.");
-  module.def("cast", [](py::handle x, py::handle dtype) {
-    // C++ names the type first, so that order is taken too.
-    if (py::isinstance<Expr>(dtype) || py::isinstance<Dim>(dtype) || py::isinstance<Param>(dtype) || py::isinstance<py::str>(x)) std::swap(x, dtype);
-    return cast(to_dtype(dtype), to_expr(x));
-  }, "x"_a, "dtype"_a, "Rounds to a float type, or truncates and saturates to an integer type.");
+  module.def(
+      "select",
+      [](py::handle condition, py::handle a, py::handle b) {
+        return select(to_expr(condition), to_expr(a), to_expr(b));
+      },
+      "condition"_a, "if_true"_a, "if_false"_a,
+      "The branch that is not taken may read out of range.");
+  module.def(
+      "cast",
+      [](py::handle x, py::handle dtype) {
+        // C++ names the type first, so that order is taken too.
+        if (py::isinstance<Expr>(dtype) || py::isinstance<Dim>(dtype) ||
+            py::isinstance<Param>(dtype) || py::isinstance<py::str>(x))
+          std::swap(x, dtype);
+        return cast(to_dtype(dtype), to_expr(x));
+      },
+      "x"_a, "dtype"_a, "Rounds to a float type, or truncates and saturates to an integer type.");
 }
 
 void bind_tensors(py::module_& module) {
   py::class_<Tensor> tensor(module, "Tensor", "What an Input and a Func have in common.");
   tensor.def_property_readonly("name", &Tensor::name)
-      .def_property_readonly("dims", [](const Tensor& self) { return py::tuple(py::cast(self.dims())); })
-      .def("__getitem__", [](const Tensor& self, py::handle indices) { return self.read(to_exprs(indices)); })
-      .def("__repr__", [](const Tensor& self) { return fmt::format("{}[{}]", self.name(), join(dim_names(self.dims()))); });
+      .def_property_readonly("dims",
+                             [](const Tensor& self) { return py::tuple(py::cast(self.dims())); })
+      .def("__getitem__",
+           [](const Tensor& self, py::handle indices) { return self.read(to_exprs(indices)); })
+      .def("__repr__", [](const Tensor& self) {
+        return fmt::format("{}[{}]", self.name(), join(dim_names(self.dims())));
+      });
   tensor.attr("__iter__") = py::none();
-  py::class_<Input, Tensor>(module, "Input", "An array that the caller passes. Without a dtype it takes any float type.")
+  py::class_<Input, Tensor>(
+      module, "Input", "An array that the caller passes. Without a dtype it takes any float type.")
       .def(py::init([](const std::string& name, const py::args& dims, py::handle dtype) {
-        return Input(name, list_of<Dim>("Input", dims.size() == 1 ? dims[0] : py::object(dims)), dtype.is_none() ? std::nullopt : std::optional(to_dtype(dtype)));
-      }), "name"_a, "dtype"_a = py::none());
-  py::class_<Func, Tensor>(module, "Func", "A pure function of its dims, defined once by assigning to `f[i, j]`.")
+             return Input(name,
+                          list_of<Dim>("Input", dims.size() == 1 ? dims[0] : py::object(dims)),
+                          dtype.is_none() ? std::nullopt : std::optional(to_dtype(dtype)));
+           }),
+           "name"_a, "dtype"_a = py::none());
+  py::class_<Func, Tensor>(module, "Func",
+                           "A pure function of its dims, defined once by assigning to `f[i, j]`.")
       .def(py::init<std::string>(), "name"_a)
-      .def("__setitem__", [](const Func& self, py::handle indices, py::handle body) { self.define(to_exprs(indices), to_expr(body)); });
+      .def("__setitem__", [](const Func& self, py::handle indices, py::handle body) {
+        self.define(to_exprs(indices), to_expr(body));
+      });
 }
 
-Algorithm make_algorithm(const std::string& name, py::handle inputs, py::handle outputs, py::handle requirements, const std::optional<py::dict>& default_sizes) {
+Algorithm make_algorithm(const std::string& name, py::handle inputs, py::handle outputs,
+                         py::handle requirements, const std::optional<py::dict>& default_sizes) {
   SizeRules rules{to_exprs(requirements), {}};
-  for (const auto& [dim, size] : default_sizes.value_or(py::dict())) rules.defaults.insert_or_assign(to_name(dim), to_expr(size));
+  for (const auto& [dim, size] : default_sizes.value_or(py::dict()))
+    rules.defaults.insert_or_assign(to_name(dim), to_expr(size));
   return {name, list_of<Input>("inputs", inputs), list_of<Func>("outputs", outputs), rules};
 }
 
@@ -139,14 +193,20 @@ void bind_algorithm(py::module_& module) {
   bind_values(module);
   bind_functions(module);
   bind_tensors(module);
-  py::class_<Algorithm>(module, "Algorithm", "What to compute, with nothing about where or in which order.")
-      .def(py::init(&make_algorithm), "name"_a, "inputs"_a, "outputs"_a, py::kw_only(), "requirements"_a = py::tuple(), "default_sizes"_a = py::none())
+  py::class_<Algorithm>(module, "Algorithm",
+                        "What to compute, with nothing about where or in which order.")
+      .def(py::init(&make_algorithm), "name"_a, "inputs"_a, "outputs"_a, py::kw_only(),
+           "requirements"_a = py::tuple(), "default_sizes"_a = py::none())
       .def_property_readonly("name", &Algorithm::name)
       .def_property_readonly("inputs", [](const Algorithm& self) { return self.inputs(); })
       .def_property_readonly("outputs", [](const Algorithm& self) { return self.outputs(); })
-      .def_property_readonly("dims", [](const Algorithm& self) { return py::tuple(py::cast(self.dims())); })
-      .def("save", [](const Algorithm& self, py::handle path) { self.save(to_path(path)); }, "path"_a)
-      .def_static("load", [](py::handle path) { return Algorithm::load(to_path(path)); }, "path"_a)
+      .def_property_readonly("dims",
+                             [](const Algorithm& self) { return py::tuple(py::cast(self.dims())); })
+      .def(
+          "save", [](const Algorithm& self, py::handle path) { self.save(to_path(path)); },
+          "path"_a)
+      .def_static(
+          "load", [](py::handle path) { return Algorithm::load(to_path(path)); }, "path"_a)
       .def("__repr__", [](const Algorithm& self) { return to_string(self); });
 }
 

@@ -6,7 +6,8 @@ namespace kintile::python {
 namespace {
 
 /// In the order of DType.
-constexpr std::array kTypeNames{"float32", "bfloat16", "float16", "int32", "int64", "bool", "float64"};
+constexpr std::array kTypeNames{"float32", "bfloat16", "float16", "int32",
+                                "int64",   "bool",     "float64"};
 
 /// Never freed, since the interpreter may be gone before static destructors run.
 template <typename T>
@@ -34,14 +35,18 @@ const NumPy& numpy() {
 
 struct Torch {
   explicit Torch(const py::object& torch)
-      : tensor(torch.attr("Tensor")), strided(torch.attr("strided")), from_numpy(torch.attr("from_numpy")), grad_enabled(torch.attr("is_grad_enabled")),
+      : tensor(torch.attr("Tensor")),
+        strided(torch.attr("strided")),
+        from_numpy(torch.attr("from_numpy")),
+        grad_enabled(torch.attr("is_grad_enabled")),
         touch(torch.attr("autograd").attr("graph").attr("increment_version")) {
     for (const char* name : kTypeNames) types.push_back(torch.attr(name));
   }
 
   py::object tensor, strided, from_numpy, grad_enabled, touch;
   std::vector<py::object> types;
-  py::str dtype{"dtype"}, shape{"shape"}, stride{"stride"}, data_ptr{"data_ptr"}, is_cpu{"is_cpu"}, layout{"layout"}, requires_grad{"requires_grad"}, is_neg{"is_neg"};
+  py::str dtype{"dtype"}, shape{"shape"}, stride{"stride"}, data_ptr{"data_ptr"}, is_cpu{"is_cpu"},
+      layout{"layout"}, requires_grad{"requires_grad"}, is_neg{"is_neg"};
 };
 
 /// Null until the program has imported PyTorch itself.
@@ -57,12 +62,14 @@ template <typename Types, typename Matches>
 DType find_type(std::string_view what, py::handle dtype, const Types& types, Matches matches) {
   const auto found = std::find_if(types.begin(), types.end(), matches);
   if (found != types.end()) return static_cast<DType>(found - types.begin());
-  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what, std::string(py::str(dtype)));
+  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what,
+                  std::string(py::str(dtype)));
 }
 
 Shape to_shape(py::handle tuple) {
   Shape values(PyTuple_GET_SIZE(tuple.ptr()));
-  for (size_t at = 0; at < values.size(); ++at) values[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), at));
+  for (size_t at = 0; at < values.size(); ++at)
+    values[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), at));
   if (PyErr_Occurred()) throw py::error_already_set();
   return values;
 }
@@ -71,21 +78,28 @@ Shape to_shape(py::handle tuple) {
 
 Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* output) {
   auto array = py::reinterpret_borrow<py::array>(value);
-  if (py::isinstance(value, numpy().masked)) fail<TypeError>("{} is a masked array; fill it first", what);
+  if (py::isinstance(value, numpy().masked))
+    fail<TypeError>("{} is a masked array; fill it first", what);
   if (output && !array.writeable()) fail<ValueError>("{} is read-only", what);
   const py::ssize_t item = std::max<py::ssize_t>(array.itemsize(), 1);
   const auto is_odd = [&](py::ssize_t bytes) { return bytes % item != 0; };
   const bool swapped = array.dtype().byteorder() == '>';
-  if (swapped || is_odd(reinterpret_cast<intptr_t>(array.data())) || std::any_of(array.strides(), array.strides() + array.ndim(), is_odd)) {
-    array = array.attr("astype")(swapped ? array.dtype().attr("newbyteorder")("=") : py::object(array.dtype()), "order"_a = "C");
+  if (swapped || is_odd(reinterpret_cast<intptr_t>(array.data())) ||
+      std::any_of(array.strides(), array.strides() + array.ndim(), is_odd)) {
+    array = array.attr("astype")(
+        swapped ? array.dtype().attr("newbyteorder")("=") : py::object(array.dtype()),
+        "order"_a = "C");
     if (output) output->stand_in = array;
   }
   const int number = array.dtype().normalized_num();
-  const DType type = find_type(what, array.dtype(), numpy().types, [&](const py::dtype& known) { return known.normalized_num() == number; });
+  const DType type = find_type(what, array.dtype(), numpy().types, [&](const py::dtype& known) {
+    return known.normalized_num() == number;
+  });
   Shape strides(array.strides(), array.strides() + array.ndim());
   for (int64_t& stride : strides) stride /= item;
   kept_.push_back(array);
-  return {const_cast<void*>(array.data()), type, Shape(array.shape(), array.shape() + array.ndim()), std::move(strides)};
+  return {const_cast<void*>(array.data()), type, Shape(array.shape(), array.shape() + array.ndim()),
+          std::move(strides)};
 }
 
 Array CallArrays::from_torch(std::string_view what, py::handle value, Output* output) {
@@ -95,37 +109,46 @@ Array CallArrays::from_torch(std::string_view what, py::handle value, Output* ou
     fail<TypeError>("{} must be a dense tensor on the CPU; call .cpu() or .to_dense()", what);
   }
   if (value.attr(library.requires_grad).cast<bool>() && library.grad_enabled().cast<bool>()) {
-    fail<TypeError>("{} requires grad, and kernels have no gradients yet; use .detach() or torch.no_grad()", what);
+    fail<TypeError>(
+        "{} requires grad, and kernels have no gradients yet; use .detach() or torch.no_grad()",
+        what);
   }
   const py::object dtype = value.attr(library.dtype);
-  const DType type = find_type(what, dtype, library.types, [&](const py::object& known) { return known.is(dtype); });
+  const DType type = find_type(what, dtype, library.types,
+                               [&](const py::object& known) { return known.is(dtype); });
   auto tensor = py::reinterpret_borrow<py::object>(value);
   const auto data = [&] { return PyLong_AsVoidPtr(tensor.attr(library.data_ptr)().ptr()); };
   void* address = data();
-  if (reinterpret_cast<intptr_t>(address) % element_bytes(type) != 0 || tensor.attr(library.is_neg)().cast<bool>()) {
+  if (reinterpret_cast<intptr_t>(address) % element_bytes(type) != 0 ||
+      tensor.attr(library.is_neg)().cast<bool>()) {
     tensor = tensor.attr("clone")().attr("resolve_neg")();
     address = data();
     if (output) output->stand_in = tensor;
   }
   kept_.push_back(tensor);
-  return {address, type, to_shape(tensor.attr(library.shape)), to_shape(tensor.attr(library.stride)())};
+  return {address, type, to_shape(tensor.attr(library.shape)),
+          to_shape(tensor.attr(library.stride)())};
 }
 
 Array CallArrays::convert(std::string_view what, py::handle value, Output* output) {
   if (py::isinstance<py::array>(value)) return from_numpy(what, value, output);
   if (torch() && py::isinstance(value, torch()->tensor)) return from_torch(what, value, output);
-  if (!output && py::isinstance(value, numpy().module.attr("generic"))) return from_numpy(what, numpy().module.attr("asarray")(value), nullptr);
+  if (!output && py::isinstance(value, numpy().module.attr("generic")))
+    return from_numpy(what, numpy().module.attr("asarray")(value), nullptr);
   fail<TypeError>("{} must be a NumPy array or a PyTorch tensor, not {}", what, type_name(value));
 }
 
-Array CallArrays::input(std::string_view what, py::handle value) { return convert(what, value, nullptr); }
+Array CallArrays::input(std::string_view what, py::handle value) {
+  return convert(what, value, nullptr);
+}
 
 std::optional<Array> CallArrays::optional_input(std::string_view what, py::handle value) {
   return value.is_none() ? std::nullopt : std::optional(input(what, value));
 }
 
 Array CallArrays::output(py::handle value) {
-  return convert("out", value, &outputs_.emplace_back(Output{py::reinterpret_borrow<py::object>(value), {}}));
+  return convert("out", value,
+                 &outputs_.emplace_back(Output{py::reinterpret_borrow<py::object>(value), {}}));
 }
 
 py::object CallArrays::wrap(const Array& array) const {
@@ -134,7 +157,9 @@ py::object CallArrays::wrap(const Array& array) const {
   Shape strides = array.strides();
   for (int64_t& stride : strides) stride *= element_bytes(array.dtype());
   const py::capsule owner(new Array(array), [](void* held) { delete static_cast<Array*>(held); });
-  py::array result(as_bits ? py::dtype::of<int16_t>() : numpy().types[static_cast<size_t>(array.dtype())], array.shape(), strides, array.raw_data(), owner);
+  py::array result(
+      as_bits ? py::dtype::of<int16_t>() : numpy().types[static_cast<size_t>(array.dtype())],
+      array.shape(), strides, array.raw_data(), owner);
   if (!uses_torch_) return result;
   py::object tensor = torch()->from_numpy(result);
   return as_bits ? tensor.attr("view")(torch()->types[static_cast<size_t>(DType::BF16)]) : tensor;

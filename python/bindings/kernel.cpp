@@ -7,7 +7,9 @@ namespace {
 struct Arguments {
   Arguments(const Algorithm& algorithm, const py::args& positional, const py::kwargs& keywords) {
     for (size_t at = 0; at < positional.size(); ++at) {
-      inputs.push_back(arrays.input(at < algorithm.inputs().size() ? algorithm.inputs()[at].name() : "an extra input", positional[at]));
+      inputs.push_back(arrays.input(
+          at < algorithm.inputs().size() ? algorithm.inputs()[at].name() : "an extra input",
+          positional[at]));
     }
     for (const auto& [key, value] : keywords) {
       const auto name = key.cast<std::string>();
@@ -27,11 +29,14 @@ struct Arguments {
 
 Sizes to_sizes(const std::optional<py::dict>& given) {
   Sizes sizes;
-  for (const auto& [dim, size] : given.value_or(py::dict())) sizes[to_name(dim)] = to_integer("the size of " + to_name(dim), size);
+  for (const auto& [dim, size] : given.value_or(py::dict()))
+    sizes[to_name(dim)] = to_integer("the size of " + to_name(dim), size);
   return sizes;
 }
 
-std::optional<DType> optional_dtype(py::handle value) { return value.is_none() ? std::nullopt : std::optional(to_dtype(value)); }
+std::optional<DType> optional_dtype(py::handle value) {
+  return value.is_none() ? std::nullopt : std::optional(to_dtype(value));
+}
 
 std::optional<Schedule> schedule_for(const Algorithm& algorithm, py::handle value) {
   return to_schedule(value, [&] { return algorithm; });
@@ -39,24 +44,32 @@ std::optional<Schedule> schedule_for(const Algorithm& algorithm, py::handle valu
 
 template <typename Inspect>
 void bind_inspection(py::module_& module, const char* name, Inspect inspect, const char* doc) {
-  const auto call = [inspect](const Algorithm& algorithm, py::handle machine, py::handle schedule, const std::optional<py::dict>& sizes, py::handle dtype) {
-    return without_gil([&, target = to_machine(machine), given = schedule_for(algorithm, schedule), dims = to_sizes(sizes), type = optional_dtype(dtype)] {
+  const auto call = [inspect](const Algorithm& algorithm, py::handle machine, py::handle schedule,
+                              const std::optional<py::dict>& sizes, py::handle dtype) {
+    return without_gil([&, target = to_machine(machine), given = schedule_for(algorithm, schedule),
+                        dims = to_sizes(sizes), type = optional_dtype(dtype)] {
       return inspect(algorithm, target, given, dims, type);
     });
   };
-  module.def(name, call, "algorithm"_a, "machine"_a = py::none(), "schedule"_a = py::none(), "sizes"_a = py::none(), "dtype"_a = py::none(), doc);
+  module.def(name, call, "algorithm"_a, "machine"_a = py::none(), "schedule"_a = py::none(),
+             "sizes"_a = py::none(), "dtype"_a = py::none(), doc);
 }
 
-Tuned tune(const Algorithm& algorithm, py::handle machine, const std::optional<py::dict>& sizes, py::handle dtype, py::handle schedule,
-           std::optional<double> budget, py::handle seed, bool cache, bool exhaustive) {
-  const TuneOptions options{schedule_for(algorithm, schedule), budget, static_cast<uint64_t>(to_integer("seed", seed)), cache, exhaustive};
-  return without_gil([&, target = to_machine(machine), dims = to_sizes(sizes), type = optional_dtype(dtype)] {
-    return autotune(algorithm, target, dims, type, options);
-  });
+Tuned tune(const Algorithm& algorithm, py::handle machine, const std::optional<py::dict>& sizes,
+           py::handle dtype, py::handle schedule, std::optional<double> budget, py::handle seed,
+           bool cache, bool exhaustive) {
+  const TuneOptions options{schedule_for(algorithm, schedule), budget,
+                            static_cast<uint64_t>(to_integer("seed", seed)), cache, exhaustive};
+  return without_gil(
+      [&, target = to_machine(machine), dims = to_sizes(sizes), type = optional_dtype(dtype)] {
+        return autotune(algorithm, target, dims, type, options);
+      });
 }
 
 void bind_results(py::module_& module) {
-  py::class_<Report>(module, "Report", "What one run of a kernel takes. `source` says whether it is modelled, emulated or measured.")
+  py::class_<Report>(
+      module, "Report",
+      "What one run of a kernel takes. `source` says whether it is modelled, emulated or measured.")
       .def_property_readonly("source", [](const Report& self) { return to_string(self.source); })
       .def_readonly("cycles", &Report::cycles)
       .def_readonly("seconds", &Report::seconds)
@@ -80,48 +93,73 @@ void bind_results(py::module_& module) {
       .def_readonly("cached", &Tuned::cached)
       .def_readonly("budget_exhausted", &Tuned::budget_exhausted)
       .def_readonly("notes", &Tuned::notes)
-      .def_property_readonly("runners_up", [](const Tuned& self) {
-        std::vector<std::pair<Schedule, int64_t>> others;
-        for (const RunnerUp& other : self.runners_up) others.emplace_back(other.schedule, other.cycles);
-        return others;
-      })
-      .def("__repr__", [](const Tuned& self) { return to_string(self.schedule) + "\n" + to_string(self.report); });
+      .def_property_readonly("runners_up",
+                             [](const Tuned& self) {
+                               std::vector<std::pair<Schedule, int64_t>> others;
+                               for (const RunnerUp& other : self.runners_up)
+                                 others.emplace_back(other.schedule, other.cycles);
+                               return others;
+                             })
+      .def("__repr__", [](const Tuned& self) {
+        return to_string(self.schedule) + "\n" + to_string(self.report);
+      });
 }
 
 }  // namespace
 
 void bind_kernel(py::module_& module) {
   bind_results(module);
-  py::class_<Kernel>(module, "Kernel", "An algorithm, ready to run at any shape. Pass the inputs in order, and params and `out` by keyword.")
-      .def("__call__", [](const Kernel& self, const py::args& positional, const py::kwargs& keywords) {
-        Arguments call(self.algorithm(), positional, keywords);
-        return call.arrays.results(without_gil([&] { return self(call.inputs, call.params, call.out); }));
-      })
-      .def("profile", [](const Kernel& self, const py::args& positional, const py::kwargs& keywords) {
-        Arguments call(self.algorithm(), positional, keywords);
-        const Kernel::Profile profile = without_gil([&] { return self.profile(call.inputs, call.params, call.out); });
-        return py::make_tuple(call.arrays.results(profile.outputs), profile.report);
-      }, "Calls the kernel, and returns its result and a Report.")
+  py::class_<Kernel>(module, "Kernel",
+                     "An algorithm, ready to run at any shape. Pass the inputs in order, and "
+                     "params and `out` by keyword.")
+      .def("__call__",
+           [](const Kernel& self, const py::args& positional, const py::kwargs& keywords) {
+             Arguments call(self.algorithm(), positional, keywords);
+             return call.arrays.results(
+                 without_gil([&] { return self(call.inputs, call.params, call.out); }));
+           })
+      .def(
+          "profile",
+          [](const Kernel& self, const py::args& positional, const py::kwargs& keywords) {
+            Arguments call(self.algorithm(), positional, keywords);
+            const Kernel::Profile profile =
+                without_gil([&] { return self.profile(call.inputs, call.params, call.out); });
+            return py::make_tuple(call.arrays.results(profile.outputs), profile.report);
+          },
+          "Calls the kernel, and returns its result and a Report.")
       .def_property_readonly("algorithm", [](const Kernel& self) { return self.algorithm(); })
       .def_property_readonly("machine", [](const Kernel& self) { return self.machine(); })
-      .def_property_readonly("schedule", [](const Kernel& self) { return without_gil([&] { return self.schedule(); }); }, "That of the latest call.");
+      .def_property_readonly(
+          "schedule",
+          [](const Kernel& self) { return without_gil([&] { return self.schedule(); }); },
+          "That of the latest call.");
   py::class_<Reference>(module, "Reference", "Evaluates the formulas as written, in float64.")
-      .def("__call__", [](const Reference& self, const py::args& positional, const py::kwargs& keywords) {
+      .def("__call__", [](const Reference& self, const py::args& positional,
+                          const py::kwargs& keywords) {
         Arguments call(self.algorithm(), positional, keywords);
         if (!call.out.empty()) fail<TypeError>("the reference takes no out");
         return call.arrays.results(without_gil([&] { return self(call.inputs, call.params); }));
       });
 
   const py::none none;
-  module.def("compile", [](const Algorithm& algorithm, py::handle machine, py::handle schedule) {
-    return compile(algorithm, to_machine(machine), schedule_for(algorithm, schedule));
-  }, "algorithm"_a, "machine"_a = none, "schedule"_a = none, "Without a schedule it takes a stored tuning result, or else the default schedule. It never tunes.");
-  module.def("reference", &reference, "algorithm"_a, "The algorithm as a float64 function, with no schedule.");
-  module.def("autotune", &tune, "algorithm"_a, "machine"_a = none, "sizes"_a = none, "dtype"_a = none, py::kw_only(), "schedule"_a = none, "budget"_a = none,
-             "seed"_a = 0, "cache"_a = true, "exhaustive"_a = false, "Finds the fastest schedule, checks it on data, and stores it for `compile`.");
+  module.def(
+      "compile",
+      [](const Algorithm& algorithm, py::handle machine, py::handle schedule) {
+        return compile(algorithm, to_machine(machine), schedule_for(algorithm, schedule));
+      },
+      "algorithm"_a, "machine"_a = none, "schedule"_a = none,
+      "Without a schedule it takes a stored tuning result, or else the default schedule. It never "
+      "tunes.");
+  module.def("reference", &reference, "algorithm"_a,
+             "The algorithm as a float64 function, with no schedule.");
+  module.def("autotune", &tune, "algorithm"_a, "machine"_a = none, "sizes"_a = none,
+             "dtype"_a = none, py::kw_only(), "schedule"_a = none, "budget"_a = none, "seed"_a = 0,
+             "cache"_a = true, "exhaustive"_a = false,
+             "Finds the fastest schedule, checks it on data, and stores it for `compile`.");
   bind_inspection(module, "estimate", estimate, "The cost model's Report.");
   bind_inspection(module, "emulate", emulate, "The emulator's Report, without data.");
-  bind_inspection(module, "lower", lower, "The Program as pseudo-code, with notes on what fused and why the rest did not.");
+  bind_inspection(module, "lower", lower,
+                  "The Program as pseudo-code, with notes on what fused and why the rest did not.");
 }
 
 }  // namespace kintile::python

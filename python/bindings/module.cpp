@@ -15,7 +15,8 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's type.
+void translate(
+    std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's type.
   try {
     std::rethrow_exception(thrown);
   } catch (const ValueError& error) {
@@ -32,7 +33,8 @@ void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-v
 PYBIND11_MODULE(_core, module) {
   module.attr("__version__") = release_version();
   py::register_local_exception_translator(translate);
-  py::register_local_exception<ScheduleError>(module, "ScheduleError", PyExc_ValueError).doc() = "A schedule that is illegal, or does not fit.";
+  py::register_local_exception<ScheduleError>(module, "ScheduleError", PyExc_ValueError).doc() =
+      "A schedule that is illegal, or does not fit.";
   set_interrupt_check(check_signals);
   bind_algorithm(module);
   bind_schedule(module);

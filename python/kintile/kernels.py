@@ -5,7 +5,17 @@ from typing import Literal
 from kintile import _core
 from kintile._core import Algorithm
 
-__all__ = ["attention", "conv2d", "cross_entropy", "layer_norm", "log_softmax", "matmul", "mlp", "rms_norm", "softmax"]
+__all__ = [
+    "attention",
+    "conv2d",
+    "cross_entropy",
+    "layer_norm",
+    "log_softmax",
+    "matmul",
+    "mlp",
+    "rms_norm",
+    "softmax",
+]
 
 
 def _make(name: str, **options: object) -> Algorithm:

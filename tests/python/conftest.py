@@ -4,9 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import kintile as kt
+import pytest
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,9 +3,8 @@
 import random
 from dataclasses import dataclass
 
-import numpy as np
-
 import kintile as kt
+import numpy as np
 
 RAGGED_SIZES = [1, 2, 3, 5, 7, 9, 13, 17, 26, 33]
 

@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 import kintile as kt
+import numpy as np
 
 
 def normal(*shape, seed=0, dtype="f"):

@@ -3,12 +3,11 @@
 import mmap
 
 import formulas
+import kintile as kt
 import numpy as np
 import pytest
 import torch
 from formulas import assert_close, normal, one_func
-
-import kintile as kt
 
 
 def misaligned(x):
@@ -69,7 +68,9 @@ def test_out_may_overlap_an_input(machine):
 
 
 def test_a_schedule_tuned_at_another_size_stays_inside_the_output(machine, fresh_cache):
-    tuned = kt.autotune(kt.kernels.softmax(), machine, sizes={"i": 256, "j": 256}, dtype="f32", budget=1)
+    tuned = kt.autotune(
+        kt.kernels.softmax(), machine, sizes={"i": 256, "j": 256}, dtype="f32", budget=1
+    )
     x, frame = normal(3, 13), np.full((9, 40), 7, "f")
     kt.softmax(x, out=frame[3:6, 10:23], machine=machine, schedule=tuned.schedule)
     assert_close(frame[3:6, 10:23], formulas.softmax(x))
@@ -95,7 +96,11 @@ def test_a_bad_out_is_refused_before_any_write(out, error, message):
     ("a", "b", "message"),
     [
         (np.ones((2, 2)), np.ones((2, 2)), "'a' is float64.*cast it to float32"),
-        (np.ones((2, 2), "f"), np.ones((2, 2), "float16"), "'b' is f16, but 'a' is f32; cast it to float32"),
+        (
+            np.ones((2, 2), "f"),
+            np.ones((2, 2), "float16"),
+            "'b' is f16, but 'a' is f32; cast it to float32",
+        ),
         (np.ones((2, 2), int), np.ones((2, 2), int), "'a' is int64"),
         (np.ones((2, 2), "complex64"), np.ones((2, 2), "f"), "complex64; cast it to"),
         (np.ma.ones((2, 2), "f"), np.ma.ones((2, 2), "f"), "masked array"),

@@ -8,18 +8,19 @@ import signal
 import subprocess
 import time
 
+import kintile as kt
 import pytest
 from conftest import ROOT
 from formulas import normal, textbook_attention
-
-import kintile as kt
 
 SMALL = ["--op", "matmul", "--size", "i=96,j=96,k=96"]
 pytestmark = pytest.mark.usefixtures("fresh_cache")
 
 
 def test_the_main_job(autotune, tmp_path):
-    result = json.loads(autotune("--op", "attention", "--mesh", "5x5", "--json", "--out", tmp_path / "out").stdout)
+    result = json.loads(
+        autotune("--op", "attention", "--mesh", "5x5", "--json", "--out", tmp_path / "out").stdout
+    )
     assert result["sizes"] == dict(b=1, h=16, g=16, i=2048, j=2048, d=128, e=128)
     assert (result["dtype"], result["source"], result["cached"]) == ("bf16", "emulated", False)
     assert result["bound_cycles"] == 4 * 16 * 2048 * 2048 * 128 // (25 * 512)
@@ -34,7 +35,15 @@ def test_the_main_job(autotune, tmp_path):
     text = autotune("--op", "attention", "--mesh", "5x5").stdout
     assert f"auto schedule = {schedule};" in text
     assert f"auto schedule = {schedule};" in (tmp_path / "out/schedule.cpp").read_text()
-    for part in ("cycles, emulated", "utilisation", "bound", "traffic", "matrix engine", "runners-up", "earlier run"):
+    for part in (
+        "cycles, emulated",
+        "utilisation",
+        "bound",
+        "traffic",
+        "matrix engine",
+        "runners-up",
+        "earlier run",
+    ):
         assert part in text
 
 
@@ -45,7 +54,10 @@ def test_every_ready_kernel_tunes(op):
     tuned = kt.autotune(algorithm, kt.Machine("dojo", (2, 3)), sizes, "f32")
     assert tuned.max_error < 1e-5
     assert tuned.report.bound_cycles <= tuned.report.cycles
-    assert tuned.report.cycles <= kt.emulate(algorithm, kt.Machine("dojo", (2, 3)), "default", sizes, "f32").cycles
+    assert (
+        tuned.report.cycles
+        <= kt.emulate(algorithm, kt.Machine("dojo", (2, 3)), "default", sizes, "f32").cycles
+    )
 
 
 def test_compile_uses_what_was_stored_at_nearby_sizes(machine):
@@ -63,11 +75,20 @@ def test_stored_results_are_keyed_on_content(autotune, tmp_path):
         return json.loads(autotune("--mesh", "2x2", "--json", *flags).stdout)["cached"]
 
     chip, dojo = tmp_path / "chip.toml", (ROOT / "machine/presets/dojo.toml").read_text()
-    assert [is_cached(*SMALL), is_cached(*SMALL), is_cached(*SMALL, "--no-cache")] == [False, True, False]
+    assert [is_cached(*SMALL), is_cached(*SMALL), is_cached(*SMALL, "--no-cache")] == [
+        False,
+        True,
+        False,
+    ]
     chip.write_text(dojo.replace('"dojo"', '"renamed"'))
     assert is_cached(*SMALL, "--machine", chip)
     chip.write_text(dojo.replace("lanes = 16", "lanes = 32"))
-    for change in (["--machine", chip], ["--dtype", "f32"], ["--dead", "1,1"], ["--schedule", "cannon"]):
+    for change in (
+        ["--machine", chip],
+        ["--dtype", "f32"],
+        ["--dead", "1,1"],
+        ["--schedule", "cannon"],
+    ):
         assert not is_cached(*SMALL, *change)
     attention = ["--op", "attention", "--size", "h=1,i=64,j=64,d=16"]
     assert [is_cached(*attention), is_cached(*attention, "--set", "causal=true")] == [False, False]
@@ -88,7 +109,10 @@ def test_a_damaged_result_is_tuned_again(autotune, fresh_cache):
 
 
 def test_a_spent_budget_gives_the_best_so_far(autotune):
-    assert "the budget ran out, so this is the best so far" in autotune(*SMALL, "--mesh", "2x2", "--budget", 0).stdout
+    assert (
+        "the budget ran out, so this is the best so far"
+        in autotune(*SMALL, "--mesh", "2x2", "--budget", 0).stdout
+    )
     again = json.loads(autotune(*SMALL, "--mesh", "2x2", "--json").stdout)
     assert not again["cached"]
     assert not again["budget_exhausted"]
@@ -106,8 +130,17 @@ def test_the_search_is_repeatable_and_near_the_exhaustive_one():
 def test_a_users_kernel_and_schedule_files(autotune, tmp_path):
     algorithm = textbook_attention()
     algorithm.save(tmp_path / "mine.json")
-    kt.Schedule(algorithm).distribute("j", kt.Tiles).tile("i", 5).tile("j").save(tmp_path / "kept.json")
-    flags = ["--op", tmp_path / "mine.json", "--schedule", tmp_path / "kept.json", "--size", "i=20,d=8,e=8"]
+    kt.Schedule(algorithm).distribute("j", kt.Tiles).tile("i", 5).tile("j").save(
+        tmp_path / "kept.json"
+    )
+    flags = [
+        "--op",
+        tmp_path / "mine.json",
+        "--schedule",
+        tmp_path / "kept.json",
+        "--size",
+        "i=20,d=8,e=8",
+    ]
     calls = json.loads(autotune(*flags, "--mesh", "2x2", "--json").stdout)["schedule"]["calls"]
     assert [call["call"] for call in calls] == ["distribute", "tile", "tile"]
     assert calls[1]["size"] == 5
@@ -122,7 +155,18 @@ def test_a_large_problem_is_checked_on_a_smaller_one(mesh):
 def test_other_spellings(autotune):
     plain = json.loads(autotune(*SMALL, "--mesh", "2x3", "--dtype", "bf16", "--json").stdout)
     for mesh, dtype in [("2X3", "BF16"), ("2\u00d73", "bfloat16"), ("2.0 x 3", "bf16")]:
-        flags = ["--op", "MatMul", "--size", "i=96.0, j=96", "--size", "k=96", "--mesh", mesh, "--dtype", dtype]
+        flags = [
+            "--op",
+            "MatMul",
+            "--size",
+            "i=96.0, j=96",
+            "--size",
+            "k=96",
+            "--mesh",
+            mesh,
+            "--dtype",
+            dtype,
+        ]
         assert json.loads(autotune(*flags, "--json").stdout)["cycles"] == plain["cycles"]
 
 
@@ -142,7 +186,10 @@ def test_other_spellings(autotune):
         (["--op", "matmul", "--budget", "-1"], "zero or more seconds"),
         (["--op", "matmul", "--schedule", "zero3"], "matmul has no dim 'token'"),
         (["--op", "matmul", "--out", "/dev/null/x"], "cannot write a folder there"),
-        (["--op", "attention", "--set", "casual=true"], "no option 'casual'; its options are: mask, causal"),
+        (
+            ["--op", "attention", "--set", "casual=true"],
+            "no option 'casual'; its options are: mask, causal",
+        ),
         (["--op", "matmul", "--speed"], "--speed"),
     ],
 )
@@ -153,13 +200,21 @@ def test_a_wrong_call_exits_with_2(autotune, flags, message):
 
 
 def test_nothing_fitting_exits_with_1(autotune, tmp_path):
-    (tmp_path / "tiny.toml").write_text((ROOT / "machine/presets/dojo.toml").read_text().replace("1310720", "64"))
-    assert "has 64 bytes" in autotune(*SMALL, "--mesh", "2x2", "--machine", tmp_path / "tiny.toml", status=1).stderr
+    (tmp_path / "tiny.toml").write_text(
+        (ROOT / "machine/presets/dojo.toml").read_text().replace("1310720", "64")
+    )
+    assert (
+        "has 64 bytes"
+        in autotune(*SMALL, "--mesh", "2x2", "--machine", tmp_path / "tiny.toml", status=1).stderr
+    )
 
 
 def test_list(autotune):
     text = autotune("--list").stdout
-    assert all(name in text for name in [*kt.kernels.__all__, *kt.schedules.__all__, "softhier", "softcap", "d=128"])
+    assert all(
+        name in text
+        for name in [*kt.kernels.__all__, *kt.schedules.__all__, "softhier", "softcap", "d=128"]
+    )
 
 
 def test_progress_goes_to_a_terminal_only(autotune):

@@ -48,7 +48,11 @@ def test_another_instruction_set_misses_and_is_right(python, fresh_cache):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda code: b"", lambda code: code[: len(code) // 2], lambda code: code[:4200] + b"\xcc" + code[4201:]],
+    [
+        lambda code: b"",
+        lambda code: code[: len(code) // 2],
+        lambda code: code[:4200] + b"\xcc" + code[4201:],
+    ],
     ids=["emptied", "cut short", "changed"],
 )
 def test_a_damaged_entry_is_rebuilt(python, fresh_cache, damage):
@@ -82,7 +86,11 @@ def test_a_folder_that_others_can_write_is_not_used(python, fresh_cache):
 def test_a_folder_that_cannot_be_made_is_not_used(python, tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "temporary").mkdir()
-    done = python(SOFTMAX + MATMUL, KINTILE_CACHE_DIR=str(tmp_path / "file/cache"), TMPDIR=str(tmp_path / "temporary"))
+    done = python(
+        SOFTMAX + MATMUL,
+        KINTILE_CACHE_DIR=str(tmp_path / "file/cache"),
+        TMPDIR=str(tmp_path / "temporary"),
+    )
     assert done.stderr.count("it cannot be created") == 1
     assert list((tmp_path / "temporary").iterdir()) == []
 

@@ -1,10 +1,9 @@
 """The named dataflows: their values, and their traffic against formulas."""
 
 import formulas
+import kintile as kt
 import pytest
 from formulas import assert_close, normal
-
-import kintile as kt
 from kintile import schedules
 
 MATMUL, ATTENTION, MLP = kt.kernels.matmul(), kt.kernels.attention(), kt.kernels.mlp()
@@ -36,7 +35,9 @@ def problem_for(dataflow):
 )
 def test_values(dataflow, target):
     algorithm, arrays, wanted = problem_for(dataflow)
-    assert_close(kt.compile(algorithm, target, getattr(schedules, dataflow)(algorithm))(*arrays), wanted)
+    assert_close(
+        kt.compile(algorithm, target, getattr(schedules, dataflow)(algorithm))(*arrays), wanted
+    )
 
 
 def test_one_file_serves_small_tiles_and_whole_dies(tmp_path):
@@ -65,7 +66,9 @@ def traffic(algorithm, machine, schedule, **sizes):
 
 def test_summa_reads_each_operand_once_and_multicasts_it():
     m, n, k, rows, cols = 203, 310, 457, 2, 3
-    dram, noc = traffic(MATMUL, kt.Machine("dojo", (rows, cols)), schedules.summa(MATMUL), i=m, j=n, k=k)
+    dram, noc = traffic(
+        MATMUL, kt.Machine("dojo", (rows, cols)), schedules.summa(MATMUL), i=m, j=n, k=k
+    )
     assert dram == m * k + k * n + m * n
     assert noc == m * k * (cols - 1) + k * n * (rows - 1)
 
@@ -78,13 +81,17 @@ def test_cannon_shifts_each_block_round_its_ring(mesh):
 
 
 def test_summa_25d_has_two_groups_even_on_a_small_mesh():
-    text = kt.lower(MATMUL, kt.Machine("dojo", (1, 2)), schedules.summa_25d(MATMUL), sizes={"i": 64, "j": 64})
+    text = kt.lower(
+        MATMUL, kt.Machine("dojo", (1, 2)), schedules.summa_25d(MATMUL), sizes={"i": 64, "j": 64}
+    )
     assert "take 1 of 2 parts of k over Groups" in text
 
 
 def test_ring_attention_passes_keys_and_values_to_every_other_tile(mesh):
     heads, length, d = 2, 1003, 32
-    dram, noc = traffic(ATTENTION, mesh, schedules.ring(ATTENTION), h=heads, i=length, j=length, d=d)
+    dram, noc = traffic(
+        ATTENTION, mesh, schedules.ring(ATTENTION), h=heads, i=length, j=length, d=d
+    )
     assert (dram, noc) == (4 * heads * length * d, 24 * 2 * heads * length * d)
 
 
@@ -108,7 +115,16 @@ def test_flat_attention_moves_what_its_paper_says(side):
         kt.Schedule(ATTENTION).group(side, side).distribute(["b", "h"], kt.Groups)
         .distribute("i", kt.Rows).distribute("j", kt.Cols).tile("i", block).tile("j", block)
     )  # fmt: skip
-    dram, _ = traffic(ATTENTION, kt.Machine("softhier", (8, 8)), schedule, b=batch, h=heads, i=length, j=length, d=d)
+    dram, _ = traffic(
+        ATTENTION,
+        kt.Machine("softhier", (8, 8)),
+        schedule,
+        b=batch,
+        h=heads,
+        i=length,
+        j=length,
+        d=d,
+    )
     assert dram == 2 * heads * batch * d * length * (1 + length / (side * block))
 
 
@@ -127,11 +143,17 @@ def test_query_heads_share_their_key_heads_blocks(mesh):
 
 def test_hidden_blocks_are_skipped_and_the_rest_is_balanced(mesh):
     sizes = {"i": 4096, "j": 4096}
-    assert kt.emulate(CAUSAL, mesh, sizes=sizes).cycles <= 0.58 * kt.emulate(ATTENTION, mesh, sizes=sizes).cycles
+    assert (
+        kt.emulate(CAUSAL, mesh, sizes=sizes).cycles
+        <= 0.58 * kt.emulate(ATTENTION, mesh, sizes=sizes).cycles
+    )
 
 
 @pytest.mark.parametrize("dead", [(0, 0), (2, 2), (4, 1)])
 def test_a_dead_tile_costs_little(mesh, dead):
     wounded = kt.Machine("dojo", (5, 5), dead=[dead])
     sizes = {"i": 4096, "j": 4096}
-    assert kt.emulate(ATTENTION, wounded, sizes=sizes).cycles <= 1.1 * kt.emulate(ATTENTION, mesh, sizes=sizes).cycles
+    assert (
+        kt.emulate(ATTENTION, wounded, sizes=sizes).cycles
+        <= 1.1 * kt.emulate(ATTENTION, mesh, sizes=sizes).cycles
+    )

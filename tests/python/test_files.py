@@ -3,19 +3,20 @@
 import json
 import re
 
+import kintile as kt
 import pytest
 from conftest import ROOT
 from drawing import draw_case
 from formulas import assert_close, normal, one_func
-
-import kintile as kt
 
 DOJO = (ROOT / "machine/presets/dojo.toml").read_text()
 MATMUL = kt.kernels.matmul()
 
 
 def cycles_on(machine):
-    return kt.emulate(MATMUL, machine, kt.schedules.summa(MATMUL), sizes={"i": 99, "j": 99, "k": 99}).cycles
+    return kt.emulate(
+        MATMUL, machine, kt.schedules.summa(MATMUL), sizes={"i": 99, "j": 99, "k": 99}
+    ).cycles
 
 
 @pytest.fixture
@@ -32,7 +33,9 @@ def machine_from(tmp_path):
     [
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n"),
-        lambda text: text.replace("[8, 8, 4]", "[8.0, 8, 4.0]").replace("lanes = 16", "lanes = 16.0"),
+        lambda text: text.replace("[8, 8, 4]", "[8.0, 8, 4.0]").replace(
+            "lanes = 16", "lanes = 16.0"
+        ),
         lambda text: text.replace("bf16 =", "BFloat16 =").replace('"west"', '"West"'),
     ],
 )
@@ -41,7 +44,9 @@ def test_other_spellings_of_a_machine(machine_from, respell):
 
 
 def test_links_between_dies_are_slower(machine_from):
-    assert cycles_on(machine_from(DOJO.replace("die = [18, 20]", "die = [1, 1]"))) > cycles_on(machine_from(DOJO))
+    assert cycles_on(machine_from(DOJO.replace("die = [18, 20]", "die = [1, 1]"))) > cycles_on(
+        machine_from(DOJO)
+    )
 
 
 def test_a_machine_without_a_matrix_engine_uses_its_vector_engine(machine_from):
@@ -54,8 +59,16 @@ def test_a_machine_without_a_matrix_engine_uses_its_vector_engine(machine_from):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("link_cycles = 1 ", "link_cycels = 1 ", "'network.link_cycels' is an unknown key; the keys here are .*link_cycles"),
-        ("link_bytes_per_cycle = 128", "link_bytes_per_cycle = 0", "'network.link_bytes_per_cycle' must be a positive number"),
+        (
+            "link_cycles = 1 ",
+            "link_cycels = 1 ",
+            "'network.link_cycels' is an unknown key; the keys here are .*link_cycles",
+        ),
+        (
+            "link_bytes_per_cycle = 128",
+            "link_bytes_per_cycle = 0",
+            "'network.link_bytes_per_cycle' must be a positive number",
+        ),
         ("clock_hz = 2e9", "clock_hz = nan", "'clock_hz' must be a positive number"),
         ("lanes = 16", "lanes = 1.5", "'vector.lanes' must be a whole number"),
         ("version = 1", "version = 2", "'version' is 2, but this release reads versions 1 to 1"),
@@ -111,8 +124,16 @@ def test_stored_samples_of_each_format_load():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 7', r":3: 'version': is 7, but this release reads versions 1 to 1"),
-        ("kintile-schedule", "kintile-algorithm", r":2: 'format': .*a \"kintile-schedule\" file is needed"),
+        (
+            '"version": 1',
+            '"version": 7',
+            r":3: 'version': is 7, but this release reads versions 1 to 1",
+        ),
+        (
+            "kintile-schedule",
+            "kintile-algorithm",
+            r":2: 'format': .*a \"kintile-schedule\" file is needed",
+        ),
         ('"size"', '"szie"', r":8: 'szie': unknown key; the keys here are call, dim, size"),
         ("64", '"64"', r":8: 'size': must be a number"),
         ('"Cols"', '"Columns"', r":7: 'axis': unknown axis 'Columns'; the axes are"),
@@ -134,7 +155,9 @@ def test_a_bad_schedule_file_names_the_line_and_the_key(tmp_path, old, new, mess
 def test_json_as_other_tools_write_it(tmp_path):
     path, schedule = tmp_path / "file.json", kt.Schedule(MATMUL).tile("k", 64)
     schedule.save(path)
-    text = json.dumps(json.loads(path.read_text()), indent="\t", sort_keys=True).replace("64", "64.0")
+    text = json.dumps(json.loads(path.read_text()), indent="\t", sort_keys=True).replace(
+        "64", "64.0"
+    )
     path.write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
     assert kt.Schedule.load(path, MATMUL) == schedule
 
@@ -143,7 +166,9 @@ def test_a_bad_algorithm_file_names_the_line(tmp_path):
     path = tmp_path / "op.json"
     MATMUL.save(path)
     path.write_text(path.read_text().replace('"*"', '"times"'))
-    with pytest.raises(ValueError, match=r"op.json:\d\d: 'body': unknown operation 'times'; the operations are"):
+    with pytest.raises(
+        ValueError, match=r"op.json:\d\d: 'body': unknown operation 'times'; the operations are"
+    ):
         kt.Algorithm.load(path)
 
 

@@ -1,11 +1,10 @@
 """Kernels that are not in the library, and what the language refuses."""
 
 import formulas
+import kintile as kt
 import numpy as np
 import pytest
 from formulas import assert_close, normal, one_func, textbook_attention
-
-import kintile as kt
 
 i, j, k, d, hidden = kt.dims("i j k d hidden")
 
@@ -20,7 +19,9 @@ def position_bias():
 
 def bucketed_bias():
     table = kt.Input("table", kt.Dim("bucket"))
-    algorithm = textbook_attention(lambda s, i, j: s + table[kt.minimum(abs(i - j) // 3, 7)], [table])
+    algorithm = textbook_attention(
+        lambda s, i, j: s + table[kt.minimum(abs(i - j) // 3, 7)], [table]
+    )
     arrays = [normal(45, 8), normal(70, 8), normal(70, 5), normal(8)]
     bias = arrays[3][np.minimum(abs(np.arange(45)[:, None] - np.arange(70)) // 3, 7)]
     return algorithm, arrays, formulas.attention(*(x[None] for x in arrays[:3]), mask=bias)[0], "j"
@@ -30,21 +31,39 @@ def block_diagonal():
     algorithm = textbook_attention(lambda s, i, j: kt.select(i // 16 == j // 16, s, -kt.inf))
     arrays = [normal(70, 8, seed=seed) for seed in range(3)]
     blocks = np.arange(70) // 16
-    return algorithm, arrays, formulas.attention(*(x[None] for x in arrays), mask=blocks[:, None] == blocks)[0], "j"
+    return (
+        algorithm,
+        arrays,
+        formulas.attention(*(x[None] for x in arrays), mask=blocks[:, None] == blocks)[0],
+        "j",
+    )
 
 
 def gated_mlp_after_a_norm():
     x, gain = kt.Input("x", i, d), kt.Input("gain", d)
-    gate, up, down = kt.Input("gate", d, hidden), kt.Input("up", d, hidden), kt.Input("down", hidden, k)
+    gate, up, down = (
+        kt.Input("gate", d, hidden),
+        kt.Input("up", d, hidden),
+        kt.Input("down", hidden, k),
+    )
     n, g = kt.Func("n"), kt.Func("g")
     n[i, d] = x[i, d] * kt.rsqrt(kt.sum(d, x[i, d] ** 2) / d.size + 1e-6) * gain[d]
     g[i, hidden] = kt.sum(d, n[i, d] * gate[d, hidden])
     act = g[i, hidden] / (1 + kt.exp(-g[i, hidden])) * kt.sum(d, n[i, d] * up[d, hidden])
-    algorithm = one_func("gated", [x, gain, gate, up, down], (i, k), kt.sum(hidden, act * down[hidden, k]))
+    algorithm = one_func(
+        "gated", [x, gain, gate, up, down], (i, k), kt.sum(hidden, act * down[hidden, k])
+    )
     arrays = [normal(27, 20), normal(20), normal(20, 61), normal(20, 61, seed=1), normal(61, 18)]
-    normed = arrays[0] / np.sqrt((arrays[0].astype("d") ** 2).mean(1, keepdims=True) + 1e-6) * arrays[1]
+    normed = (
+        arrays[0] / np.sqrt((arrays[0].astype("d") ** 2).mean(1, keepdims=True) + 1e-6) * arrays[1]
+    )
     gated = normed @ arrays[2]
-    return algorithm, arrays, (gated / (1 + np.exp(-gated)) * (normed @ arrays[3])) @ arrays[4], "hidden"
+    return (
+        algorithm,
+        arrays,
+        (gated / (1 + np.exp(-gated)) * (normed @ arrays[3])) @ arrays[4],
+        "hidden",
+    )
 
 
 def best_cosine():
@@ -60,17 +79,39 @@ def self_similarity():
     """One Func read under two names for its first dim."""
     x, other, n = kt.Input("x", i, d), kt.Dim("j", size=i.size), kt.Func("n")
     n[i, d] = x[i, d] - kt.sum(d, x[i, d]) / d.size
-    algorithm = one_func("similar", [x], i, kt.sum(other, kt.tanh(kt.sum(d, n[i, d] * n[other, d]))))
+    algorithm = one_func(
+        "similar", [x], i, kt.sum(other, kt.tanh(kt.sum(d, n[i, d] * n[other, d])))
+    )
     array = normal(40, 9)
     centred = array - array.mean(1, keepdims=True, dtype="d")
     return algorithm, [array], np.tanh(centred @ centred.T).sum(1), "j"
 
 
-@pytest.mark.parametrize("make", [position_bias, bucketed_bias, block_diagonal, gated_mlp_after_a_norm, best_cosine, self_similarity])
+@pytest.mark.parametrize(
+    "make",
+    [
+        position_bias,
+        bucketed_bias,
+        block_diagonal,
+        gated_mlp_after_a_norm,
+        best_cosine,
+        self_similarity,
+    ],
+)
 def test_new_kernels_fuse_into_one_pass_and_run(machine, make):
     algorithm, arrays, wanted, reduced = make()
-    sizes = {dim.name: size for x, array in zip(algorithm.inputs, arrays, strict=True) for dim, size in zip(x.dims, array.shape, strict=True)}
-    cut = kt.Schedule(algorithm).distribute(reduced, kt.Cols).distribute(i, kt.Rows).tile(i, 4).tile(reduced, 6)
+    sizes = {
+        dim.name: size
+        for x, array in zip(algorithm.inputs, arrays, strict=True)
+        for dim, size in zip(x.dims, array.shape, strict=True)
+    }
+    cut = (
+        kt.Schedule(algorithm)
+        .distribute(reduced, kt.Cols)
+        .distribute(i, kt.Rows)
+        .tile(i, 4)
+        .tile(reduced, 6)
+    )
     for schedule in (None, cut):
         assert_close(kt.compile(algorithm, machine, schedule)(*arrays), wanted)
     assert_close(kt.reference(algorithm)(*arrays), wanted, 1e-6)
@@ -104,14 +145,19 @@ def test_where_no_rule_applies_it_makes_two_passes_and_says_so(machine):
     array, schedule = normal(7, 90), kt.Schedule(algorithm).tile(j, 16)
     wanted = np.sqrt(array.max(1, keepdims=True).astype("d") - array).sum(1)
     assert_close(kt.compile(algorithm, machine, schedule)(array), wanted)
-    assert "y takes a second pass, as no online rule lets it use an unfinished m" in kt.lower(algorithm, machine, schedule, sizes={"i": 7})
+    assert "y takes a second pass, as no online rule lets it use an unfinished m" in kt.lower(
+        algorithm, machine, schedule, sizes={"i": 7}
+    )
 
 
 def test_an_all_masked_log_sum_exp_is_what_its_formula_gives(machine):
     x, m, _, l = softmax_parts()
     safe = kt.select(m[i] == -kt.inf, 0, m[i])
     array = np.full((1, 40), -np.inf, "f")
-    for value, wanted in [(m[i] + kt.log(l[i]), np.nan), (safe + kt.log(kt.sum(j, kt.exp(x[i, j] - safe))), -np.inf)]:
+    for value, wanted in [
+        (m[i] + kt.log(l[i]), np.nan),
+        (safe + kt.log(kt.sum(j, kt.exp(x[i, j] - safe))), -np.inf),
+    ]:
         algorithm = one_func("lse", [x], i, value)
         schedule = kt.Schedule(algorithm).distribute(j, kt.Tiles).tile(j, 1)
         np.testing.assert_array_equal(kt.compile(algorithm, machine, schedule)(array), [wanted])
@@ -122,7 +168,9 @@ def test_a_func_that_cannot_fuse_is_stored_and_says_why(machine):
     f[i] = kt.exp(x[i])
     algorithm = one_func("delay", [x], i, kt.select(i >= 1, f[i - 1], 0))
     assert_close(kt.compile(algorithm, machine)(normal(9)), [0, *np.exp(normal(9)[:-1])])
-    assert "f is stored because it is read at an index that may be out of range" in kt.lower(algorithm, machine)
+    assert "f is stored because it is read at an index that may be out of range" in kt.lower(
+        algorithm, machine
+    )
 
 
 def test_a_long_chain_of_stencils(machine):
@@ -185,18 +233,42 @@ X = kt.Input("x", i)
         (lambda: kt.sum((i, i), 1), ValueError, "names dim 'i' twice"),
         (lambda: one_func("a", [X], i, X[j]), ValueError, "uses dim 'j', which is neither"),
         (lambda: one_func("a", [X], i + 1, 0), ValueError, "defined over plain dims"),
-        (lambda: one_func("a", [], i, X[i]), ValueError, "input 'x', which is not among its inputs"),
+        (
+            lambda: one_func("a", [], i, X[i]),
+            ValueError,
+            "input 'x', which is not among its inputs",
+        ),
         (lambda: one_func("a", [X], j, 0), ValueError, "dim 'j' has no size"),
-        (lambda: one_func("a", [X], i, kt.Input("x", i)[i]), ValueError, "two tensors of 'a' are named 'x'"),
+        (
+            lambda: one_func("a", [X], i, kt.Input("x", i)[i]),
+            ValueError,
+            "two tensors of 'a' are named 'x'",
+        ),
         (lambda: kt.Param("out"), ValueError, "may not be named 'out'"),
         (lambda: kt.Dim("n", size=i), TypeError, "integer formula of sizes"),
         (lambda: kt.Input("x", i, dtype="f8x"), ValueError, "unknown type 'f8x'"),
         (lambda: nested(2000), ValueError, "deeper than the limit of 1000"),
         (lambda: doubled(60), ValueError, "limit of 100000 nodes"),
-        (lambda: kt.compile(one_func("a", [X], i, X[i + 1]))(normal(4)), ValueError, "has size 4, but is read at index 4"),
-        (lambda: kt.compile(one_func("a", [X], i, X[i]))(), TypeError, r"takes 1 inputs \(x\), but was given 0"),
-        (lambda: kt.emulate(kt.kernels.matmul(), sizes={"m": 1}), ValueError, "no dim 'm'; its dims are b, i, k, j"),
-        (lambda: kt.emulate(kt.kernels.matmul(), sizes={"i": 2**41}), ValueError, r"from 0 to 2\^40"),
+        (
+            lambda: kt.compile(one_func("a", [X], i, X[i + 1]))(normal(4)),
+            ValueError,
+            "has size 4, but is read at index 4",
+        ),
+        (
+            lambda: kt.compile(one_func("a", [X], i, X[i]))(),
+            TypeError,
+            r"takes 1 inputs \(x\), but was given 0",
+        ),
+        (
+            lambda: kt.emulate(kt.kernels.matmul(), sizes={"m": 1}),
+            ValueError,
+            "no dim 'm'; its dims are b, i, k, j",
+        ),
+        (
+            lambda: kt.emulate(kt.kernels.matmul(), sizes={"i": 2**41}),
+            ValueError,
+            r"from 0 to 2\^40",
+        ),
     ],
 )
 def test_bad_algorithms(build, error, message):

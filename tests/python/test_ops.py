@@ -1,6 +1,7 @@
 """The ready calls, against NumPy in float64 and PyTorch's definitions."""
 
 import formulas
+import kintile as kt
 import numpy as np
 import pytest
 import torch
@@ -9,8 +10,6 @@ from formulas import assert_close, normal
 from hypothesis import given, settings
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from ml_dtypes import bfloat16
-
-import kintile as kt
 
 TYPES = [("f", 2e-5), (bfloat16, 2e-2), ("float16", 3e-3)]
 
@@ -35,13 +34,17 @@ def test_each_type(machine, dtype, tolerance):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
-@given(mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=4, max_dims=3))
+@given(
+    mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=4, max_dims=3)
+)
 def test_matmul_broadcasts_as_numpy_does(shapes):
     a, b = (normal(*shape, seed=seed) for seed, shape in enumerate(shapes.input_shapes))
     assert_close(kt.matmul(a, b), a.astype("d") @ b)
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 700, 300), (5, 131, 1000), (8, 16, 8), (263, 517, 611), (500, 1, 77)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 700, 300), (5, 131, 1000), (8, 16, 8), (263, 517, 611), (500, 1, 77)]
+)
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 def test_matmul_in_each_layout(m, n, k, orders):
     a, b = np.array(normal(m, k), order=orders[0]), np.array(normal(k, n), order=orders[1])
@@ -71,7 +74,10 @@ def test_softmax_along_each_axis(machine, axis):
 def test_attention_options(machine, options):
     q, k, v = normal(2, 6, 70, 16), normal(2, 2, 150, 16), normal(2, 2, 150, 9)
     wanted = formulas.attention(q, k, v, **options)
-    for schedule in (None, kt.Schedule(kt.kernels.attention()).tile("h", 3).tile("i", 16).tile("j", 20)):
+    for schedule in (
+        None,
+        kt.Schedule(kt.kernels.attention()).tile("h", 3).tile("i", 16).tile("j", 20),
+    ):
         assert_close(kt.attention(q, k, v, **options, machine=machine, schedule=schedule), wanted)
 
 
@@ -105,7 +111,9 @@ def test_cross_entropy(machine):
     wanted = exactly(F.cross_entropy, logits, labels, reduction="none")
     assert_close(kt.cross_entropy(logits, labels, machine=machine), wanted)
     for label in (300, -1):
-        with pytest.raises(IndexError, match=f"index {label} is out of range for axis 1 of 'logits'"):
+        with pytest.raises(
+            IndexError, match=f"index {label} is out of range for axis 1 of 'logits'"
+        ):
             kt.cross_entropy(logits, np.full(5, label), machine=machine)
 
 
@@ -113,7 +121,12 @@ def test_cross_entropy(machine):
 def test_conv2d(machine, stride, padding):
     x, w = normal(2, 5, 19, 23), normal(7, 5, 3, 4)
     wanted = exactly(F.conv2d, x, w, stride=stride, padding=padding)
-    halos = kt.Schedule(kt.kernels.conv2d()).distribute("y", kt.Rows).distribute("x", kt.Cols).tile("c", 2)
+    halos = (
+        kt.Schedule(kt.kernels.conv2d())
+        .distribute("y", kt.Rows)
+        .distribute("x", kt.Cols)
+        .tile("c", 2)
+    )
     for schedule in (None, halos):
         assert_close(kt.conv2d(x, w, stride, padding, machine=machine, schedule=schedule), wanted)
 
@@ -125,10 +138,18 @@ def test_empty_dims(machine):
     assert kt.matmul(empty(2, 0), empty(0, 3), machine=machine).tolist() == [[0] * 3] * 2
     flash = kt.schedules.flash(kt.kernels.attention()).tile("d", 2)
     for schedule in (None, flash):
-        found = kt.attention(empty(1, 1, 2, 4), empty(1, 1, 0, 4), empty(1, 1, 0, 3), machine=machine, schedule=schedule)
+        found = kt.attention(
+            empty(1, 1, 2, 4),
+            empty(1, 1, 0, 4),
+            empty(1, 1, 0, 3),
+            machine=machine,
+            schedule=schedule,
+        )
         assert found.tolist() == [[[[0] * 3] * 2]]
         nothing = empty(0, 2, 3, 4)
-        assert kt.attention(nothing, nothing, nothing, machine=machine, schedule=schedule).shape == (0, 2, 3, 4)
+        assert kt.attention(
+            nothing, nothing, nothing, machine=machine, schedule=schedule
+        ).shape == (0, 2, 3, 4)
     assert kt.softmax(empty(3, 0), machine=machine).shape == (3, 0)
 
 
@@ -153,7 +174,11 @@ def test_a_long_row_streams_through_small_tiles():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: kt.matmul(x, x), ValueError, r"a \[2, 3\] has 3 columns, but b \[2, 3\] has 2 rows"),
+        (
+            lambda x: kt.matmul(x, x),
+            ValueError,
+            r"a \[2, 3\] has 3 columns, but b \[2, 3\] has 2 rows",
+        ),
         (lambda x: kt.matmul(normal(2, 3, 3), normal(4, 3, 3)), ValueError, "do not broadcast"),
         (lambda x: kt.softmax(x, 2), ValueError, "axis 2 is out of range"),
         (lambda x: kt.attention(x, x.T, x), ValueError, "dim 'd' is 3 in 'q'"),

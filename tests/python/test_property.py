@@ -1,10 +1,9 @@
 import os
 
+import kintile as kt
 import numpy as np
 import pytest
 from drawing import draw_case
-
-import kintile as kt
 
 # KINTILE_SEEDS=1000:3000 runs a longer search.
 SEEDS = range(*map(int, os.environ.get("KINTILE_SEEDS", "0:120").split(":")))

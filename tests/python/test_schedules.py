@@ -3,10 +3,9 @@
 import inspect
 import re
 
+import kintile as kt
 import pytest
 from formulas import assert_close, normal, one_func, textbook_attention
-
-import kintile as kt
 
 ATTENTION = textbook_attention()
 EMPTY = kt.Schedule(ATTENTION)
@@ -24,11 +23,16 @@ def test_an_overflow_names_the_line_the_buffers_and_a_size_that_fits(mesh):
     with pytest.raises(kt.ScheduleError) as error:
         kt.emulate(ATTENTION, mesh, schedule, sizes=SIZES)
     message = str(error.value)
-    assert message.startswith(f"test_schedules.py:{line}: tile(j, 4096) does not fit on dojo: tile (0,0) needs")
+    assert message.startswith(
+        f"test_schedules.py:{line}: tile(j, 4096) does not fit on dojo: tile (0,0) needs"
+    )
     assert "has 1.25 MB\n  k  2 x 1 MB\n" in message
     largest = int(re.search(r"the largest size for j that fits is (\d+)", message)[1])
     spread = EMPTY.distribute("i", kt.Tiles)
-    assert kt.emulate(ATTENTION, mesh, spread.tile("j", largest), sizes=SIZES).sram_peak_bytes <= mesh.sram_bytes
+    assert (
+        kt.emulate(ATTENTION, mesh, spread.tile("j", largest), sizes=SIZES).sram_peak_bytes
+        <= mesh.sram_bytes
+    )
     with pytest.raises(kt.ScheduleError, match="does not fit"):
         kt.emulate(ATTENTION, mesh, spread.tile("j", largest + 1), sizes=SIZES)
 
@@ -36,28 +40,48 @@ def test_an_overflow_names_the_line_the_buffers_and_a_size_that_fits(mesh):
 def test_nothing_fits():
     tiny = kt.Machine("dojo", (5, 5), sram_bytes=64)
     for attempt in (kt.emulate, kt.autotune):
-        with pytest.raises(kt.ScheduleError, match=r"(?s)needs \d+ bytes of SRAM and has 64 bytes.*more SRAM"):
+        with pytest.raises(
+            kt.ScheduleError, match=r"(?s)needs \d+ bytes of SRAM and has 64 bytes.*more SRAM"
+        ):
             attempt(kt.kernels.matmul(), tiny)
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: EMPTY.tile("n", 4), r"tile\(n, 4\): attention has no dim 'n'; its dims are i, d, j, e"),
+        (
+            lambda: EMPTY.tile("n", 4),
+            r"tile\(n, 4\): attention has no dim 'n'; its dims are i, d, j, e",
+        ),
         (lambda: EMPTY.tile("j", 0), "a size must be from 1 to"),
         (lambda: EMPTY.fetch("w"), "no tensor 'w'; its tensors are q, k, v, s, m, p, l, o"),
         (lambda: EMPTY.fetch("k", buffers=99), "from 1 to 16"),
-        (lambda: EMPTY.distribute("i", kt.Rows).distribute("j", kt.Tiles), "Tiles covers both Rows and Cols"),
+        (
+            lambda: EMPTY.distribute("i", kt.Rows).distribute("j", kt.Tiles),
+            "Tiles covers both Rows and Cols",
+        ),
         (lambda: EMPTY.group(1, 1).group(2, 2), "one group shape"),
         (lambda: EMPTY.rotate("j", kt.Groups), "rotate over Rows, Cols or Tiles"),
         (lambda: EMPTY.stage("q"), "'q' is an input; the Funcs are s, m, p, l, o"),
         (lambda: EMPTY.place("k", {"i": kt.Tiles}), "'k' has no dim 'i'; its dims are j, d"),
         (lambda: EMPTY.place("s", {"i": kt.Tiles}), r"'s' is fused.*add stage\(s\)"),
-        (lambda: EMPTY.stage("m").tile("e", 4), "stage 'm' has no loop over 'e'; the loops are i, j, d"),
+        (
+            lambda: EMPTY.stage("m").tile("e", 4),
+            "stage 'm' has no loop over 'e'; the loops are i, j, d",
+        ),
         (lambda: EMPTY.tile("j", 4).stage("o"), r"move this call after stage\(o\)"),
-        (lambda: EMPTY.distribute("d", kt.Cols).tile("j", 4).rotate("j", kt.Cols), "rotate over another axis"),
-        (lambda: EMPTY.distribute("j", kt.Tiles, True).tile("d", 4).tile("j", 4), "tile that dim first"),
-        (lambda: EMPTY.distribute("i", kt.Tiles), r"does not fit(.|\n)*add tile\(i\) or tile\(j\)"),
+        (
+            lambda: EMPTY.distribute("d", kt.Cols).tile("j", 4).rotate("j", kt.Cols),
+            "rotate over another axis",
+        ),
+        (
+            lambda: EMPTY.distribute("j", kt.Tiles, True).tile("d", 4).tile("j", 4),
+            "tile that dim first",
+        ),
+        (
+            lambda: EMPTY.distribute("i", kt.Tiles),
+            r"does not fit(.|\n)*add tile\(i\) or .*tile\(j\)",
+        ),
     ],
 )
 def test_illegal_calls_name_their_line_and_a_legal_choice(mesh, make, message):
@@ -66,19 +90,27 @@ def test_illegal_calls_name_their_line_and_a_legal_choice(mesh, make, message):
 
 
 def test_open_sizes_are_filled_and_given_ones_kept(mesh):
-    kernel = kt.compile(ATTENTION, mesh, EMPTY.group().distribute("i", kt.Groups).tile("i", 3).tile("j"))
+    kernel = kt.compile(
+        ATTENTION, mesh, EMPTY.group().distribute("i", kt.Groups).tile("i", 3).tile("j")
+    )
     kernel(normal(30, 4), normal(50, 4), normal(50, 4))
-    assert re.search(r'group\(\d, \d\).*tile\("i", 3\).*tile\("j", \d+\)', str(kernel.schedule), re.DOTALL)
+    assert re.search(
+        r'group\(\d, \d\).*tile\("i", 3\).*tile\("j", \d+\)', str(kernel.schedule), re.DOTALL
+    )
 
 
 def test_an_open_schedule_gets_the_loops_that_it_needs_to_fit():
     one_tile = kt.Machine("dojo", (1, 1))
-    assert "for i by" in kt.lower(kt.kernels.matmul(), one_tile, kt.schedules.summa(kt.kernels.matmul()))
+    assert "for i by" in kt.lower(
+        kt.kernels.matmul(), one_tile, kt.schedules.summa(kt.kernels.matmul())
+    )
 
 
 def test_a_placed_intermediate_stays_out_of_dram(mesh):
     mlp = kt.kernels.mlp()
-    staged = kt.Schedule(mlp).distribute("token", kt.Tiles).stage("a").distribute("hidden", kt.Tiles)
+    staged = (
+        kt.Schedule(mlp).distribute("token", kt.Tiles).stage("a").distribute("hidden", kt.Tiles)
+    )
     arrays = [normal(50, 16), normal(16, 75), normal(75, 16)]
     (found, placed), (_, stored) = (
         kt.compile(mlp, mesh, schedule).profile(*arrays)
@@ -95,7 +127,9 @@ def test_fetch_moves_a_load_out_of_a_loop():
     loops = kt.Schedule(algorithm).tile(j, 64).tile(i, 4).tile(j, 8)
 
     def bytes_of_w(schedule):
-        report = kt.emulate(algorithm, kt.Machine("dojo", (1, 1)), schedule, sizes={i: 40, j: 64}, dtype="f32")
+        report = kt.emulate(
+            algorithm, kt.Machine("dojo", (1, 1)), schedule, sizes={i: 40, j: 64}, dtype="f32"
+        )
         return report.dram_bytes - 2 * 40 * 64 * 4
 
     assert bytes_of_w(loops) == 10 * 64 * 4
@@ -108,7 +142,14 @@ def test_a_second_buffer_overlaps_loads_with_work():
     matmul = kt.kernels.matmul()
 
     def cycles(buffers):
-        schedule = kt.Schedule(matmul).tile("k", 32).fetch("a", buffers=buffers).fetch("b", buffers=buffers)
-        return kt.emulate(matmul, kt.Machine("dojo", (1, 1)), schedule, sizes={"i": 64, "j": 64}).cycles
+        schedule = (
+            kt.Schedule(matmul)
+            .tile("k", 32)
+            .fetch("a", buffers=buffers)
+            .fetch("b", buffers=buffers)
+        )
+        return kt.emulate(
+            matmul, kt.Machine("dojo", (1, 1)), schedule, sizes={"i": 64, "j": 64}
+        ).cycles
 
     assert cycles(2) < 0.7 * cycles(1)

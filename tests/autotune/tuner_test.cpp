@@ -1,0 +1,49 @@
+#include "autotune/tuner.h"
+
+#include <cmath>
+
+#include "runtime/planner.h"
+#include "tests/support.h"
+
+namespace kintile {
+namespace {
+
+class Tuner : public testing::Test {
+ protected:
+  /// The real check, on results of which one element is off by `error`.
+  static CheckResult check_spoiled(const Plan& plan, uint64_t seed, float error) {
+    const Executable executable(plan);
+    const TrialData data = make_trial_data(plan, seed);
+    const std::vector<Array> outputs = poisoned_outputs(executable);
+    executable.run(data.inputs, outputs, {});
+    outputs[0].data<float>()[7] += error;
+    return compare_with_reference(plan.problem, data, outputs, seed);
+  }
+
+  Machine machine{"dojo", {2, 2}};
+  Problem problem =
+      describe_problem(kernels::matmul(), machine, {{"i", 48}, {"j", 48}, {"k", 48}}, DType::F32);
+};
+
+TEST_F(Tuner, RejectsAFastCandidateThatIsWrongAndSaysSo) {
+  const Tuned honest = tune(problem, machine, {}, check_on_data);
+  const Tuned tuned = tune(problem, machine, {}, [&](const Plan& plan, uint64_t seed) {
+    return check_spoiled(plan, seed, plan.schedule == honest.schedule ? 1 : 0);
+  });
+  EXPECT_EQ(tuned.schedule, honest.runners_up[0].schedule);
+  EXPECT_THAT(tuned.notes,
+              testing::ElementsAre(AllOf(HasSubstr("rejected "), HasSubstr("its error is")),
+                                   HasSubstr("all 2304 outputs")));
+}
+
+TEST_F(Tuner, FailsIfNoCandidateWritesEveryElement) {
+  const auto leaves_nan = [](const Plan& plan, uint64_t seed) {
+    return check_spoiled(plan, seed, std::nanf(""));
+  };
+  EXPECT_THAT(
+      [&] { tune(problem, machine, {}, leaves_nan); },
+      ThrowsMessage<RunError>(HasSubstr("no schedule of matmul gives the reference's values")));
+}
+
+}  // namespace
+}  // namespace kintile

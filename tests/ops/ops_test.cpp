@@ -1,0 +1,23 @@
+#include "tests/support.h"
+
+namespace kintile {
+namespace {
+
+TEST(Ops, MatmulBroadcastsAVectorOverABatch) {
+  const float a[] = {1, 2, 3, 4, 5, 6, 7, 8}, b[] = {10, 1};
+  const Array c = matmul(Array(a, {2, 2, 2}), Array(b, {2}), {.machine = Machine("dojo", {2, 2})});
+  EXPECT_EQ(c.shape(), (Shape{2, 2}));
+  EXPECT_THAT(std::vector(c.data<float>(), c.data<float>() + 4),
+              testing::ElementsAre(12, 34, 56, 78));
+}
+
+TEST(Ops, AttentionTakesItsOptions) {
+  const float zeros[5] = {}, values[] = {1, 2, 3, 4, 5}, wanted[] = {1, 1.5, 2.5, 3.5, 4.5};
+  const Array flat(zeros, {5, 1});
+  const Array found =
+      attention(flat, flat, Array(values, {5, 1}), {}, {.causal = Causal::TopLeft, .window = 2});
+  EXPECT_EQ(largest_difference(found, Array(wanted, {5, 1})), 0);
+}
+
+}  // namespace
+}  // namespace kintile
