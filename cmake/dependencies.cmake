@@ -36,7 +36,7 @@ target_link_libraries(kintile_private INTERFACE fmt::fmt nlohmann_json::nlohmann
 if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 endif()
-if(KINTILE_PYTHON)
+if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)

@@ -7,6 +7,7 @@ using Halide::Internal::Shuffle;
 
 /// Formulas heavier than this are not unrolled: they hide their own latency, and compile slowly.
 constexpr int kLightFormula = 11;
+constexpr int kLineElements = 16;
 
 /// A register block of running totals.
 class Totals {
@@ -161,7 +162,6 @@ void store_across(Body& body, const KernelContext& kernel, const Totals& totals,
 /// Asks early for what a contraction will need from far away: the block of the result that it is
 /// about to add to, and one line of each row of the next strip.
 void prefetch_ahead(Body& body, const KernelContext& kernel, const AcrossTile& tile) {
-  constexpr int kLineElements = 16;
   const Operands& operands = kernel.operands;
   const int width = tile.vectors * kernel.lanes;
   const Value k =
@@ -247,6 +247,9 @@ void reduce_along(Body& body, const KernelContext& kernel, const Value& m, const
 
   Totals::with(body, kernel, count * chains, [&](Body& outer, const Totals& totals) {
     const auto add_vectors = [&](Body& inner, int chain, const Value& k, const Value& valid) {
+      for (int at = 0; chain * lanes % kLineElements == 0 && at < std::ssize(kernel.spec.operands); ++at) {
+        if (kernel.spec.operands[at].reads_ahead) inner.add(prefetch(operands.address(at, m + operands.word(kExtentM), n, k)));
+      }
       for (int at = 0; at < count; ++at)
         totals.add(inner, chain * count + at, {&anchors[at], lanes, k, 0, valid});
     };

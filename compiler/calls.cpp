@@ -80,8 +80,23 @@ class ComputeCallBuilder {
     if (buffer == compute_.out && !call_.addresses.empty()) return 0;
     const BufferLayout& layout = stage_.layout.buffers[buffer];
     if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
-    return operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer),
-                   stage_.memory[buffer].panel_stride);
+    const int index = operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer), stage_.memory[buffer].panel_stride);
+    call_.spec.operands[index].reads_ahead = is_last_row_pass_over(buffer);
+    return index;
+  }
+
+  /// By its last pass a block is in the cache, so memory is idle and can fetch the next.
+  bool is_last_row_pass_over(int buffer) const {
+    const std::vector<Instruction>& code = stage_.program.code;
+    const int source = stage_.layout.buffers[buffer].in_place;
+    if (source == kNone || !code[source].as<Load>() || !roles_.along || compute_.is_contraction() ||
+        !has(stage_.program.buffers[buffer].vars, roles_.m) || has(stage_.nest.looped, roles_.k)) {
+      return false;
+    }
+    const auto last = std::find_if(code.rbegin(), code.rend(), [&](const Instruction& at) {
+      return at.as<Compute>() && at.as<Compute>()->reduced != 0 && std::ranges::count(reads_of(at), buffer) > 0;
+    });
+    return last != code.rend() && last->as<Compute>() == &compute_;
   }
 
   Term term_of(NodeId id) {

@@ -32,6 +32,8 @@ struct KernelSpec {
     Step step = Step::Unit;
     /// If not zero, its stride along k, which lets a contraction unroll.
     int64_t k_stride = 0;
+    /// While a row is reduced, the row one block further on is fetched into the cache.
+    bool reads_ahead = false;
   };
 
   struct Term {

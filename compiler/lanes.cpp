@@ -47,11 +47,14 @@ int64_t stride_along(const Window& window, const Shape& strides, int var) {
 double cycles_per_vector(const Roles& roles, const Cpu& cpu, int64_t m_extent, int64_t n_extent) {
   constexpr double kLatency = 4;
   constexpr double kPorts = 2;
+  constexpr int64_t kMostDotRows = 16;
   const auto rows = static_cast<double>(std::min<int64_t>(roles.rows, m_extent));
   const auto cols = static_cast<double>(
       std::min<int64_t>(roles.vectors, roles.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
   const double totals = rows * cols;
-  return std::max({totals / kPorts, kLatency, 1.1 * (rows + cols) / kPorts}) / totals;
+  // Dot products load whole vectors of both sides, and many rows of those outgrow the L1 cache.
+  const double reloading = roles.along && m_extent > kMostDotRows ? 1.6 : 1;
+  return reloading * std::max({totals / kPorts, kLatency, 1.1 * (rows + cols) / kPorts}) / totals;
 }
 
 LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest,

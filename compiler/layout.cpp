@@ -121,7 +121,29 @@ class LayoutChooser {
     // A shard is row-major, whatever the caller's array is.
     if (!machine_.is_host)
       reachable = is_resident_(store) && (lane == kNone || store.index.back().factor_of(lane) == 1);
-    if (exclusive && reachable && layout.in_place == kNone) layout.in_place = position;
+    if (!exclusive || !reachable || layout.in_place != kNone) return;
+    layout.in_place = position;
+    if (machine_.is_host) lend_to_operand(store.buffer, position);
+  }
+
+  /// An operand that the result's map is the last to read may lie in the tensor too. Its heavier
+  /// kernel then hides the time that the tensor takes to reach the cache.
+  void lend_to_operand(int result, int store) {
+    const auto writes = [&](int buffer) {
+      return std::ranges::find_if(program_.code, [&](const Instruction& at) { return std::ranges::count(writes_of(at), buffer) > 0; });
+    };
+    const auto map = writes(result);
+    if (map->as<Compute>()->reduced != 0 || readers_[result].size() > 1) return;
+    for (const int operand : reads_of(*map)) {
+      const Buffer& buffer = program_.buffers[operand];
+      const auto is_combine = [&](int reader) { return program_.code[reader].as<Combine>() != nullptr; };
+      const bool is_twin = buffer.vars == program_.buffers[result].vars && buffer.type == program_.buffers[result].type;
+      if (is_twin && writes(operand)->as<Compute>() && layout_.buffers[operand].in_place == kNone && readers_[operand].back() == map - program_.code.begin() &&
+          std::ranges::none_of(readers_[operand], is_combine)) {
+        layout_.buffers[operand].in_place = store;
+        return;
+      }
+    }
   }
 
   const Program& program_;

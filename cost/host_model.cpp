@@ -18,6 +18,7 @@ constexpr double kTransposeCycles = 0.35;
 constexpr double kGatherCycles = 15;
 /// Reading in place overlaps with the arithmetic; this much of it shows.
 constexpr double kExposedShare = 0.3;
+constexpr int64_t kMostStreams = 16;
 /// A run of contiguous bytes costs this many more, until the prefetcher has caught on.
 constexpr double kRunStartBytes = 192;
 
@@ -78,7 +79,7 @@ class HostModel {
             const double bytes = block_bytes(combine->buffer, extents) * tile_.like_it;
             usage_.noc_bytes += runs * bytes;
             usage_.busy(Engine::Dma) += runs * (2 * machine_.network.port.latency_cycles +
-                                                2 * bytes / machine_.dram.port.bytes_per_cycle);
+                                                3 * bytes / machine_.dram.port.bytes_per_cycle);
           });
     }
   }
@@ -102,7 +103,7 @@ class HostModel {
                      (roles.along ? 4 * kFoldCycles : kRowCycles));
     } else if (roles.along) {
       const double totals = real(round_up(m, roles.rows)) * real(round_up(n, roles.vectors));
-      cycles += totals * (vectors * cycles_per_vector(roles, cpu, kWhole, kWhole) + kFoldCycles);
+      cycles += totals * (vectors * cycles_per_vector(roles, cpu, round_up(m, roles.rows), kWhole) + kFoldCycles);
     } else {
       const double strips = real(ceil_div(m, roles.rows));
       const double rows =
@@ -145,6 +146,9 @@ class HostModel {
       if (is_streamed && plane > cache_bytes_)
         cycles += (passes - 1) * bytes / memory_rate * kExposedShare *
                   std::min(plane / cache_bytes_ - 1, 1.0);
+      if (is_streamed && in_place && !roles.along && extents[roles.k] > kMostStreams) {
+        cycles += column_walk_cycles(buffer, roles.k, bytes);
+      }
       if (is_streamed && plane > kL1Bytes)
         cycles += (passes - 1) * bytes / machine_.sram_bytes_per_cycle * 0.03;
     };
@@ -152,6 +156,15 @@ class HostModel {
     touch(compute.term_out);
     for (const auto& [node, buffer] : compute.operands) touch(buffer);
     return cycles;
+  }
+
+  /// A register block that goes down more distant rows than the prefetcher can follow waits for each.
+  double column_walk_cycles(int buffer, int k, double bytes) const {
+    constexpr int64_t kNearBytes = 1024;
+    const Window& window = *window_of(program_.code[stage_.layout.buffers[buffer].in_place]);
+    const StoredTensor& tensor = stage_.pipeline.tensors[window.tensor];
+    const bool is_far = std::abs(stride_along(window, tensor.strides, k)) * element_bytes(tensor.type) > kNearBytes;
+    return is_far ? bytes / machine_.dram.port.bytes_per_cycle * kExposedShare : 0;
   }
 
   void add_window(const Window& window, int position, const Extents& extents, double runs) {
@@ -181,7 +194,8 @@ class HostModel {
       const double each = program_.code[position].as<Gather>() ? kGatherCycles
                           : transposes                         ? kTransposeCycles
                                                                : kCopyCycles;
-      cycles = machine_.vector.startup_cycles + cycles + elements * each;
+      const double spill = std::clamp(span_bytes_[window.buffer] / cache_bytes_ - 1, 0.0, 1.0);
+      cycles = machine_.vector.startup_cycles + cycles + elements * each + spill * bytes / machine_.dram.port.bytes_per_cycle;
     }
     usage_.busy(Engine::Dma) += runs * cycles;
     usage_.dram_bytes += runs * bytes * tile_.like_it;

@@ -62,20 +62,22 @@ Directives Sizing::calls_at(const Point& point) const {
   return calls;
 }
 
+uint64_t Sizing::structure_of(const Point& point) const {
+  uint64_t key = 0;
+  for (size_t at = 0; at < open_.size(); ++at) key = hash_step(key, drops_loop(point, at) ? 1 : 2);
+  return key;
+}
+
 Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
   if (const auto known = seen_.find(point);
       known != seen_.end() && (only_if_fits || std::isfinite(known->second.cycles)))
     return known->second;
   poll_interrupt();
-  // A batch dim has a loop either way, so leaving its call out makes no new structure.
-  const auto drops_loop = [&](size_t at) { return point[at] == 0 && open_[at].needless_rung == 0; };
-  uint64_t dropped = 0;
-  for (size_t at = 0; at < open_.size(); ++at) dropped = hash_step(dropped, drops_loop(at) ? 1 : 2);
-  auto [entry, added] = structures_.try_emplace(dropped);
+  auto [entry, added] = structures_.try_emplace(structure_of(point));
   if (added) {
     Directives calls = calls_;
     for (size_t at = open_.size(); at-- > 0;) {
-      if (drops_loop(at)) calls.erase(calls.begin() + open_[at].directive);
+      if (drops_loop(point, at)) calls.erase(calls.begin() + open_[at].directive);
     }
     try {
       entry->second = judge_.prepare(std::move(calls));
@@ -86,7 +88,7 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
   if (!entry->second) return {inf, 0, inf};
   int removed = 0;
   for (size_t at = 0; at < open_.size(); ++at) {
-    if (drops_loop(at)) {
+    if (drops_loop(point, at)) {
       ++removed;
     } else {
       entry->second->nest.resize(judge_.stage().graph, open_[at].directive - removed,
@@ -158,11 +160,12 @@ std::vector<Candidate> Sizing::best_seen(size_t count) const {
     if (verdict.overflow <= 1) ranked.emplace_back(verdict.cycles, &point);
   }
   std::ranges::stable_sort(ranked, {}, &std::pair<double, const Point*>::first);
-  ranked.resize(std::min(ranked.size(), count));
   std::vector<Candidate> candidates;
-  candidates.reserve(ranked.size());
-  for (const auto& [cycles, point] : ranked)
-    candidates.push_back({calls_at(*point), cycles, seen_.at(*point).steps});
+  std::set<uint64_t> structures;
+  for (const auto& [cycles, point] : ranked) {
+    const bool is_new = structures.insert(structure_of(*point)).second && structures.size() <= count;
+    if (candidates.size() < count || is_new) candidates.push_back({calls_at(*point), cycles, seen_.at(*point).steps});
+  }
   return candidates;
 }
 

@@ -15,22 +15,18 @@ T& immortal(T value) {
   return *new T(std::move(value));
 }
 
-struct NumPy {
-  py::module_ module = py::module_::import("numpy");
-  py::object masked = py::module_::import("numpy.ma").attr("MaskedArray");
-  std::vector<py::dtype> types;
+/// Importing ml_dtypes can take a second, so that waits until bf16 is met. Statics here are set
+/// under the GIL, as a static's own guard could deadlock with it.
+const py::dtype& numpy_type(DType type) {
+  static std::array<const py::dtype*, kTypeNames.size()> types{};
+  const auto at = static_cast<size_t>(type);
+  if (!types[at] && type == DType::BF16) py::module_::import("ml_dtypes");
+  if (!types[at]) types[at] = &immortal(py::dtype(kTypeNames[at]));
+  return *types[at];
+}
 
-  NumPy() {
-    py::module_::import("ml_dtypes");
-    for (const char* name : kTypeNames) types.emplace_back(name);
-  }
-};
-
-/// Set while the GIL is held; a static's own guard could deadlock with it.
-const NumPy& numpy() {
-  static const NumPy* loaded = nullptr;
-  if (!loaded) loaded = &immortal(NumPy());
-  return *loaded;
+bool is_numpy(py::handle value, const char* module, const char* type) {
+  return py::isinstance(value, py::module_::import(module).attr(type));
 }
 
 struct Torch {
@@ -58,12 +54,13 @@ const Torch* torch() {
   return loaded;
 }
 
-template <typename Types, typename Matches>
-DType find_type(std::string_view what, py::handle dtype, const Types& types, Matches matches) {
-  const auto found = std::find_if(types.begin(), types.end(), matches);
-  if (found != types.end()) return static_cast<DType>(found - types.begin());
-  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what,
-                  std::string(py::str(dtype)));
+template <typename Matches>
+DType find_type(std::string_view what, py::handle dtype, Matches matches) {
+  using enum DType;
+  for (const DType type : {F32, F16, Int32, Int64, Bool, F64, BF16}) {
+    if (matches(type)) return type;
+  }
+  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what, std::string(py::str(dtype)));
 }
 
 Shape to_shape(py::handle tuple) {
@@ -78,7 +75,7 @@ Shape to_shape(py::handle tuple) {
 
 Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* output) {
   auto array = py::reinterpret_borrow<py::array>(value);
-  if (py::isinstance(value, numpy().masked))
+  if ((Py_TYPE(value.ptr())->tp_flags & Py_TPFLAGS_HEAPTYPE) != 0 && is_numpy(value, "numpy.ma", "MaskedArray"))
     fail<TypeError>("{} is a masked array; fill it first", what);
   if (output && !array.writeable()) fail<ValueError>("{} is read-only", what);
   const py::ssize_t item = std::max<py::ssize_t>(array.itemsize(), 1);
@@ -92,9 +89,7 @@ Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* ou
     if (output) output->stand_in = array;
   }
   const int number = array.dtype().normalized_num();
-  const DType type = find_type(what, array.dtype(), numpy().types, [&](const py::dtype& known) {
-    return known.normalized_num() == number;
-  });
+  const DType type = find_type(what, array.dtype(), [&](DType known) { return numpy_type(known).normalized_num() == number; });
   Shape strides(array.strides(), array.strides() + array.ndim());
   for (int64_t& stride : strides) stride /= item;
   kept_.push_back(array);
@@ -114,8 +109,7 @@ Array CallArrays::from_torch(std::string_view what, py::handle value, Output* ou
         what);
   }
   const py::object dtype = value.attr(library.dtype);
-  const DType type = find_type(what, dtype, library.types,
-                               [&](const py::object& known) { return known.is(dtype); });
+  const DType type = find_type(what, dtype, [&](DType known) { return library.types[static_cast<size_t>(known)].is(dtype); });
   auto tensor = py::reinterpret_borrow<py::object>(value);
   const auto data = [&] { return PyLong_AsVoidPtr(tensor.attr(library.data_ptr)().ptr()); };
   void* address = data();
@@ -133,8 +127,8 @@ Array CallArrays::from_torch(std::string_view what, py::handle value, Output* ou
 Array CallArrays::convert(std::string_view what, py::handle value, Output* output) {
   if (py::isinstance<py::array>(value)) return from_numpy(what, value, output);
   if (torch() && py::isinstance(value, torch()->tensor)) return from_torch(what, value, output);
-  if (!output && py::isinstance(value, numpy().module.attr("generic")))
-    return from_numpy(what, numpy().module.attr("asarray")(value), nullptr);
+  if (!output && is_numpy(value, "numpy", "generic"))
+    return from_numpy(what, py::module_::import("numpy").attr("asarray")(value), nullptr);
   fail<TypeError>("{} must be a NumPy array or a PyTorch tensor, not {}", what, type_name(value));
 }
 
@@ -158,7 +152,7 @@ py::object CallArrays::wrap(const Array& array) const {
   for (int64_t& stride : strides) stride *= element_bytes(array.dtype());
   const py::capsule owner(new Array(array), [](void* held) { delete static_cast<Array*>(held); });
   py::array result(
-      as_bits ? py::dtype::of<int16_t>() : numpy().types[static_cast<size_t>(array.dtype())],
+      as_bits ? py::dtype::of<int16_t>() : numpy_type(array.dtype()),
       array.shape(), strides, array.raw_data(), owner);
   if (!uses_torch_) return result;
   py::object tensor = torch()->from_numpy(result);
