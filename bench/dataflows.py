@@ -29,16 +29,18 @@ class Case:
     placed: tuple[str, ...] = ()
 
 
+FULL, CAUSAL = kt.kernels.attention(), kt.kernels.attention(causal=True)
+PRODUCT, LAYER, WEIGHTS = kt.kernels.matmul(), kt.kernels.mlp(), ("w1", "w2")
 CASES = [
-    Case("prefill", kt.kernels.attention(), ATTENTION, dict(h=8, i=1024, j=1024, d=64)),
-    Case("causal prefill", kt.kernels.attention(causal=True), ATTENTION, dict(h=4, i=2048, j=2048, d=128)),
-    Case("decode", kt.kernels.attention(), ATTENTION, dict(h=32, g=8, i=1, j=8192, d=128)),
-    Case("square matmul", kt.kernels.matmul(), MATMUL, dict(i=2048, j=2048, k=2048)),
-    Case("skinny matmul", kt.kernels.matmul(), MATMUL, dict(i=16, j=4096, k=4096)),
-    Case("deep matmul", kt.kernels.matmul(), MATMUL, dict(i=128, j=128, k=32768)),
-    Case("MLP, 16 tokens", kt.kernels.mlp(), MLP, dict(token=16, model=512, hidden=2048), ("w1", "w2")),
-    Case("MLP, 2048 tokens", kt.kernels.mlp(), MLP, dict(token=2048, model=512, hidden=2048), ("w1", "w2")),
-]  # fmt: skip
+    Case("prefill", FULL, ATTENTION, dict(h=8, i=1024, j=1024, d=64)),
+    Case("causal prefill", CAUSAL, ATTENTION, dict(h=4, i=2048, j=2048, d=128)),
+    Case("decode", FULL, ATTENTION, dict(h=32, g=8, i=1, j=8192, d=128)),
+    Case("square matmul", PRODUCT, MATMUL, dict(i=2048, j=2048, k=2048)),
+    Case("skinny matmul", PRODUCT, MATMUL, dict(i=16, j=4096, k=4096)),
+    Case("deep matmul", PRODUCT, MATMUL, dict(i=128, j=128, k=32768)),
+    Case("MLP, 16 tokens", LAYER, MLP, dict(token=16, model=512, hidden=2048), WEIGHTS),
+    Case("MLP, 2048 tokens", LAYER, MLP, dict(token=2048, model=512, hidden=2048), WEIGHTS),
+]
 
 
 def compare(case: Case, machine: kt.Machine) -> tuple[str, int, int]:
@@ -58,16 +60,13 @@ def compare(case: Case, machine: kt.Machine) -> tuple[str, int, int]:
 
 
 def main() -> None:
-    print(
-        "| Case | Mesh | Best named | Its cycles | Tuner's cycles | Ratio |\n|---|---|---|---|---|---|"
-    )
-    for mesh in [(2, 3), (5, 5), (16, 16)]:
-        for case in CASES:
-            name, named, tuned = compare(case, kt.Machine("dojo", mesh))
-            print(
-                f"| {case.name} | {mesh[0]}x{mesh[1]} | `{name}` | {named:,} | {tuned:,} | {tuned / named:.3f} |",
-                flush=True,
-            )
+    meshes = [(2, 3), (5, 5), (16, 16)]
+    print("| Case |", " | ".join(f"{rows}x{cols}" for rows, cols in meshes), "|")
+    print("|---" * (1 + len(meshes)) + "|")
+    for case in CASES:
+        results = (compare(case, kt.Machine("dojo", mesh)) for mesh in meshes)
+        cells = (f"{tuned / named:.3f} `{name}`" for name, named, tuned in results)
+        print(f"| {case.name} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -247,8 +247,10 @@ void reduce_along(Body& body, const KernelContext& kernel, const Value& m, const
 
   Totals::with(body, kernel, count * chains, [&](Body& outer, const Totals& totals) {
     const auto add_vectors = [&](Body& inner, int chain, const Value& k, const Value& valid) {
-      for (int at = 0; chain * lanes % kLineElements == 0 && at < std::ssize(kernel.spec.operands); ++at) {
-        if (kernel.spec.operands[at].reads_ahead) inner.add(prefetch(operands.address(at, m + operands.word(kExtentM), n, k)));
+      for (int at = 0; chain * lanes % kLineElements == 0 && at < std::ssize(kernel.spec.operands);
+           ++at) {
+        if (kernel.spec.operands[at].reads_ahead)
+          inner.add(prefetch(operands.address(at, m + operands.word(kExtentM), n, k)));
       }
       for (int at = 0; at < count; ++at)
         totals.add(inner, chain * count + at, {&anchors[at], lanes, k, 0, valid});

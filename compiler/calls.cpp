@@ -80,7 +80,8 @@ class ComputeCallBuilder {
     if (buffer == compute_.out && !call_.addresses.empty()) return 0;
     const BufferLayout& layout = stage_.layout.buffers[buffer];
     if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
-    const int index = operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer), stage_.memory[buffer].panel_stride);
+    const int index = operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer),
+                              stage_.memory[buffer].panel_stride);
     call_.spec.operands[index].reads_ahead = is_last_row_pass_over(buffer);
     return index;
   }
@@ -94,7 +95,8 @@ class ComputeCallBuilder {
       return false;
     }
     const auto last = std::find_if(code.rbegin(), code.rend(), [&](const Instruction& at) {
-      return at.as<Compute>() && at.as<Compute>()->reduced != 0 && std::ranges::count(reads_of(at), buffer) > 0;
+      return at.as<Compute>() && at.as<Compute>()->reduced != 0 &&
+             std::ranges::count(reads_of(at), buffer) > 0;
     });
     return last != code.rend() && last->as<Compute>() == &compute_;
   }

@@ -1,5 +1,7 @@
 #include "compiler/intervals.h"
 
+#include <kintile/expr.h>
+
 #include <array>
 #include <deque>
 #include <limits>
@@ -175,7 +177,10 @@ double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<co
     if (truth.high == 0 || widest == kNone) {
       visible += volume(part, vars);
     } else if (--work_limit < 0) {
-      visible += undecided * volume(part, vars);
+      double cells = inf;  // Across the part. The fewer they are, the more they round up.
+      for (const int var : Members{vars})
+        cells = std::min(cells, static_cast<double>(ceil_div(part[var].size(), cell[var])));
+      visible += undecided * (1 + 1 / cells) * volume(part, vars);
     } else {
       const Range range = part[widest];
       for (const int half : {0, 1})

@@ -25,7 +25,7 @@ std::optional<Affine> affine_of(const Graph& graph, NodeId id);
 
 /// The share of a box in which the condition is false. Space is cut at multiples of `cell` from the
 /// box's corner, and a cell counts unless the condition is true all over it. Once the work limit is
-/// reached, undecided parts count as `undecided`.
+/// reached, `undecided` is the share that an undecided part of many cells counts for.
 double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<const int64_t> cell,
                         int work_limit, double undecided);
 

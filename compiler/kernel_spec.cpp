@@ -13,7 +13,8 @@ std::string to_string(const KernelSpec& spec) {
   for (const KernelSpec::Operand& operand : spec.operands) {
     text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {:d}\n", static_cast<int>(operand.source),
                         to_string(operand.type), operand.varies[kM], operand.varies[kN],
-                        operand.varies[kK], static_cast<int>(operand.step), operand.k_stride, operand.reads_ahead);
+                        operand.varies[kK], static_cast<int>(operand.step), operand.k_stride,
+                        operand.reads_ahead);
   }
   for (const KernelSpec::Term& term : spec.terms) {
     text += fmt::format("term {} {} {} ({}) {:a} {}\n", static_cast<int>(term.kind),

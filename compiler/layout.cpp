@@ -78,6 +78,7 @@ class LayoutChooser {
     BufferLayout& layout = layout_.buffers[load.buffer];
     bool along_lanes = false;
     bool copy = load.clipped;
+    int depth = kNone;
     std::set<int64_t> panel_widths;
     for (const int reader : readers_[load.buffer]) {
       const Roles& roles = layout_.roles[reader];
@@ -93,13 +94,16 @@ class LayoutChooser {
         copy |= is_vector || buffer.type != DType::F32 ||
                 std::abs(stride(load, roles.k)) > kLongestRowInPlace;
         layout.type = DType::F32;
+        depth = roles.k;
       }
       const bool whole_rows =
           is_vector && program_.scopes[program_.code[reader].scope].innermost[roles.lane_var()] ==
                            program_.scopes[buffer.scope].innermost[roles.lane_var()];
       panel_widths.insert(reused && whole_rows ? int64_t{roles.vectors} * host_cpu().lanes : 0);
     }
-    if (!along_lanes) layout.lane_axis = closest_axis(load);
+    // The broadcast side of a contraction is quickest when its depth is contiguous.
+    if (!along_lanes)
+      layout.lane_axis = copy && depth != kNone ? axis_of(buffer, depth) : closest_axis(load);
     const bool plain_axes =
         std::ranges::count(buffer.axes, kNone, &BufferAxis::tensor_axis) == std::ssize(buffer.axes);
     if (machine_.is_host && plain_axes && panel_widths.size() == 1)
@@ -107,15 +111,17 @@ class LayoutChooser {
     if (machine_.is_host ? !copy : is_resident_(load)) layout.in_place = position;
   }
 
+  bool is_combined(int buffer) const {
+    return std::ranges::any_of(readers_[buffer], [&](int reader) {
+      return program_.code[reader].as<Combine>() != nullptr;
+    });
+  }
+
   /// A result may be computed in its tensor if no other tile computes the same elements.
   void lay_out_store(const Store& store, int position) {
     const Buffer& buffer = program_.buffers[store.buffer];
     BufferLayout& layout = layout_.buffers[store.buffer];
-    const auto is_combine = [&](int reader) {
-      return program_.code[reader].as<Combine>() != nullptr;
-    };
-    const bool exclusive = is_subset(nest_.distributed, buffer.vars) &&
-                           std::ranges::none_of(readers_[store.buffer], is_combine);
+    const bool exclusive = is_subset(nest_.distributed, buffer.vars) && !is_combined(store.buffer);
     const int lane = lanes_.first_of(buffer.vars);
     bool reachable = lane == kNone || stride(store, lane) == 1;
     // A shard is row-major, whatever the caller's array is.
@@ -130,16 +136,18 @@ class LayoutChooser {
   /// kernel then hides the time that the tensor takes to reach the cache.
   void lend_to_operand(int result, int store) {
     const auto writes = [&](int buffer) {
-      return std::ranges::find_if(program_.code, [&](const Instruction& at) { return std::ranges::count(writes_of(at), buffer) > 0; });
+      return std::ranges::find_if(program_.code, [&](const Instruction& at) {
+        return std::ranges::count(writes_of(at), buffer) > 0;
+      });
     };
     const auto map = writes(result);
     if (map->as<Compute>()->reduced != 0 || readers_[result].size() > 1) return;
     for (const int operand : reads_of(*map)) {
       const Buffer& buffer = program_.buffers[operand];
-      const auto is_combine = [&](int reader) { return program_.code[reader].as<Combine>() != nullptr; };
-      const bool is_twin = buffer.vars == program_.buffers[result].vars && buffer.type == program_.buffers[result].type;
-      if (is_twin && writes(operand)->as<Compute>() && layout_.buffers[operand].in_place == kNone && readers_[operand].back() == map - program_.code.begin() &&
-          std::ranges::none_of(readers_[operand], is_combine)) {
+      const bool is_twin = buffer.vars == program_.buffers[result].vars &&
+                           buffer.type == program_.buffers[result].type;
+      if (is_twin && writes(operand)->as<Compute>() && layout_.buffers[operand].in_place == kNone &&
+          readers_[operand].back() == map - program_.code.begin() && !is_combined(operand)) {
         layout_.buffers[operand].in_place = store;
         return;
       }

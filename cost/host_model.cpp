@@ -12,6 +12,7 @@ constexpr double kUsableShareOfCache = 0.55;
 constexpr double kTileCycles = 22;  // To start a register block, and to store it.
 constexpr double kRowCycles = 4;
 constexpr double kFoldCycles = 4;
+constexpr double kEdgeCycles = 3;
 constexpr double kOuterCycles = 25;  // For each further call of a kernel within one block.
 constexpr double kCopyCycles = 0.1;  // For each element.
 constexpr double kTransposeCycles = 0.35;
@@ -31,6 +32,16 @@ class HostModel {
         tile_(tile),
         cache_bytes_(kUsableShareOfCache * static_cast<double>(stage.machine.sram_bytes)),
         working_bytes_(program_.scopes.size()) {
+    first_user_.resize(program_.buffers.size());
+    for (auto at = program_.code.rbegin(); at != program_.code.rend(); ++at) {
+      const auto* compute = at->as<Compute>();
+      if (!compute) continue;
+      for (const auto& [node, buffer] : compute->operands) {
+        if (buffer != kNone) first_user_[buffer] = compute;
+      }
+      first_user_[compute->out] = compute;
+      if (compute->term_out != kNone) first_user_[compute->term_out] = compute;
+    }
     for (int at = 0; at < std::ssize(program_.buffers); ++at) {
       const Buffer& buffer = program_.buffers[at];
       const double bytes = block_bytes(at, blocking.extents_in(buffer.scope));
@@ -98,12 +109,19 @@ class HostModel {
     const double op_cycles = 1 / machine_.vector.ops_per_cycle;
     double cycles = compute.result_ops * op_cycles * real(m) * (roles.along ? real(n) : vectors);
     if (!compute.is_contraction()) {
+      // A vector outside a whole register block is masked, and has one chain of totals to wait on.
+      const double edge =
+          roles.along || compute.reduced == 0
+              ? 0
+              : vectors - real(n / (int64_t{roles.vectors} * cpu.lanes) * roles.vectors);
+      const double steps = roles.along ? 1 : real(k);
       cycles +=
-          real(m) * (vectors * (roles.along ? 1 : real(k)) * (compute.term_ops + 1) * op_cycles +
+          real(m) * (steps * (vectors * (compute.term_ops + 1) * op_cycles + edge * kEdgeCycles) +
                      (roles.along ? 4 * kFoldCycles : kRowCycles));
     } else if (roles.along) {
       const double totals = real(round_up(m, roles.rows)) * real(round_up(n, roles.vectors));
-      cycles += totals * (vectors * cycles_per_vector(roles, cpu, round_up(m, roles.rows), kWhole) + kFoldCycles);
+      cycles += totals * (vectors * cycles_per_vector(roles, cpu, round_up(m, roles.rows), kWhole) +
+                          kFoldCycles);
     } else {
       const double strips = real(ceil_div(m, roles.rows));
       const double rows =
@@ -130,7 +148,7 @@ class HostModel {
       const bool in_place = stage_.layout.buffers[buffer].in_place != kNone;
       const bool is_local = program_.buffers[buffer].scope == scope;
       const double distance = is_local ? std::max(working, bytes) : working + span_bytes_[buffer];
-      if (distance > cache_bytes_ && !(in_place && is_local)) {
+      if (distance > cache_bytes_ && !(in_place && is_local && first_user_[buffer] == &compute)) {
         cycles += bytes / memory_rate * kExposedShare * std::min(distance / cache_bytes_ - 1, 1.0);
       }
       if (distance > kL1Bytes && !compute.is_contraction())
@@ -158,12 +176,14 @@ class HostModel {
     return cycles;
   }
 
-  /// A register block that goes down more distant rows than the prefetcher can follow waits for each.
+  /// A register block that goes down more distant rows than the prefetcher can follow waits for
+  /// each.
   double column_walk_cycles(int buffer, int k, double bytes) const {
     constexpr int64_t kNearBytes = 1024;
     const Window& window = *window_of(program_.code[stage_.layout.buffers[buffer].in_place]);
     const StoredTensor& tensor = stage_.pipeline.tensors[window.tensor];
-    const bool is_far = std::abs(stride_along(window, tensor.strides, k)) * element_bytes(tensor.type) > kNearBytes;
+    const bool is_far =
+        std::abs(stride_along(window, tensor.strides, k)) * element_bytes(tensor.type) > kNearBytes;
     return is_far ? bytes / machine_.dram.port.bytes_per_cycle * kExposedShare : 0;
   }
 
@@ -195,7 +215,12 @@ class HostModel {
                           : transposes                         ? kTransposeCycles
                                                                : kCopyCycles;
       const double spill = std::clamp(span_bytes_[window.buffer] / cache_bytes_ - 1, 0.0, 1.0);
-      cycles = machine_.vector.startup_cycles + cycles + elements * each + spill * bytes / machine_.dram.port.bytes_per_cycle;
+      const double rows =
+          layout.lane_axis == kNone
+              ? 1
+              : elements / static_cast<double>(buffer.axes[layout.lane_axis].form.extent(extents));
+      cycles = machine_.vector.startup_cycles + cycles + elements * each + rows * kRowCycles +
+               spill * bytes / machine_.dram.port.bytes_per_cycle;
     }
     usage_.busy(Engine::Dma) += runs * cycles;
     usage_.dram_bytes += runs * bytes * tile_.like_it;
@@ -206,6 +231,8 @@ class HostModel {
   const MachineSpec& machine_;
   const TileSample::Tile& tile_;
   double cache_bytes_;
+  /// By buffer. What reaches a tensor first is charged with its window.
+  std::vector<const Compute*> first_user_;
   std::vector<double> span_bytes_;     ///< By buffer.
   std::vector<double> working_bytes_;  ///< By scope: of the buffers that it allocates.
   Usage usage_;

@@ -163,8 +163,10 @@ std::vector<Candidate> Sizing::best_seen(size_t count) const {
   std::vector<Candidate> candidates;
   std::set<uint64_t> structures;
   for (const auto& [cycles, point] : ranked) {
-    const bool is_new = structures.insert(structure_of(*point)).second && structures.size() <= count;
-    if (candidates.size() < count || is_new) candidates.push_back({calls_at(*point), cycles, seen_.at(*point).steps});
+    const bool is_new =
+        structures.insert(structure_of(*point)).second && structures.size() <= count;
+    if (candidates.size() < count || is_new)
+      candidates.push_back({calls_at(*point), cycles, seen_.at(*point).steps});
   }
   return candidates;
 }

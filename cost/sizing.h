@@ -11,7 +11,8 @@ class Sizing {
   Sizing(Judge& judge, Directives calls);
 
   /// Shrinks the blocks until they fit, then moves downhill by the model. Returns the best `count`
-  /// that it met, and up to as many with other loops, best first; if none fits, one with the smallest blocks and infinite cycles.
+  /// that it met, and up to as many with other loops, best first; if none fits, one with the
+  /// smallest blocks and infinite cycles.
   std::vector<Candidate> descend(size_t count);
 
   /// Every choice of sizes from a coarser ladder that fits.
@@ -28,7 +29,9 @@ class Sizing {
   };
 
   /// Leaving out a batch dim's call drops no loop, since it gets one anyway.
-  bool drops_loop(const Point& point, size_t at) const { return point[at] == 0 && open_[at].needless_rung == 0; }
+  bool drops_loop(const Point& point, size_t at) const {
+    return point[at] == 0 && open_[at].needless_rung == 0;
+  }
   uint64_t structure_of(const Point& point) const;
   Directives calls_at(const Point& point) const;
   Verdict visit(const Point& point, bool only_if_fits);

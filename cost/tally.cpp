@@ -129,7 +129,7 @@ Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
                       ? kWhole
                       : std::max<int64_t>(loops_[scope.innermost[var]].extents[0], 1);
     const double visible =
-        share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.6);
+        share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.5);
     weights_[begin->body] =
         part.count * std::min(visible * tiles_in_step(stage, begin->hidden), 1.0);
   }

@@ -60,7 +60,8 @@ DType find_type(std::string_view what, py::handle dtype, Matches matches) {
   for (const DType type : {F32, F16, Int32, Int64, Bool, F64, BF16}) {
     if (matches(type)) return type;
   }
-  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what, std::string(py::str(dtype)));
+  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what,
+                  std::string(py::str(dtype)));
 }
 
 Shape to_shape(py::handle tuple) {
@@ -75,7 +76,8 @@ Shape to_shape(py::handle tuple) {
 
 Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* output) {
   auto array = py::reinterpret_borrow<py::array>(value);
-  if ((Py_TYPE(value.ptr())->tp_flags & Py_TPFLAGS_HEAPTYPE) != 0 && is_numpy(value, "numpy.ma", "MaskedArray"))
+  if ((Py_TYPE(value.ptr())->tp_flags & Py_TPFLAGS_HEAPTYPE) != 0 &&
+      is_numpy(value, "numpy.ma", "MaskedArray"))
     fail<TypeError>("{} is a masked array; fill it first", what);
   if (output && !array.writeable()) fail<ValueError>("{} is read-only", what);
   const py::ssize_t item = std::max<py::ssize_t>(array.itemsize(), 1);
@@ -89,7 +91,9 @@ Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* ou
     if (output) output->stand_in = array;
   }
   const int number = array.dtype().normalized_num();
-  const DType type = find_type(what, array.dtype(), [&](DType known) { return numpy_type(known).normalized_num() == number; });
+  const DType type = find_type(what, array.dtype(), [&](DType known) {
+    return numpy_type(known).normalized_num() == number;
+  });
   Shape strides(array.strides(), array.strides() + array.ndim());
   for (int64_t& stride : strides) stride /= item;
   kept_.push_back(array);
@@ -109,7 +113,9 @@ Array CallArrays::from_torch(std::string_view what, py::handle value, Output* ou
         what);
   }
   const py::object dtype = value.attr(library.dtype);
-  const DType type = find_type(what, dtype, [&](DType known) { return library.types[static_cast<size_t>(known)].is(dtype); });
+  const DType type = find_type(what, dtype, [&](DType known) {
+    return library.types[static_cast<size_t>(known)].is(dtype);
+  });
   auto tensor = py::reinterpret_borrow<py::object>(value);
   const auto data = [&] { return PyLong_AsVoidPtr(tensor.attr(library.data_ptr)().ptr()); };
   void* address = data();
@@ -151,9 +157,8 @@ py::object CallArrays::wrap(const Array& array) const {
   Shape strides = array.strides();
   for (int64_t& stride : strides) stride *= element_bytes(array.dtype());
   const py::capsule owner(new Array(array), [](void* held) { delete static_cast<Array*>(held); });
-  py::array result(
-      as_bits ? py::dtype::of<int16_t>() : numpy_type(array.dtype()),
-      array.shape(), strides, array.raw_data(), owner);
+  py::array result(as_bits ? py::dtype::of<int16_t>() : numpy_type(array.dtype()), array.shape(),
+                   strides, array.raw_data(), owner);
   if (!uses_torch_) return result;
   py::object tensor = torch()->from_numpy(result);
   return as_bits ? tensor.attr("view")(torch()->types[static_cast<size_t>(DType::BF16)]) : tensor;

@@ -58,7 +58,8 @@ TEST_F(Ring, AnOverflowNamesTheTileAndTheTensor) {
   plan.machine = Machine("dojo", {2, 2}, {.sram_bytes = 1000});
   EXPECT_THAT([&] { run_on_data(); },
               ThrowsMessage<RunError>(AllOf(HasSubstr("SRAM overflow on tile (0,0): slot"),
-                                            HasSubstr("of 's' ends at byte"), HasSubstr("has 1000 bytes"))));
+                                            HasSubstr("of 's' ends at byte"),
+                                            HasSubstr("has 1000 bytes"))));
 }
 
 TEST_F(Ring, DataThatNeverArrivesIsNaN) {

@@ -200,14 +200,21 @@ assert abs(out[-1] - weights @ v / weights.sum()).max() < 1e-5
 @pytest.mark.parametrize(
     "work",
     [
-        "kt.attention(*[np.broadcast_to(np.ones(64, 'f'), (4_000_000, 64))] * 2, np.ones((4_000_000, 1), 'f'))",
+        "kt.attention(*[np.ones((4_000_000, 8), 'f')] * 3)",
         "kt.autotune(kt.kernels.attention(), kt.Machine('dojo'), exhaustive=True)",
         "kt.reference(kt.kernels.matmul())(*[np.ones((1, 4000, 4000), 'f')] * 2)",
     ],
     ids=["kernel", "tuner", "reference"],
 )
 def test_ctrl_c_stops_python(work):
-    script = f"import kintile as kt, numpy as np\ntry:\n print(flush=True)\n {work}\nexcept KeyboardInterrupt:\n exit(7)"
+    script = f"""
+import kintile as kt, numpy as np
+try:
+    print(flush=True)
+    {work}
+except KeyboardInterrupt:
+    exit(7)
+"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         time.sleep(1)
