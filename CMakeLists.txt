@@ -6,7 +6,7 @@ project(kintile VERSION ${version} LANGUAGES CXX)
 
 option(KINTILE_TESTS "Define the targets for the tests, examples and benchmarks" OFF)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")

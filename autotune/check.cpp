@@ -152,7 +152,8 @@ std::optional<Plan> halved(const Plan& plan) {
     try {
       return make_plan({algorithm, complete_sizes(algorithm, smaller), plan.problem.float_type, {}},
                        plan.machine, plan.schedule);
-    } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): this dim is tied to another.
+    } catch (const ValueError&) {
+      // This dim is tied to another.
     }
   }
   return {};

@@ -30,7 +30,7 @@ def case(
 ) -> Case:
     return Case(
         name,
-        partial(ours, *tensors, schedule="default"),
+        partial(ours, *tensors),
         {"PyTorch": partial(peer, *tensors)},
         lambda: peer(*(tensor.double() for tensor in tensors)),
         flops,
@@ -101,6 +101,37 @@ DECODE: list[tuple[int, ...]] = [
 ]
 
 
+WINDOW, SOFTCAP = 256, 50.0
+
+
+def capped_window_in_kintile() -> kt.Algorithm:
+    """As a user would write it; the compiler has never heard of it."""
+    h, i, j, d, e = kt.dims("h i j d e")
+    q, k, v = kt.Input("q", h, i, d), kt.Input("k", h, j, d), kt.Input("v", h, j, e)
+    s, p, o = kt.Func("s"), kt.Func("p"), kt.Func("o")
+    score = kt.sum(d, q[h, i, d] * k[h, j, d]) * (kt.rsqrt(d.size) / SOFTCAP)
+    s[h, i, j] = kt.select((j <= i) & (i - j < WINDOW), SOFTCAP * kt.tanh(score), -kt.inf)
+    p[h, i, j] = kt.exp(s[h, i, j] - kt.max(j, s[h, i, j]))
+    o[h, i, e] = kt.sum(j, p[h, i, j] / kt.sum(j, p[h, i, j]) * v[h, j, e])
+    return kt.Algorithm("capped_window", inputs=[q, k, v], outputs=[o])
+
+
+def capped_window_in_pytorch(
+    hidden: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
+) -> torch.Tensor:
+    scores = SOFTCAP * torch.tanh(q @ k.mT * (q.shape[-1] ** -0.5 / SOFTCAP))
+    return torch.softmax(scores.masked_fill_(hidden, -torch.inf), -1) @ v
+
+
+def capped_window() -> Iterator[Case]:
+    kernel = kt.compile(capped_window_in_kintile(), schedule="default")
+    for heads, length, dim in [(4, 2048, 64), (4, 2048, 128), (2, 2048, 256), (3, 2001, 80)]:
+        back = torch.arange(length)[:, None] - torch.arange(length)
+        peer = partial(capped_window_in_pytorch, (back < 0) | (back >= WINDOW))
+        tensors = torch.randn(3, heads, length, dim)
+        yield case(f"h{heads} {length} d{dim}", kernel, peer, *tensors)
+
+
 def softmax() -> Iterator[Case]:
     for shape in [(128, 1024), (6144, 512), (2364, 197), (64, 50257), (4096, 4096)]:
         x = torch.randn(shape)
@@ -132,6 +163,7 @@ ROWS: dict[str, Callable[[], Iterator[Case]]] = {
     "skinny_matmul": skinny_matmul,
     "attention": partial(attention_cases, PREFILL, causal=False),
     "causal_attention": partial(attention_cases, PREFILL, causal=True),
+    "capped_window": capped_window,
     "decoding": partial(attention_cases, DECODE, causal=False),
     "softmax": softmax,
     "layer_norm": layer_norm,

@@ -6,7 +6,9 @@ scripts/bench [--only ROW ...] [--threads N] [--seconds S] [--json]
 import argparse
 import json
 import math
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 
@@ -82,4 +84,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # An empty cache holds no tuning result, so every kernel runs on its default schedule.
+    with tempfile.TemporaryDirectory() as os.environ["KINTILE_CACHE_DIR"]:
+        main()

@@ -7,15 +7,6 @@
 namespace kintile {
 namespace {
 
-/// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
-bool step_through(Box& corner, BoxView box, const std::vector<int>& dims) {
-  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
-    if (++corner[*dim].begin < box[*dim].end) return true;
-    corner[*dim].begin = box[*dim].begin;
-  }
-  return false;
-}
-
 template <typename T>
 void merge_as(Op op, T* total, const T* incoming, int64_t count) {
   for (int64_t at = 0; at < count; ++at) {
@@ -31,6 +22,14 @@ void merge_as(Op op, T* total, const T* incoming, int64_t count) {
 }
 
 }  // namespace
+
+bool step_through(Box& corner, BoxView box, const std::vector<int>& dims) {
+  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
+    if (++corner[*dim].begin < box[*dim].end) return true;
+    corner[*dim].begin = box[*dim].begin;
+  }
+  return false;
+}
 
 PlanKernels::PlanKernels(const Plan& plan) {
   std::vector<const KernelSpec*> specs;
@@ -98,48 +97,6 @@ void BlockRunner::compute(int position, BoxView box, bool fresh, bool unmasked) 
 
 void BlockRunner::copy(int position, BoxView region) {
   run(*stage_.calls[position].plain, kernels_[position].plain, region, true);
-}
-
-void BlockRunner::gather(const Gather& gather, BoxView box) const {
-  const LaidOutStage view = plan_.view(stage_);
-  const StoredTensor& tensor = plan_.pipeline.tensors[gather.tensor];
-  const auto address = [&](int buffer) {
-    return buffer == kNone ? Address{} : view.address_of(buffer);
-  };
-  const Address target = address(gather.buffer);
-  const Address wanted = address(gather.wanted);
-  std::vector<Address> indices;
-  for (const int buffer : gather.index_buffers) indices.push_back(address(buffer));
-  std::vector<int> dims;
-  for (const int var : Members{stage_.program.buffers[gather.buffer].vars}) dims.push_back(var);
-
-  const char* source = pointer_to(origins_[stage_.program.buffers.size() + gather.tensor]);
-  Box point(box.begin(), box.end());
-  const auto value_at = [&](int buffer, const Address& where) {
-    return load_element(pointer_to(resolve(where, point)), stage_.layout.buffers[buffer].type, 0)
-        .integer;
-  };
-  const auto element = [&] {
-    int64_t offset = 0;
-    for (size_t axis = 0; axis < indices.size(); ++axis) {
-      int64_t index = gather.index[axis].constant;
-      for (const auto [var, factor] : gather.index[axis].terms) index += factor * point[var].begin;
-      if (gather.index_buffers[axis] != kNone)
-        index = value_at(gather.index_buffers[axis], indices[axis]);
-      if (index < 0 || index >= tensor.shape[axis]) {
-        fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}",
-                         plan_.problem.algorithm.name(), index, axis, tensor.name,
-                         tensor.shape[axis]);
-      }
-      offset += index * tensor.strides[axis];
-    }
-    return load_element(source, tensor.type, offset);
-  };
-  do {
-    const bool is_wanted = gather.wanted == kNone || value_at(gather.wanted, wanted) != 0;
-    store_element(pointer_to(resolve(target, point)), tensor.type, 0,
-                  is_wanted ? element() : Scalar{});
-  } while (step_through(point, box, dims));
 }
 
 void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes) {

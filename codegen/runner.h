@@ -9,8 +9,11 @@ namespace kintile {
 /// An address as a number, since an origin may lie outside its allocation.
 inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
 inline char* pointer_to(int64_t address) {
-  return reinterpret_cast<char*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
+bool step_through(Box& corner, BoxView box, const std::vector<int>& dims);
 
 /// The compiled kernels of a Plan, by stage and instruction.
 class PlanKernels {

@@ -49,12 +49,21 @@ bool Cursor::advance(const LoopBegin& begin) {
     const Range shard = shards == 1 ? whole : even_part(whole, (step + offset) % shards, shards);
     range.begin = shard.begin + step / shards * stride;
     range.end = std::min(shard.end, range.begin + loop.size);
-    if (!range.empty() &&
-        (begin.hidden == kNone || !always(stage_.program.graph, begin.hidden, box())))
-      return true;
+    if (range.empty()) continue;
+    if (!is_hidden(begin)) return true;
+    // Doubling finds the end of a hidden run, so a narrow window costs no more than its own blocks.
+    for (int64_t blocks = 2; shards == 1 && range.end < whole.end; blocks *= 2) {
+      range.end = std::min(whole.end, range.begin + blocks * stride);
+      if (!is_hidden(begin)) break;
+      step += blocks / 2;
+    }
   }
   --depth_;
   return false;
+}
+
+bool Cursor::is_hidden(const LoopBegin& begin) const {
+  return begin.hidden != kNone && always(stage_.program.graph, begin.hidden, box());
 }
 
 bool Cursor::is_fresh(const Compute& compute) const {

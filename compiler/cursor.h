@@ -39,6 +39,7 @@ class Cursor {
   }
   /// Moves the innermost open loop to its next block with work. False at its end.
   bool advance(const LoopBegin& begin);
+  bool is_hidden(const LoopBegin& begin) const;
 
   const StagePlan& stage_;
   const TileWork& work_;

@@ -78,7 +78,7 @@ Blocking::Blocking(const MappedStage& stage) : stage_(stage) {
 
 Extents Blocking::extents_in(int scope) const {
   const std::vector<int>& innermost = stage_.program.scopes[scope].innermost;
-  Extents extents;  // NOLINT(*-member-init): the search makes millions of these.
+  Extents extents;  // Not cleared: the search makes millions of these.
   for (size_t var = 0; var < innermost.size(); ++var) {
     extents[var] = innermost[var] == kNone ? stage_.mapping.spans[var] : blocks_[innermost[var]];
   }

@@ -68,9 +68,8 @@ void verify_coverage(const Plan& plan, const Stage& source, const StagePlan& sta
           if (!loop.dealt || !has(output.vars(), loop.var)) continue;
           const int64_t range = share.box[loop.var].size();
           const int64_t round = loop.size * stage.mapping.dealt_over(loop);
-          elements *=
-              static_cast<double>(range / round * loop.size + std::min(range % round, loop.size)) /
-              static_cast<double>(range);
+          const int64_t own = range / round * loop.size + std::min(range % round, loop.size);
+          elements *= static_cast<double>(own) / static_cast<double>(range);
         }
         stored += elements;
       }

@@ -105,8 +105,8 @@ Bound lower_bound(const Problem& problem, const MachineSpec& machine,
   Work stored = fused;
   try {
     stored = count_work(fuse(problem, every_func), machine);
-  } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): some Func is valid only where it
-                                 // is read.
+  } catch (const ValueError&) {
+    // Some Func is valid only where it is read.
   }
 
   const ContractionRate rate = contraction_rate(machine, problem.float_type);

@@ -16,7 +16,7 @@ constexpr double kEdgeCycles = 3;
 constexpr double kOuterCycles = 25;  // For each further call of a kernel within one block.
 constexpr double kCopyCycles = 0.1;  // For each element.
 constexpr double kTransposeCycles = 0.35;
-constexpr double kGatherCycles = 15;
+constexpr double kGatherCycles = 6;
 /// Reading in place overlaps with the arithmetic; this much of it shows.
 constexpr double kExposedShare = 0.3;
 constexpr int64_t kMostStreams = 16;

@@ -11,6 +11,25 @@ constexpr size_t kMostKeptMappings = 64;
 
 bool deals_blocks(const Nest& nest) { return std::ranges::any_of(nest.spreads, &Spread::cyclic); }
 
+/// The longest block over its limit. A sum's limit is low, because the error of a float total grows
+/// with the number of terms that are added to it one by one.
+double overlong(const MappedStage& stage, const Blocking& blocking) {
+  constexpr double kMostTermsInTurn = 16384;
+  double worst = 0;
+  for (size_t at = 0; at < stage.program.code.size(); ++at) {
+    const auto* compute = stage.program.code[at].as<Compute>();
+    if (!compute) continue;
+    const Extents extents = blocking.extents_in(stage.program.code[at].scope);
+    for (const int var : Members{compute->kept | compute->reduced})
+      worst = std::max(worst, static_cast<double>(extents[var]) / kMaxBlockExtent);
+    const Roles& roles = stage.layout.roles[at];
+    if (compute->op != Op::Add || roles.k == kNone) continue;
+    worst = std::max(worst, static_cast<double>(extents[roles.k]) /
+                                (kMostTermsInTurn * (roles.along ? host_cpu().lanes : 1)));
+  }
+  return worst;
+}
+
 }  // namespace
 
 Judge::Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
@@ -89,13 +108,7 @@ Judge::Structure::Verdict Judge::Structure::judge(bool only_if_fits) {
   const Blocking blocking(view);
   double overflow = sram_bytes(view, blocking) / (static_cast<double>(machine.sram_bytes) *
                                                   (machine.is_host ? kMostHostSpill : 1));
-  for (const Instruction& instruction : program_->code) {
-    const auto* compute = instruction.as<Compute>();
-    if (!compute || !machine.is_host) continue;
-    const Extents extents = blocking.extents_in(instruction.scope);
-    for (const int var : Members{compute->kept | compute->reduced})
-      overflow = std::max(overflow, static_cast<double>(extents[var]) / kMaxBlockExtent);
-  }
+  if (machine.is_host) overflow = std::max(overflow, overlong(view, blocking));
   if (only_if_fits && overflow > 1) return {inf, 0, overflow};
   ++owner_->modelled_;
   const Estimate estimate = model_stage(view, blocking, mapped_->sample);

@@ -20,6 +20,13 @@ bool is_open(const Directive& directive) {
   return directive.as<TileCall>() && !directive.as<TileCall>()->size;
 }
 
+/// It gives a block size, and leaves no size open.
+bool is_fixed(const Directives& calls) {
+  return std::ranges::none_of(calls, is_open) &&
+         std::ranges::any_of(calls,
+                             [](const Directive& call) { return call.as<TileCall>() != nullptr; });
+}
+
 class StageSearch {
  public:
   StageSearch(Judge& judge, const StageSpace& space, const Effort& effort, int64_t modelled_before)
@@ -64,14 +71,12 @@ class StageSearch {
     }
   }
 
-  /// A schedule that leaves sizes open, and fits with none, gets loops over its other dims too.
-  void complete(const Directives& calls) {
-    if (std::ranges::none_of(calls, is_open)) {
-      fill(calls);
-    } else if (fill_all_open(space_.with_batch_loops(calls)) == inf) {
-      found_.clear();
-      fill_all_open(space_.with_all_loops(space_.with_batch_loops(calls)));
-    }
+  /// A schedule that does not fix its blocks, and cannot fit, gets loops over its other dims too.
+  void complete(Directives calls) {
+    if (std::ranges::any_of(calls, is_open)) calls = space_.with_batch_loops(calls);
+    if (fill_all_open(calls) < inf || is_fixed(calls)) return;
+    found_.clear();
+    fill_all_open(space_.with_all_loops(calls));
   }
 
   /// Tries the open group sizes, then each open number of buffers in turn.
@@ -248,8 +253,8 @@ SearchResult search_schedules(const Problem& problem, const MachineSpec& machine
 Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
                            const Schedule& given) {
   ScheduleParts parts = split_schedule(given);
-  const auto is_scheduled = [&](const Stage& stage) { return has_loops(parts.stages[stage.func]); };
-  if (!parts.stages.empty() && std::ranges::none_of(given.data().directives, is_open) &&
+  const auto is_scheduled = [&](const Stage& stage) { return is_fixed(parts.stages[stage.func]); };
+  if (!parts.stages.empty() &&
       std::ranges::all_of(fuse(problem, parts.stored()).stages, is_scheduled)) {
     return given;
   }

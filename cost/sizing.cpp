@@ -81,8 +81,8 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
     }
     try {
       entry->second = judge_.prepare(std::move(calls));
-    } catch (
-        const ScheduleError&) {  // NOLINT(bugprone-empty-catch): this choice of loops is illegal.
+    } catch (const ScheduleError&) {
+      // This choice of loops is illegal.
     }
   }
   if (!entry->second) return {inf, 0, inf};

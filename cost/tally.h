@@ -31,7 +31,7 @@ class Tally {
   template <typename Visit>
   void for_each_size(int scope, VarSet vars, Visit visit) const {
     const std::vector<int>& innermost = stage_.program.scopes[scope].innermost;
-    Extents extents;  // NOLINT(*-member-init): the search makes millions of these.
+    Extents extents;  // Not cleared: the search makes millions of these.
     double count = weights_[scope];
     VarSet ragged = 0;
     for (int var = 0; var < std::ssize(innermost); ++var) {

@@ -211,7 +211,7 @@ class Evaluator::State {
       case Step::Kind::Variable: return {.integer = variables[step.index]};
       case Step::Kind::Map: return map(step, variables);
       case Step::Kind::Read: {
-        std::array<int64_t, kMaxRank> index;  // NOLINT(*-member-init): the hottest line here.
+        std::array<int64_t, kMaxRank> index;  // Not cleared: this is the hottest line.
         for (size_t axis = 0; axis < step.operands.size(); ++axis) {
           const Step& part = step.operands[axis];
           index[axis] = part.kind == Step::Kind::Variable ? variables[part.index]

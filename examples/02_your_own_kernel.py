@@ -16,7 +16,7 @@ mean[i] = kt.sum(j, weight[i, j] * values[j]) / kt.sum(j, weight[i, j])
 smooth = kt.Algorithm("smooth", inputs=[points, samples, values], outputs=[mean])
 
 rng = np.random.default_rng(0)
-arrays = [rng.standard_normal(shape, dtype=np.float32) for shape in [(200, 8), (3000, 8), 3000]]
+arrays = [rng.standard_normal(shape, dtype=np.float32) for shape in [(200, 8), (3000, 8), (3000,)]]
 wanted = kt.reference(smooth)(*arrays, width=2.0)
 
 # With no schedule, it runs on your cores.

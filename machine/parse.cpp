@@ -140,7 +140,8 @@ MatrixSpec read_matrix(const Table& table) {
     DType type = DType::Bool;
     try {
       type = parse_dtype(key);
-    } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): refused below, with the line.
+    } catch (const ValueError&) {
+      // Refused below, with the line.
     }
     if (!is_float(type) || type == DType::F64) {
       rates.refuse(key, "is an unknown key; the keys here are f32, bf16, f16");

@@ -115,7 +115,7 @@ Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options,
   require_rank("conv2d: x", x, 3, 4, "[batch, channels, height, width]");
   require_rank("conv2d: w", w, 4, 4, "[filters, channels, height, width]");
   const auto& [stride, padding] = options;
-  const Algorithm algorithm = kernels::conv2d(options);
+  Algorithm algorithm = kernels::conv2d(options);
   Shape shape = shape_of(algorithm.outputs()[0], sizes_of_call(algorithm, {with_rank(x, 4), w}));
   if (x.rank() == 3) shape.erase(shape.begin());
   Array result = result_array("conv2d", call, x.dtype(), shape);

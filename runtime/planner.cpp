@@ -71,8 +71,8 @@ Plan Planner::plan(const Problem& problem, const Machine& machine) {
         uses_store_ ? ScheduleStore(problem, machine, given_).find_nearby() : std::nullopt;
     if (stored) return make_plan(problem, machine, *stored);
     if (machine.is_host()) return make_plan(problem, machine, for_similar_sizes(problem, machine));
-  } catch (
-      const ValueError&) {  // NOLINT(bugprone-empty-catch): a real fault is raised again below.
+  } catch (const ValueError&) {
+    // A real fault is raised again below.
   }
   return make_plan(problem, machine, complete_schedule(problem, machine.spec(), given_));
 }

@@ -15,8 +15,7 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-void translate(
-    std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's type.
+void translate(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(thrown);
   } catch (const ValueError& error) {

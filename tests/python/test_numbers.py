@@ -106,6 +106,13 @@ def test_a_bf16_dot_accumulates_in_f32(machine, block):
     assert kt.matmul(ones, ones, machine=machine, schedule=schedule) == 1024
 
 
+def test_a_long_sum_is_taken_in_blocks():
+    (i,) = kt.dims("i")
+    x = kt.Input("x", i)
+    total = kt.compile(one_func("total", [x], (), kt.sum(i, x[i])))
+    assert total(np.full(50_000_000, 0.1, "f")) == pytest.approx(5e6, rel=1e-4)
+
+
 @pytest.mark.parametrize("width", [1, 3, 31, 33, 97])
 def test_padding_never_enters_a_reduction(machine, width):
     i, j = kt.dims("i j")

@@ -79,8 +79,8 @@ def test_nothing_fits():
             "tile that dim first",
         ),
         (
-            lambda: EMPTY.distribute("i", kt.Tiles),
-            r"does not fit(.|\n)*add tile\(i\) or .*tile\(j\)",
+            lambda: EMPTY.tile("i", 1),
+            r"does not fit(.|\n)*add tile\(e\) or tile\(j\)",
         ),
     ],
 )
@@ -104,6 +104,12 @@ def test_an_open_schedule_gets_the_loops_that_it_needs_to_fit():
     assert "for i by" in kt.lower(
         kt.kernels.matmul(), one_tile, kt.schedules.summa(kt.kernels.matmul())
     )
+
+
+def test_a_schedule_with_no_block_size_is_kept_as_it_is_if_it_fits(mesh):
+    spread = EMPTY.distribute("j", kt.Tiles)
+    assert "for " not in kt.lower(ATTENTION, mesh, spread, sizes={**SIZES, "i": 8})
+    assert "for " in kt.lower(ATTENTION, mesh, spread, sizes={**SIZES, "i": 8192})
 
 
 def test_a_placed_intermediate_stays_out_of_dram(mesh):
