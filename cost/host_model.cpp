@@ -20,6 +20,9 @@ constexpr double kGatherCycles = 6;
 /// Reading in place overlaps with the arithmetic; this much of it shows.
 constexpr double kExposedShare = 0.3;
 constexpr int64_t kMostStreams = 16;
+constexpr double kNearBytes = 1024;
+constexpr double kLineBytes = 64;
+constexpr double kLineCycles = 0.18;  // What shows of a line from L2 inside a contraction.
 /// A run of contiguous bytes costs this many more, until the prefetcher has caught on.
 constexpr double kRunStartBytes = 192;
 
@@ -162,13 +165,21 @@ class HostModel {
       const double plane = 4 * static_cast<double>(extents[roles.k]) *
                            static_cast<double>(extents[roles.along ? roles.m : roles.n]);
       if (is_streamed && plane > cache_bytes_)
-        cycles += (passes - 1) * bytes / memory_rate * kExposedShare *
+        cycles += (is_local ? passes - 1 : passes) * bytes / memory_rate * kExposedShare *
                   std::min(plane / cache_bytes_ - 1, 1.0);
-      if (is_streamed && in_place && !roles.along && extents[roles.k] > kMostStreams) {
-        cycles += column_walk_cycles(buffer, roles.k, bytes);
+      // Going down more distant rows than the prefetcher can follow, it waits for each.
+      if (is_streamed && in_place && !roles.along && extents[roles.k] > kMostStreams &&
+          depth_step_bytes(buffer, roles.k) > kNearBytes) {
+        cycles += bytes / memory_rate * kExposedShare;
       }
-      if (is_streamed && plane > kL1Bytes)
-        cycles += (passes - 1) * bytes / machine_.sram_bytes_per_cycle * 0.03;
+      if (is_streamed && plane > kL1Bytes) cycles += passes * bytes / kLineBytes * kLineCycles;
+      if (!is_streamed && in_place && !roles.along &&
+          depth_step_bytes(buffer, roles.k) * static_cast<double>(extents[roles.k]) > kL1Bytes) {
+        // Its rows fall on few cache sets, so each register block reads them again.
+        const auto blocks = static_cast<double>(
+            ceil_div(extents[roles.n], int64_t{roles.vectors} * host_cpu().lanes));
+        cycles += blocks * bytes / sizeof(float) / roles.rows * kLineCycles;
+      }
     };
     touch(compute.out);
     touch(compute.term_out);
@@ -176,15 +187,12 @@ class HostModel {
     return cycles;
   }
 
-  /// A register block that goes down more distant rows than the prefetcher can follow waits for
-  /// each.
-  double column_walk_cycles(int buffer, int k, double bytes) const {
-    constexpr int64_t kNearBytes = 1024;
+  /// Of a buffer that lies in its tensor.
+  double depth_step_bytes(int buffer, int k) const {
     const Window& window = *window_of(program_.code[stage_.layout.buffers[buffer].in_place]);
     const StoredTensor& tensor = stage_.pipeline.tensors[window.tensor];
-    const bool is_far =
-        std::abs(stride_along(window, tensor.strides, k)) * element_bytes(tensor.type) > kNearBytes;
-    return is_far ? bytes / machine_.dram.port.bytes_per_cycle * kExposedShare : 0;
+    return static_cast<double>(std::abs(stride_along(window, tensor.strides, k)) *
+                               element_bytes(tensor.type));
   }
 
   void add_window(const Window& window, int position, const Extents& extents, double runs) {
