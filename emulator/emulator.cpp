@@ -90,6 +90,7 @@ class Simulation {
       engine.busy = true;
       engine.busy_cycles += task.cycles;
       events_.push({now_ + task.cycles, Event::Kind::EngineDone, id});
+      if (values_) values_->poison(ref(id));
       if (values_ && task.transfer == kNone) values_->run(ref(id));
     }
   }

@@ -107,17 +107,22 @@ void Values::begin_stage(size_t stage, const Script& script) {
   runner_.emplace(plan_, stage, kernels_, params_);
 }
 
+void Values::poison(TaskRef ref) {
+  for (const Use& use : script_->tiles[ref.tile].uses_of(*ref.task)) {
+    if (use.mode != Use::Mode::Overwrite) continue;
+    std::memset(slot_data(ref.tile, use), kPoison,
+                static_cast<size_t>(stage_->memory[use.buffer].slot_bytes));
+  }
+}
+
 void Values::bind(TaskRef ref) {
   for (const Use& use : script_->tiles[ref.tile].uses_of(*ref.task)) {
-    const BufferMemory& memory = stage_->memory[use.buffer];
     if (const int in_place = stage_->layout.buffers[use.buffer].in_place; in_place != kNone) {
       const int tensor = window_of(stage_->program.code[in_place])->tensor;
       runner_->tensor_origin(tensor) = tensor_origin(tensor, ref.tile);
       continue;
     }
     runner_->buffer_origin(use.buffer) = arena(ref.tile) + use.origin;
-    if (use.mode == Use::Mode::Overwrite)
-      std::memset(slot_data(ref.tile, use), kPoison, static_cast<size_t>(memory.slot_bytes));
   }
 }
 

@@ -20,6 +20,9 @@ class Values {
          std::vector<double> params);
 
   void begin_stage(size_t stage, const Script& script);
+  /// Fills the slots that a task is first to write with NaN. It must come as the task is issued:
+  /// the later parts of a block may land before the first.
+  void poison(TaskRef ref);
   /// A Compute or a Merge.
   void run(TaskRef ref);
   /// `parties` are the senders, then the receivers.
@@ -42,7 +45,7 @@ class Values {
   int64_t tensor_origin(int tensor, int tile);
   void copy_shards(Role role);
 
-  /// Points the runner at the task's slots, and poisons those that it is first to write.
+  /// Points the runner at the task's slots.
   void bind(TaskRef ref);
   BoxView box_of(const Task& task) const;
   void merge(int position, void* total, const void* incoming) const;

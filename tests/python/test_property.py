@@ -7,13 +7,15 @@ from drawing import draw_case
 
 # KINTILE_SEEDS=1000:3000 runs a longer search.
 SEEDS = range(*map(int, os.environ.get("KINTILE_SEEDS", "0:120").split(":")))
+# In these, the parts of a sharded block arrive out of order.
+RARE_SEEDS = [2252, 2320]
 
 
 def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_SEEDS}))
 def test_emulator_host_and_reference_agree(seed):
     case = draw_case(seed)
     wanted = as_tuple(kt.reference(case.algorithm)(*case.arrays))
