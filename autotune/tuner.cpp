@@ -40,13 +40,14 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
            const Checker& check) {
   Progress progress(options);
   const Algorithm& algorithm = problem.algorithm;
-  const SearchResult found = search_schedules(problem, machine.spec(), kept_by(algorithm, options),
-                                              effort_for(options, progress));
+  const Schedule kept = kept_by(algorithm, options);
+  const SearchResult found =
+      search_schedules(problem, machine.spec(), kept, effort_for(options, progress));
   std::vector<Trial> trials = list_trials(algorithm, found);
   // If nothing fits, planning the first says why.
   if (trials[0].model_cycles == inf) make_plan(problem, machine, trials[0].schedule);
   // The result is then never worse than not tuning.
-  const Schedule untuned = complete_schedule(problem, machine.spec(), kept_by(algorithm, options));
+  const Schedule untuned = complete_schedule(problem, machine.spec(), kept);
   const auto known = std::ranges::find(trials, untuned, &Trial::schedule);
   const Trial first =
       known == trials.end() ? Trial{untuned, trials[0].model_cycles, trials[0].steps} : *known;

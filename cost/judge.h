@@ -26,7 +26,8 @@ class Judge {
     struct Verdict {
       double cycles;
       double steps;
-      double overflow;  ///< The memory that it needs, over what there is.
+      /// Its memory, or on the host its longest block, over the limit. Above 1 it does not fit.
+      double overflow;
     };
 
     Nest nest;
