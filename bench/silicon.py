@@ -38,6 +38,8 @@ def read_table(path: Path, columns: str) -> list[Row]:
             return list(reader)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not valid UTF-8") from None
 
 
 def trace_cycles(reads: list[Row]) -> float:

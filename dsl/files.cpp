@@ -3,6 +3,7 @@
 #include <kintile/errors.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
@@ -46,6 +47,11 @@ std::string read_text_file(const std::string& path) {
   }
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     fail<ValueError>("{}: is UTF-16; save it as UTF-8", path);
+  }
+  if (const size_t end = utf8_prefix(text); end < text.size()) {
+    fail<ValueError>("{}:{}: the byte {} is not valid UTF-8; save the file as UTF-8", path,
+                     1 + std::count(text.begin(), text.begin() + static_cast<ptrdiff_t>(end), '\n'),
+                     text[end]);
   }
   return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
 }

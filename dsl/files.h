@@ -5,7 +5,8 @@
 
 namespace kintile {
 
-/// A whole file as UTF-8, without its byte-order mark. Refuses one past the size limit.
+/// A whole file as UTF-8, without its byte-order mark. Refuses one that is not UTF-8, or is past
+/// the size limit.
 std::string read_text_file(const std::string& path);
 
 /// Writes through a temporary file, so that a reader sees the old contents or the new.

@@ -15,8 +15,8 @@ namespace kintile {
 
 class JsonFile {
  public:
-  explicit JsonFile(std::string file_path)
-      : path(std::move(file_path)), text_(read_text_file(path)) {
+  explicit JsonFile(const std::string& file_path)
+      : path(as_utf8(file_path)), text_(read_text_file(file_path)) {
     std::istringstream stream(text_);
     const auto record = [&](int depth, Json::parse_event_t event, const Json& value) {
       // The parser has read one character past a number.
@@ -39,7 +39,7 @@ class JsonFile {
     size_t next;  ///< The first value after this one's children.
   };
 
-  std::string path;
+  std::string path;  ///< For messages.
   Json root;
   std::vector<Entry> entries;
 

@@ -11,17 +11,42 @@
 namespace kintile {
 namespace {
 
-bool is_utf8(std::string_view text) {
-  int owed = 0;
-  for (const unsigned char byte : text) {
-    const int ones = std::countl_one(byte);
-    if ((ones == 1) != (owed > 0) || ones > 4) return false;
-    owed = ones == 1 ? owed - 1 : std::max(ones - 1, 0);
+/// Of the character that starts `text`, or 0 if it is not well-formed.
+size_t character_bytes(std::string_view text) {
+  const size_t bytes = std::countl_one(static_cast<unsigned char>(text[0]));
+  if (bytes == 0) return 1;
+  if (bytes == 1 || bytes > std::min<size_t>(4, text.size())) return 0;
+  uint32_t code = static_cast<unsigned char>(text[0]) & (0x7fU >> bytes);
+  for (const unsigned char byte : text.substr(1, bytes - 1)) {
+    if (std::countl_one(byte) != 1) return 0;
+    code = code << 6 | (byte & 0x3fU);
   }
-  return owed == 0;
+  const bool is_overlong = code < (bytes == 2 ? 0x80U : bytes == 3 ? 0x800U : 0x10000U);
+  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
+  return is_overlong || is_surrogate || code > 0x10ffff ? 0 : bytes;
 }
 
 }  // namespace
+
+size_t utf8_prefix(std::string_view text) {
+  size_t end = 0;
+  while (end < text.size()) {
+    const size_t bytes = character_bytes(text.substr(end));
+    if (bytes == 0) break;
+    end += bytes;
+  }
+  return end;
+}
+
+std::string as_utf8(std::string_view text) {
+  std::string result;
+  for (size_t end = utf8_prefix(text); end < text.size(); end = utf8_prefix(text)) {
+    result += text.substr(0, end);
+    result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[end]));
+    text.remove_prefix(end + 1);
+  }
+  return result += text;
+}
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;
@@ -73,7 +98,7 @@ void check_name(std::string_view what, const std::string& name) {
                      kMaxNameBytes);
   }
   const auto is_control = [](unsigned char c) { return std::iscntrl(c) != 0; };
-  if (!is_utf8(name) || std::ranges::any_of(name, is_control)) {
+  if (utf8_prefix(name) < name.size() || std::ranges::any_of(name, is_control)) {
     fail<ValueError>("the name of {} must be UTF-8 with no control characters", what);
   }
 }

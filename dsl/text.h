@@ -1,7 +1,7 @@
 // Small helpers for messages.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <string>
@@ -10,9 +10,16 @@
 
 namespace kintile {
 
+/// How many bytes at the start of `text` are well-formed UTF-8.
+size_t utf8_prefix(std::string_view text);
+
+/// `text` with each byte that is not part of well-formed UTF-8 written as \xNN.
+std::string as_utf8(std::string_view text);
+
+/// The message is UTF-8 whatever bytes it quotes, as Python cannot show any other.
 template <typename Failure, typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw Failure(fmt::format(format, std::forward<Args>(args)...));
+  throw Failure(as_utf8(fmt::format(format, std::forward<Args>(args)...)));
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");

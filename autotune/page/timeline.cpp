@@ -62,7 +62,7 @@ std::string name_of(const Recording& recording, const Span& span) {
 std::string cause_text(const Plan& plan, const Traffic& traffic) {
   if (traffic.cause == kNone) return "no call: the tile needs it once";
   const Directive& cause = plan.stages[traffic.stage].nest.directives[traffic.cause];
-  if (!cause.is_derived()) return describe(cause);
+  if (!cause.is_derived()) return as_utf8(describe(cause));
   // The printed schedule starts with a line of its own, and has one for each call.
   int line = 1;
   std::string stage;

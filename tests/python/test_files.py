@@ -1,6 +1,7 @@
 """Machine, algorithm and schedule files."""
 
 import json
+import os
 import re
 
 import kintile as kt
@@ -208,3 +209,39 @@ def test_awkward_names_stay_text(tmp_path, machine):
     kt.emit(algorithm, machine, schedule, folder=tmp_path)
     assert json.loads((tmp_path / "program.json").read_text())["tensors"][0]["name"] == "</script>"
     assert "script" not in (tmp_path / "kintile_block_0.ll").read_text()
+
+
+@pytest.mark.parametrize(
+    "junk", [b"\xe9", b"\x80", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xe2\x82"]
+)
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [
+        ("algorithm-v1.json", kt.Algorithm.load),
+        ("schedule-v1.json", lambda path: kt.Schedule.load(path, kt.kernels.attention())),
+        ("machine-v1.toml", kt.Machine),
+    ],
+)
+def test_invalid_utf8_is_refused_with_the_file_and_the_line(tmp_path, name, load, junk):
+    lines = (ROOT / "tests/samples" / name).read_bytes().split(b"\n")
+    lines[2] += junk
+    (tmp_path / name).write_bytes(b"\n".join(lines))
+    with pytest.raises(
+        ValueError, match=rf"{name}:3: the byte \\x{junk[0]:02x} is not valid UTF-8"
+    ):
+        load(tmp_path / name)
+
+
+def test_an_error_that_quotes_part_of_a_character_names_the_file(tmp_path):
+    (tmp_path / "op.json").write_text('{"format": “kintile-algorithm”}')
+    with pytest.raises(ValueError, match=r"op\.json: is not valid JSON.*\\xe2"):
+        kt.Algorithm.load(tmp_path / "op.json")
+
+
+def test_a_files_name_need_not_be_utf8(tmp_path, mesh):
+    algorithm, path = kt.kernels.attention(), tmp_path / os.fsdecode(b"caf\xe9.json")
+    with pytest.raises(ValueError, match=r"caf\\xe9\.json: cannot be read"):
+        kt.Schedule.load(path, algorithm)
+    kt.schedules.ring(algorithm).save(path)
+    report = kt.emulate(algorithm, mesh, kt.Schedule.load(path, algorithm), dict(i=100, j=100))
+    assert r"caf\\xe9.json" in report.trace()
