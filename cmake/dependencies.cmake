@@ -34,7 +34,6 @@ target_include_directories(kintile_private SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR
 target_link_libraries(kintile_private INTERFACE fmt::fmt nlohmann_json::nlohmann_json
                                                 OpenMP::OpenMP_CXX)
 
-# Halide comes from its makers' wheel. The wheel's own CMake files need a newer CMake than Debian's.
 if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
 endif()
@@ -43,13 +42,4 @@ if(SKBUILD)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 endif()
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c
-          "import importlib.util as u; print(u.find_spec('halide').submodule_search_locations[0])"
-  OUTPUT_VARIABLE halide_root OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-if(NOT EXISTS ${halide_root}/lib64/libHalide.so)
-  message(FATAL_ERROR "${Python_EXECUTABLE} has no Halide. Run scripts/setup, or: pip install halide==21.0.0")
-endif()
-add_library(kintile_halide SHARED IMPORTED)
-set_target_properties(kintile_halide PROPERTIES IMPORTED_LOCATION ${halide_root}/lib64/libHalide.so
-                                                INTERFACE_INCLUDE_DIRECTORIES ${halide_root}/include)
+include(${CMAKE_CURRENT_LIST_DIR}/halide.cmake)

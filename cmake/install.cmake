@@ -1,21 +1,25 @@
-# In a wheel the library sits inside the package, beside Halide's, and the program goes on PATH.
+# In a wheel the library and the program sit inside the package, and python/_kintile_loader.py finds
+# Halide for them. The second run path serves C++ programs that link the wheel's library.
 if(SKBUILD)
-  set(packages python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
-  set_target_properties(kintile PROPERTIES INSTALL_RPATH $ORIGIN/../../halide/lib64)
-  set_target_properties(autotune PROPERTIES INSTALL_RPATH
-    "$ORIGIN/../lib/${packages}/site-packages/kintile/lib;$ORIGIN/../lib64/${packages}/site-packages/kintile/lib;$ORIGIN/../lib/${packages}/dist-packages/kintile/lib")
+  set_target_properties(kintile PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../halide/lib64")
+  set_target_properties(autotune PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install_halide(kintile/lib kintile/lib)
   install(TARGETS kintile DESTINATION kintile/lib)
   if(TARGET kintile_mpi)
     install(TARGETS kintile_mpi DESTINATION kintile/lib)
   endif()
   install(DIRECTORY include DESTINATION kintile)
-  install(TARGETS autotune DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS autotune DESTINATION kintile/bin)
   return()
 endif()
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
-set_target_properties(kintile PROPERTIES INSTALL_RPATH ${halide_root}/lib64)
+set_target_properties(kintile PROPERTIES INSTALL_RPATH $ORIGIN)
+if(halide_root STREQUAL halide_wheel)
+  set_target_properties(kintile PROPERTIES INSTALL_RPATH ${halide_wheel}/lib64)
+endif()
+install_halide(${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_DOCDIR})
 set_target_properties(autotune PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 install(TARGETS kintile EXPORT kintile)
 install(TARGETS autotune)

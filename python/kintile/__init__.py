@@ -2,7 +2,7 @@
 
 from math import inf
 
-from kintile import kernels, schedules
+from kintile import _halide, kernels, schedules  # noqa: F401
 from kintile._core import (
     Algorithm,
     Axis,
