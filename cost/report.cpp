@@ -57,7 +57,13 @@ Report make_report(const Plan& plan, const Usage& usage, Report::Source source) 
           .noc_bytes = whole(usage.noc_bytes),
           .sram_peak_bytes = whole(usage.sram_peak_bytes),
           .bottleneck = name_bottleneck(plan, usage),
-          .plan = std::make_shared<const Plan>(plan)};
+          .plan = std::make_shared<const Plan>(plan),
+          .extrapolated = usage.extrapolated};
+}
+
+std::string source_text(const Report& report) {
+  return fmt::format("{}{}", to_string(report.source),
+                     report.extrapolated ? " in part and extrapolated" : "");
 }
 
 std::string_view to_string(Report::Source source) {
@@ -67,7 +73,6 @@ std::string_view to_string(Report::Source source) {
 
 std::string to_string(const Report& report) {
   const auto bytes = [](int64_t count) { return bytes_text(static_cast<double>(count)); };
-  const std::string_view source = to_string(report.source);
   const std::string distance =
       report.bound_cycles == 0
           ? "none is known"
@@ -81,8 +86,8 @@ std::string to_string(const Report& report) {
       "traffic      {} DRAM, {} between tiles{}\n"
       "SRAM         {} on the fullest tile\n"
       "bottleneck   {}\n",
-      seconds_text(report.seconds), report.cycles, source, 100 * report.utilization, distance,
-      bytes(report.dram_bytes), bytes(report.noc_bytes),
+      seconds_text(report.seconds), report.cycles, source_text(report), 100 * report.utilization,
+      distance, bytes(report.dram_bytes), bytes(report.noc_bytes),
       report.source == Report::Source::Measured ? " (modelled)" : "", bytes(report.sram_peak_bytes),
       report.bottleneck);
 }

@@ -39,6 +39,7 @@ Usage extended(const Usage& before, Usage last, double periods) {
   extend(last.link_cycles, before.link_cycles);
   extend(last.dram_bytes, before.dram_bytes);
   extend(last.noc_bytes, before.noc_bytes);
+  last.extrapolated = true;
   return last;
 }
 

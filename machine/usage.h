@@ -18,6 +18,8 @@ struct Usage {
   /// Delivered from one tile to another, counted once for each receiver.
   double noc_bytes = 0;
   double sram_peak_bytes = 0;
+  /// Some of it was extended from the first blocks of a loop.
+  bool extrapolated = false;
 
   double& busy(Engine engine) { return engine_cycles[static_cast<size_t>(engine)]; }
   double busy(Engine engine) const { return engine_cycles[static_cast<size_t>(engine)]; }
@@ -32,6 +34,7 @@ struct Usage {
     dram_bytes += next.dram_bytes;
     noc_bytes += next.noc_bytes;
     sram_peak_bytes = std::max(sram_peak_bytes, next.sram_peak_bytes);
+    extrapolated |= next.extrapolated;
   }
 };
 

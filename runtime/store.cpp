@@ -7,6 +7,7 @@
 #include "dsl/directives.h"
 #include "dsl/files.h"
 #include "dsl/signature.h"
+#include "emulator/emulator.h"
 #include "machine/spec.h"
 
 namespace kintile {
@@ -38,6 +39,8 @@ Report read_report(const JsonValue& root) {
   for (const auto source : {Report::Source::Emulated, Report::Source::Measured}) {
     if (root.at("source").text() == to_string(source)) report.source = source;
   }
+  if (const auto extrapolated = root.find("extrapolated"))
+    report.extrapolated = extrapolated->boolean();
   report.cycles = root.at("cycles").integer();
   report.seconds = root.at("seconds").number();
   report.bound_cycles = root.at("bound_cycles").integer();
@@ -61,6 +64,7 @@ Json to_json(const Tuned& tuned, const Machine& machine) {
             {"dtype", to_string(tuned.dtype)},
             {"schedule", to_json(tuned.schedule)},
             {"source", to_string(report.source)},
+            {"extrapolated", report.extrapolated},
             {"cycles", report.cycles},
             {"seconds", report.seconds},
             {"bound_cycles", report.bound_cycles},
@@ -109,7 +113,7 @@ StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
     if (cycles.size() != 2) trial.refuse("must be a pair of numbers");
     tuned.trials.emplace_back(cycles[0].integer(), cycles[1].integer());
   }
-  return {tuned, root.at("exhaustive").boolean()};
+  return {tuned, root.at("exhaustive").boolean(), root.find("extrapolated").has_value()};
 }
 
 ScheduleStore::ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept)
@@ -140,7 +144,13 @@ void ScheduleStore::save(const StoredResult& result) const {
 std::optional<StoredResult> ScheduleStore::find() const {
   const fs::path path = cache_folder("schedules") / file_name();
   std::error_code ignored;
-  return fs::exists(path, ignored) ? read_or_warn(path, problem_.algorithm) : std::nullopt;
+  if (!fs::exists(path, ignored)) return {};
+  std::optional<StoredResult> stored = read_or_warn(path, problem_.algorithm);
+  if (stored && !stored->is_labelled && stored->tuned.report.source == Report::Source::Emulated) {
+    stored->tuned.report.extrapolated =
+        emulate_plan(make_plan(problem_, machine_, stored->tuned.schedule)).extrapolated;
+  }
+  return stored;
 }
 
 std::optional<Schedule> ScheduleStore::find_nearby() const {

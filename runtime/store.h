@@ -12,6 +12,8 @@ namespace kintile {
 struct StoredResult {
   Tuned tuned;
   bool exhaustive = false;
+  /// Release 0.1.0 did not store whether the time is extrapolated.
+  bool is_labelled = true;
 };
 
 class ScheduleStore {

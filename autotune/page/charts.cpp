@@ -3,6 +3,7 @@
 #include "autotune/page/svg.h"
 #include "cost/bound.h"
 #include "cost/model.h"
+#include "cost/report.h"
 #include "dsl/text.h"
 
 namespace kintile::page {
@@ -74,9 +75,9 @@ std::string roofline(const Report& report) {
 std::string model_bars(const Report& report, const Usage* run) {
   const Usage model = model_plan(*report.plan).usage;
   const double bandwidth = dram_bytes_per_cycle(report.plan->machine.spec());
-  const std::string_view source = to_string(report.source);
   std::vector<Bar> bars;
-  const auto add = [&](std::string_view name, double modelled, std::optional<double> found) {
+  const auto add = [&](std::string_view name, double modelled, std::optional<double> found,
+                       std::string_view source) {
     if (modelled == 0 && found.value_or(0) == 0) return;
     bars.push_back({std::string(name), modelled, short_number(std::round(modelled)) + " modelled"});
     if (found)
@@ -84,12 +85,12 @@ std::string model_bars(const Report& report, const Usage* run) {
           {"", *found, fmt::format("{} {}", short_number(std::round(*found)), source), 1});
   };
   const auto add_both = [&](std::string_view name, auto read) {
-    add(name, read(model), run ? std::optional(read(*run)) : std::nullopt);
+    add(name, read(model), run ? std::optional(read(*run)) : std::nullopt, "emulated");
   };
   add("the whole run", model.cycles,
-      report.source == Report::Source::Modelled
-          ? std::nullopt
-          : std::optional(static_cast<double>(report.cycles)));
+      report.source == Report::Source::Modelled ? std::nullopt
+                                                : std::optional(static_cast<double>(report.cycles)),
+      report.extrapolated ? "extrapolated" : to_string(report.source));
   add_both("matrix engine", [](const Usage& usage) { return usage.busy(Engine::Matrix); });
   add_both("vector engine", [](const Usage& usage) { return usage.busy(Engine::Vector); });
   add_both("DRAM", [&](const Usage& usage) { return usage.dram_bytes / bandwidth; });
@@ -121,8 +122,10 @@ std::string trial_plot(const Tuned& tuned) {
   }
   return fmt::format(
       "<figure><figcaption>The {} candidates that ran to their end; the fastest in "
-      "orange</figcaption>{}</figure>",
-      points.size(), plot.svg().finish("Candidates"));
+      "orange{}</figcaption>{}</figure>",
+      points.size(),
+      tuned.report.source == Report::Source::Emulated ? ". Long runs are extrapolated" : "",
+      plot.svg().finish("Candidates"));
 }
 
 std::string scaling_plot(const std::vector<Tuned>& results) {
@@ -145,7 +148,9 @@ std::string scaling_plot(const std::vector<Tuned>& results) {
     if (at % 2 != 0) continue;
     const Mesh mesh = sorted[at / 2].report.plan->machine.mesh();
     const Point mark = plot.place(points[at]);
-    plot.svg().dot(mark, 4, colour, fmt::format("{:.0f} cycles", points[at].y));
+    plot.svg().dot(
+        mark, 4, colour,
+        fmt::format("{:.0f} cycles, {}", points[at].y, source_text(sorted[at / 2].report)));
     plot.svg().text({mark.x + 4, mark.y - 7}, fmt::format("{}x{}", mesh.rows, mesh.cols));
   }
   return "<figure><figcaption>The tuned schedules in blue, and the bound in black</figcaption>" +

@@ -2,6 +2,7 @@
 
 #include "autotune/page/figures.h"
 #include "autotune/page/svg.h"
+#include "cost/report.h"
 #include "dsl/signature.h"
 #include "emulator/emulator.h"
 
@@ -42,7 +43,7 @@ std::string section(std::string_view title, std::string_view figures) {
 std::string headline(const Report& report) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const std::vector<std::pair<std::string, std::string>> facts{
-      {fmt::format("time, {}", to_string(report.source)), seconds_text(report.seconds)},
+      {fmt::format("time, {}", source_text(report)), seconds_text(report.seconds)},
       {"cycles", std::to_string(report.cycles)},
       {"matrix utilisation", fmt::format("{:.1f}%", 100 * report.utilization)},
       {"over the bound",

@@ -1,6 +1,7 @@
 #include <cmath>
 #include "autotune/page/figures.h"
 #include "autotune/page/page.h"
+#include "cost/report.h"
 #include "dsl/json.h"
 
 namespace kintile::page {
@@ -29,7 +30,7 @@ std::string Drawing::trace() const {
 
   int thread = 1;
   name("process_name", 1, thread,
-       fmt::format("{} ({})", problem_text(plan_), to_string(report_.source)));
+       fmt::format("{} ({})", problem_text(plan_), source_text(report_)));
   add(1, thread, plan_.problem.algorithm.name(), 0,
       usage_ ? recording_.cycles / machine.clock_hz : report_.seconds);
   for (const auto& [tile, spans] : recording_.spans) {
@@ -51,6 +52,7 @@ std::string Drawing::trace() const {
   return Json{{"displayTimeUnit", "ns"},
               {"otherData",
                {{"source", to_string(report_.source)},
+                {"extrapolated", report_.extrapolated},
                 {"blocks_left_out", recording_.blocks_left_out}}},
               {"traceEvents", std::move(events)}}
              .dump() +

@@ -25,8 +25,8 @@ std::string title_of(const Tuned& first) {
 
 /// The first row is the heading.
 std::vector<Row> table_of(const std::vector<Tuned>& results) {
-  std::vector<Row> rows{
-      {"mesh", "tiles", "cycles", "speed-up", "efficiency", "utilisation", "over the bound"}};
+  std::vector<Row> rows{{"mesh", "tiles", "cycles", "speed-up", "efficiency", "utilisation",
+                         "over the bound", "time"}};
   for (const Tuned& tuned : results) {
     const int tiles = machine_of(tuned).spec().live_count();
     const double speedup = ratio(results[0].report.cycles, tuned.report.cycles);
@@ -38,7 +38,8 @@ std::vector<Row> table_of(const std::vector<Tuned>& results) {
          fmt::format("{:.1f}%", 100 * tuned.report.utilization),
          tuned.report.bound_cycles == 0
              ? "-"
-             : fmt::format("{:.2f}x", ratio(tuned.report.cycles, tuned.report.bound_cycles))});
+             : fmt::format("{:.2f}x", ratio(tuned.report.cycles, tuned.report.bound_cycles)),
+         std::string(tuned.report.extrapolated ? "extrapolated" : to_string(tuned.report.source))});
   }
   return rows;
 }

@@ -28,6 +28,8 @@ struct Report {
   std::string bottleneck;
   /// What `to_html` and `to_trace` draw.
   std::shared_ptr<const Plan> plan{};
+  /// The emulator ran only the first blocks of a long loop, and extended their time and traffic.
+  bool extrapolated = false;
 };
 
 /// "modelled", "emulated" or "measured".
