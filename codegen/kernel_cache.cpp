@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <kintile/errors.h>
 #include <spawn.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,7 +13,6 @@
 #include <map>
 #include <random>
 #include <sstream>
-#include <thread>
 
 #include "codegen/cache_dir.h"
 #include "codegen/fork_safe_mutex.h"
@@ -20,6 +20,7 @@
 #include "dsl/files.h"
 #include "dsl/interrupt.h"
 #include "dsl/text.h"
+#include "machine/threads.h"
 
 namespace kintile {
 namespace {
@@ -80,17 +81,32 @@ class TemporaryFile {
   std::string path_;
 };
 
-/// Null if the entry cannot be linked or loaded.
+/// Null, after one warning, if the entry cannot be written, linked or loaded.
 KernelFunction build_entry(const KernelSpec& spec, const fs::path& path, const std::string& key) {
+  const auto give_up = [&](std::string_view reason) {
+    static std::atomic<bool> has_warned = false;
+    if (!has_warned.exchange(true)) {
+      warn(fmt::format("kernels cannot be kept in '{}', so each process compiles them again: {}",
+                       path.parent_path().string(), reason));
+    }
+    return nullptr;
+  };
+  if (struct statvfs mount{};
+      statvfs(path.parent_path().c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) != 0)
+    return give_up("it is mounted noexec; set KINTILE_CACHE_DIR to a folder that is not");
   const TemporaryFile object(path);
   const TemporaryFile library(path);
   // LLVM aborts on a file that it cannot write.
-  if (!(std::ofstream(object.path()) << key << std::flush)) return nullptr;
+  if (!(std::ofstream(object.path()) << key << std::flush)) return give_up("it cannot be written");
   write_object(spec, host_cpu(), object.path());
-  if (!link_shared(object.path(), library.path())) return nullptr;
+  if (!link_shared(object.path(), library.path()))
+    return give_up("the linker `cc` is missing, or has failed");
   const std::string code = read_bytes(library.path());
   std::ofstream(library.path(), std::ios::binary | std::ios::app) << seal(key, code);
-  return rename(library.path().c_str(), path.c_str()) == 0 ? open_entry(path, key) : nullptr;
+  if (rename(library.path().c_str(), path.c_str()) != 0) return give_up("it cannot be written");
+  if (const KernelFunction function = open_entry(path, key)) return function;
+  const char* error = dlerror();
+  return give_up(error ? error : "it cannot be written");
 }
 
 /// What a killed process left behind.
@@ -128,7 +144,7 @@ void build_all(std::vector<Missing>& missing, const fs::path& folder) {
   };
   std::vector<std::future<void>> helpers;
   const size_t threads =
-      std::min({missing.size(), size_t{std::thread::hardware_concurrency()}, kMostCompileThreads});
+      std::min({missing.size(), static_cast<size_t>(usable_cpus()), kMostCompileThreads});
   while (helpers.size() + 1 < threads) helpers.push_back(std::async(std::launch::async, work));
   work();
   for (std::future<void>& helper : helpers) helper.get();

@@ -2,6 +2,9 @@
 
 #include <kintile/errors.h>
 #include <unistd.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include <array>
 #include <chrono>
@@ -14,14 +17,30 @@
 namespace kintile {
 namespace {
 
-/// Narrowest first.
+#if defined(__x86_64__)
+/// For the features that some compilers' __builtin_cpu_supports does not know.
+bool has_in_ecx(unsigned leaf, unsigned bits) {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid(leaf, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bits) == bits;
+}
+#endif
+
+/// Narrowest first. Halide compiles AVX2 for Haswell and AVX-512 for Skylake, so LLVM may use all
+/// that those have, and a virtual machine may hide any one feature.
 std::vector<Isa> supported_isas() {
 #if defined(__x86_64__)
+  constexpr unsigned kExtendedLeaf = 0x80000001;
   std::vector<Isa> isas{Isa::Sse2};
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  const bool is_haswell = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
+                          has_in_ecx(1, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 |
+                                            bit_POPCNT | bit_MOVBE | bit_F16C) &&
+                          has_in_ecx(kExtendedLeaf, bit_LZCNT);
+  if (!is_haswell) return isas;
   isas.push_back(Isa::Avx2);
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq")) {
     isas.push_back(Isa::Avx512);
   }
   return isas;

@@ -1,6 +1,5 @@
 #include <kintile/errors.h>
 #include <kintile/machine.h>
-#include <omp.h>
 
 #include <algorithm>
 
@@ -8,6 +7,7 @@
 #include "dsl/limits.h"
 #include "dsl/text.h"
 #include "machine/cpu.h"
+#include "machine/threads.h"
 #include "machine/topology.h"
 
 namespace kintile {
@@ -29,7 +29,7 @@ std::shared_ptr<const MachineSpec> make_spec(const std::string& name_or_path,
                                              std::optional<Mesh> mesh,
                                              const MachineOptions& options) {
   MachineSpec spec = read_spec(name_or_path);
-  if (spec.follows_threads) spec.mesh = {1, omp_get_max_threads()};
+  if (spec.follows_threads) spec.mesh = {1, thread_count()};
   spec.follows_threads &= !mesh && options.dead.empty();
   spec.mesh = mesh.value_or(spec.mesh);
   const auto [rows, cols] = spec.mesh;
@@ -79,7 +79,7 @@ int64_t Machine::sram_bytes() const { return spec_->sram_bytes; }
 bool Machine::is_host() const { return spec_->is_host; }
 
 Mesh Machine::mesh() const {
-  return spec_->follows_threads ? Mesh{1, omp_get_max_threads()} : spec_->mesh;
+  return spec_->follows_threads ? Mesh{1, thread_count()} : spec_->mesh;
 }
 
 Coord Machine::router_of(Coord tile) const {

@@ -208,6 +208,7 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
   root.allow_keys({"version", "name", "host", "mpi", "mesh", "clock_hz", "launch_cycles", "floor",
                    "sram", "matrix", "vector", "network", "dram"});
   MachineSpec spec;
+  spec.file_text = text;
   spec.name = root.text("name");
   check_name(fmt::format("the machine in {}", origin), spec.name);
   spec.is_host = root.flag("host", false);

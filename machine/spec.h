@@ -92,6 +92,7 @@ struct MachineSpec {
   DramSpec dram;
   /// Stands for the values in the file, whatever its name, layout and comments.
   std::string file_fingerprint;
+  std::string file_text;  ///< As it was read, so that the machine can be stored.
 
   /// Its block kernels run for real, so their buffers are laid out for a processor's caches.
   bool has_cores() const { return is_host || is_mpi; }

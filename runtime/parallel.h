@@ -5,12 +5,15 @@
 #include <exception>
 
 #include "codegen/fork_safe_mutex.h"
+#include "machine/threads.h"
 
 namespace kintile {
 
 /// A loop over OpenMP's threads that keeps the first exception, and tells the others to stop.
 class ParallelLoop {
  public:
+  explicit ParallelLoop(int threads = thread_count()) : threads_(threads) {}
+
   bool has_failed() const { return has_failed_.load(std::memory_order_relaxed); }
 
   template <typename Work>
@@ -23,8 +26,8 @@ class ParallelLoop {
       }
     };
     // OpenMP's threads are gone in a forked child, and it would wait for them for ever.
-    if (count > 1 && fork_depth() == 0) {
-#pragma omp parallel for schedule(static, 1)
+    if (count > 1 && threads_ > 1 && fork_depth() == 0) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads_)
       for (int64_t at = 0; at < count; ++at) guarded(at);
     } else {
       for (int64_t at = 0; at < count; ++at) guarded(at);
@@ -33,6 +36,7 @@ class ParallelLoop {
   }
 
  private:
+  int threads_;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr error_;
 };

@@ -113,7 +113,8 @@ def test_a_folder_that_cannot_be_made_is_not_used(python, tmp_path):
 
 
 def test_without_a_linker_kernels_are_compiled_in_memory(python, fresh_cache):
-    python(SOFTMAX + MATMUL, PATH="/nonexistent")
+    (warning,) = python(SOFTMAX + MATMUL, PATH="/nonexistent").stderr.splitlines()
+    assert "each process compiles them again: the linker `cc` is missing" in warning
     assert entries(fresh_cache) == {}
 
 
