@@ -15,7 +15,7 @@ struct Shard {
   std::optional<Shape> whole_shape;
 };
 
-/// This process's place in its MPI job, and the number of ranks. They start MPI if need be.
+/// This process's place in its MPI job, and the number of ranks. Neither waits for other ranks.
 int mpi_rank();
 int mpi_size();
 

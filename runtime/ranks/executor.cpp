@@ -21,9 +21,9 @@ class StageRun {
         tile_(script_.tiles[messenger_.rank()]),
         tensors_(tensors),
         arena_(arena),
-
         gatherer_(executable.plan(), stage, executable.kernels(), params),
-        strips_(executable.plan(), stage, executable.kernels(), params, script_, tile_, arena) {}
+        strips_(executable.plan(), stage, executable.kernels(), params, script_, tile_, arena,
+                job.threads()) {}
 
   void run(std::exception_ptr& failure) {
     std::set<Team> teams;

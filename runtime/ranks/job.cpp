@@ -7,17 +7,21 @@
 #include <algorithm>
 #include <filesystem>
 #include <thread>
+#include <utility>
 
+#include "codegen/cache_dir.h"
 #include "codegen/fork_safe_mutex.h"
 #include "dsl/files.h"
 #include "dsl/interrupt.h"
 #include "dsl/text.h"
+#include "machine/threads.h"
+#include "runtime/ranks/launcher.h"
 #include "runtime/stopwatch.h"
 
 namespace kintile {
 namespace {
 
-OpenMessenger load_library() {
+void* load_library() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&load_library), &own);
   const std::filesystem::path path =
@@ -29,7 +33,55 @@ OpenMessenger load_library() {
   // Open MPI's own plugins look for its symbols among the global ones.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (!library) fail<RunError>("MPI cannot be loaded: {}", dlerror());
-  return reinterpret_cast<OpenMessenger>(dlsym(library, kOpenMessengerSymbol));
+  return library;
+}
+
+template <typename Function>
+Function from_library(const char* symbol) {
+  static void* const library = load_library();
+  return reinterpret_cast<Function>(dlsym(library, symbol));
+}
+
+[[noreturn]] void refuse_thread() {
+  fail<RunError>(
+      "MPI has granted less than MPI_THREAD_SERIALIZED, so kernels on ranks must be called from "
+      "the thread that started it");
+}
+
+std::atomic<bool> has_asked_place = false;
+
+/// For a rank that exits before anything has started MPI, while the others may wait for it.
+void leave_unstarted(int status, void*) {
+  static bool has_run = false;
+  if (std::exchange(has_run, true) || fork_depth() != 0) return;
+  const std::optional<Hydra> hydra = Hydra::find();
+  std::optional<Place> place = launched_place();
+  if (!hydra || !place || place->size == 1) return;
+  try {
+    if (from_library<AskPlace>(kAskPlaceSymbol)(&*place)) return;
+    if (status != 0) {
+      fmt::print(stderr, "kintile: rank {} exits with status {}, which ends the job\n", place->rank,
+                 status);
+      hydra->greet();
+    } else if (hydra->is_parent() || has_asked_place) {
+      // MPI then ends as it does at any exit, and the others learn that this rank has left.
+      Job::get();
+    }
+  } catch (const std::exception&) {
+    // Without MPI, no rank is waiting.
+  }
+}
+
+[[maybe_unused]] const int registered = on_exit(leave_unstarted, nullptr);
+
+Place own_place() {
+  const AskPlace ask = from_library<AskPlace>(kAskPlaceSymbol);
+  // Handlers run in reverse, so this one comes before any that loading MPI has added.
+  if (!has_asked_place.exchange(true)) on_exit(leave_unstarted, nullptr);
+  Place place = launched_place().value_or(Place{0, 0});
+  ask(&place);
+  if (place.size > 0) return place;
+  return {Job::get().messenger().rank(), Job::get().messenger().size()};
 }
 
 std::string message_of(const std::exception_ptr& failure) {
@@ -57,7 +109,17 @@ template <typename Kind, typename... Others>
 
 }  // namespace
 
-Job::Job() : messenger_(load_library()([] { get().leave(); }, [] { return !get().is_broken_; })) {}
+Job::Job()
+    : messenger_(from_library<OpenMessenger>(kOpenMessengerSymbol)(
+          [] { get().leave(); }, [] { return !get().is_broken_; })) {
+  if (!messenger_) refuse_thread();
+  if (threads() < thread_count()) {
+    warn(fmt::format(
+        "MPI has granted only MPI_THREAD_SINGLE, so rank {} works on one thread; start MPI with "
+        "MPI_Init_thread and MPI_THREAD_FUNNELED or more",
+        messenger_->rank()));
+  }
+}
 
 Job& Job::get() {
   static const int forks_before = fork_depth();
@@ -67,9 +129,12 @@ Job& Job::get() {
   return *job;
 }
 
+int Job::threads() const { return messenger_->allows_threads() ? thread_count() : 1; }
+
 std::unique_lock<std::mutex> Job::take_turn() {
   std::unique_lock lock(mutex_);
   if (has_ended_) fail<RunError>("the program has already ended MPI");
+  if (!messenger_->allows_this_thread()) refuse_thread();
   if (is_broken_)
     fail<RunError>("rank {} was interrupted while it waited for the others, and cannot rejoin them",
                    messenger_->rank());
@@ -144,7 +209,7 @@ void Job::leave() {
   has_ended_ = true;
 }
 
-int mpi_rank() { return Job::get().messenger().rank(); }
-int mpi_size() { return Job::get().messenger().size(); }
+int mpi_rank() { return own_place().rank; }
+int mpi_size() { return own_place().size; }
 
 }  // namespace kintile

@@ -15,6 +15,8 @@ class Job {
   static Job& get();
 
   Messenger& messenger() const { return *messenger_; }
+  /// How many may work on a call.
+  int threads() const;
   /// To be held throughout a call.
   std::unique_lock<std::mutex> take_turn();
 

@@ -12,6 +12,11 @@ namespace kintile {
 /// Ranks, in rising order.
 using Team = std::vector<int>;
 
+struct Place {
+  int rank;
+  int size;
+};
+
 /// No call blocks but `open_team`. Ranks must start what they share in the same order.
 class Messenger {
  public:
@@ -25,6 +30,10 @@ class Messenger {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  /// False if MPI was started for a process with only one thread.
+  virtual bool allows_threads() const = 0;
+  /// False if only another thread, the one that started MPI, may call it.
+  virtual bool allows_this_thread() const = 0;
   /// Its members call it before their first collective.
   virtual void open_team(const Team& team) = 0;
 
@@ -40,8 +49,14 @@ class Messenger {
 };
 
 /// Starts MPI unless the program has. `before_end` runs when MPI is about to end; at the exit of a
-/// process, MPI ends only if `may_end()`. Throws std::runtime_error.
+/// process, MPI ends only if `may_end()`. Null if this thread may not call MPI. Throws
+/// std::runtime_error.
 using OpenMessenger = Messenger* (*)(void (*before_end)(), bool (*may_end)());
 inline constexpr const char* kOpenMessengerSymbol = "kintile_open_messenger";
+
+/// Starts nothing, and waits for no other rank. Leaves `place` alone unless MPI is running, and
+/// returns whether it has ever been started.
+using AskPlace = bool (*)(Place* place);
+inline constexpr const char* kAskPlaceSymbol = "kintile_ask_place";
 
 }  // namespace kintile

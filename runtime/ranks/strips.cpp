@@ -11,12 +11,12 @@ namespace kintile {
 
 StripRunner::StripRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
                          std::span<const double> params, const Script& script,
-                         const TileScript& tile, int64_t arena)
+                         const TileScript& tile, int64_t arena, int threads)
     : stage_(plan.stages[stage]),
       script_(script),
       tile_(tile),
       arena_(arena),
-      runners_(omp_get_max_threads(), BlockRunner(plan, stage, kernels, params)) {}
+      runners_(threads, BlockRunner(plan, stage, kernels, params)) {}
 
 int64_t StripRunner::panel_width(int buffer, int var) const {
   const BufferLayout& layout = stage_.layout.buffers[buffer];
@@ -141,8 +141,9 @@ void StripRunner::run(std::span<const Task> tasks, const std::function<void()>& 
     const Cut cut = choose_cut(tasks);
     const Range whole =
         cut.var == kNone ? Range{0, 1} : script_.box_of(tasks[0], stage_.program)[cut.var];
-    ParallelLoop().for_each(ceil_div(whole.size(), cut.size), [&](int64_t at) {
-      const int thread = omp_get_thread_num() % static_cast<int>(runners_.size());
+    const auto threads = static_cast<int>(runners_.size());
+    ParallelLoop(threads).for_each(ceil_div(whole.size(), cut.size), [&](int64_t at) {
+      const int thread = omp_get_thread_num() % threads;
       const Range strip =
           Range{whole.begin + at * cut.size, whole.begin + (at + 1) * cut.size}.clipped_to(whole);
       for (const Task& task : tasks.first(cut.tasks))

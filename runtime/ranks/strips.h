@@ -11,7 +11,7 @@ class StripRunner {
  public:
   StripRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
               std::span<const double> params, const Script& script, const TileScript& tile,
-              int64_t arena);
+              int64_t arena, int threads);
 
   /// Runs Compute tasks. The calling thread calls `meanwhile` between its strips.
   void run(std::span<const Task> tasks, const std::function<void()>& meanwhile);

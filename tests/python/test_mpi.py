@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import kintile as kt
@@ -9,9 +10,9 @@ import pytest
 from formulas import normal
 
 
-def launch(ranks, *arguments, threads=1, succeeds=True):
-    script = Path(__file__).with_name("on_ranks.py")
-    command = ["mpiexec", "-n", str(ranks), sys.executable, script, *arguments]
+def launch(ranks, *arguments, threads=1, succeeds=True, script="on_ranks.py", through=()):
+    program = [*through, sys.executable, Path(__file__).with_name(script), *arguments]
+    command = ["mpiexec", "-n", str(ranks), *program]
     environment = {
         **os.environ,
         "OMP_NUM_THREADS": str(threads),
@@ -56,6 +57,46 @@ def test_shards_divide_the_memory():
 def test_a_fault_on_one_rank_ends_the_job(kind, message):
     done = launch(3, "fault", kind, succeeds=False)
     assert re.search(message, done.stdout + done.stderr), done.stdout + done.stderr
+
+
+start = partial(launch, 2, script="starting_ranks.py")
+SHELL = "sh", "-c", '"$@"; exit $?', "sh"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "through", "message"),
+    [
+        (["exception"], (), "rank 1 exits with status 1"),
+        (["exception", "asks"], (), "rank 1 exits with status 1"),
+        (["3"], SHELL, "rank 1 exits with status 3"),
+        (["0"], (), "rank 1 has ended without making this call"),
+        (["0", "asks"], SHELL, "rank 1 has ended without making this call"),
+    ],
+)
+def test_a_rank_that_ends_before_its_first_call_ends_the_job(arguments, through, message):
+    assert message in start("fault", *arguments, through=through, succeeds=False).stderr
+
+
+@pytest.mark.parametrize("calls", ["", "calls"])
+def test_one_rank_may_ask_for_its_place_alone(tmp_path, calls):
+    assert start("asks_alone", tmp_path, calls).stderr == ""
+    assert (tmp_path / "answer").read_text() == "1 of 2"
+
+
+def test_a_process_without_a_launcher_is_the_only_rank(python):
+    assert python("print(kt.mpi_rank(), kt.mpi_size())").stdout == "0 1\n"
+
+
+def test_a_ranks_children_leave_the_job_alone():
+    assert start("has_children").stderr == ""
+
+
+@pytest.mark.parametrize("level", range(3), ids=["single", "funneled", "serialized"])
+def test_the_granted_thread_level_is_kept_to(level):
+    done = start("starts_mpi_itself", str(level), threads=2)
+    refusals = done.stdout.count("must be called from the thread that started it")
+    assert (refusals, done.stdout.count("None")) == ((4, 0) if level < 2 else (0, 4))
+    assert done.stderr.count("works on one thread") == (2 if level == 0 else 0)
 
 
 def test_ranks_can_go_on_after_an_error():

@@ -29,6 +29,19 @@ int place_in(const Team& team, int rank) {
   return static_cast<int>(std::ranges::find(team, rank) - team.begin());
 }
 
+int granted_thread_level() {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  return level;
+}
+
+/// Any thread may ask this, whatever the level.
+bool may_call_mpi() {
+  int is_main = 0;
+  MPI_Is_thread_main(&is_main);
+  return is_main != 0 || granted_thread_level() >= MPI_THREAD_SERIALIZED;
+}
+
 class MpiMessenger final : public Messenger {
  public:
   MpiMessenger() {
@@ -43,6 +56,8 @@ class MpiMessenger final : public Messenger {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  bool allows_threads() const override { return granted_thread_level() > MPI_THREAD_SINGLE; }
+  bool allows_this_thread() const override { return may_call_mpi(); }
 
   void open_team(const Team& team) override {
     const auto [entry, is_new] = teams_.emplace(team, world_);
@@ -163,12 +178,25 @@ extern "C" Messenger* kintile_open_messenger(void (*before_end)(), bool (*may_en
   if (ended != 0) throw std::runtime_error("the program has already ended MPI");
   int level = 0;
   if (started == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+  if (!may_call_mpi()) return nullptr;
   static Process process{new MpiMessenger, before_end, may_end};
   int key = 0;
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, nullptr);
   MPI_Comm_set_attr(MPI_COMM_SELF, key, &process);
   if (started == 0) on_exit(at_exit, &process);
   return process.messenger;
+}
+
+extern "C" bool kintile_ask_place(Place* place) {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (started != 0 && ended == 0 && may_call_mpi()) {
+    MPI_Comm_rank(MPI_COMM_WORLD, &place->rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &place->size);
+  }
+  return started != 0;
 }
 
 }  // namespace kintile
