@@ -188,6 +188,19 @@ def by_rows(name: str, rows: int, width: int, dtype: torch.dtype = torch.float32
     )
 
 
+def softmax_into(rows: int, width: int) -> Case:
+    """Every contender writes to one array that is already in memory."""
+    x, out = torch.randn(rows, width), torch.zeros(rows, width)
+    return Case(
+        f"{rows}x{width}",
+        partial(kt.softmax, x, out=out),
+        exactly(softmax_in_pytorch, x),
+        partial(peers.softmax_into, x, out),
+        limits.copying(x),
+        (kt.kernels.softmax(), {"i": rows, "j": width}),
+    )
+
+
 SOFTMAXES = [(128, 1024), (6144, 512), (2364, 197), (64, 50257), (4096, 4096)]
 NORMS = [(512, 768), (1576, 1024), (333, 5120), (4096, 4096)]
 
@@ -225,6 +238,7 @@ ROWS: dict[str, Callable[[], Iterator[Case]]] = {
     "capped_window": lambda: (capped_window(*shape) for shape in WINDOWS),
     "decoding": lambda: (attention(*shape, False) for shape in DECODE),
     "softmax": lambda: (by_rows("softmax", *shape) for shape in SOFTMAXES),
+    "softmax_out": lambda: (softmax_into(*shape) for shape in SOFTMAXES),
     "layer_norm": lambda: (by_rows("layer_norm", *shape) for shape in NORMS),
     "rms_norm": lambda: (by_rows("rms_norm", *shape) for shape in NORMS),
     "bf16": partial(narrow, torch.bfloat16),

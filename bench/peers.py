@@ -55,3 +55,11 @@ def by_rows(function: Callable[..., Tensor], *tensors: Tensor) -> Peers:
         # PyTorch reaches oneDNN's softmax, but not its norms. The conversion is not timed.
         peers["oneDNN"] = partial(function, tensors[0].to_mkldnn())
     return peers
+
+
+def softmax_into(x: Tensor, out: Tensor) -> Peers:
+    # PyTorch gives oneDNN's softmax no `out`.
+    def softmax(x: Tensor, out: Tensor) -> Tensor:
+        return torch.softmax(x, -1, out=out)
+
+    return {"eager": partial(softmax, x, out), "Inductor": partial(compiled(softmax), x, out)}
