@@ -314,8 +314,11 @@ class Emitter {
     return compute.out;
   }
 
-  /// A matrix engine cannot rescale its own total.
-  bool repairs_apart(NodeId id) const { return graph_[id].contraction && !input_.one_engine; }
+  /// A matrix engine cannot rescale its own total. Nor can the kernel of a reduction over several
+  /// variables: it is called many times for one block, and the repair is due only once.
+  bool repairs_apart(NodeId id) const {
+    return (graph_[id].contraction && !input_.one_engine) || !std::has_single_bit(graph_[id].bound);
+  }
 
   void repair(NodeId id, int total, int scope) {
     if (graph_[id].repair() == kNone) return;
