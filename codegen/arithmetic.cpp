@@ -1,5 +1,7 @@
 #include "codegen/arithmetic.h"
 
+#include <numbers>
+
 #include "codegen/vector_math.h"
 
 namespace kintile::ir {
@@ -8,11 +10,6 @@ namespace {
 using Halide::select;
 using Halide::Internal::make_const;
 using Halide::Internal::make_zero;
-
-/// Halide's own wrappers of these take scalars only.
-Value builtin(const char* name, const Value& x) {
-  return Halide::Internal::Call::make(x.type(), name, {x}, Halide::Internal::Call::PureExtern);
-}
 
 /// Halide's `<=` is "not greater", which holds for NaN.
 Value less_equal(const Value& a, const Value& b) {
@@ -124,14 +121,18 @@ Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b)
     case Op::Sub: return body.let(a - b);
     case Op::Mul: return body.let(a * b);
     case Op::Div: return body.let(a / b);
-    case Op::FloorDiv: return body.let(builtin("floor_f32", a / b));
-    case Op::Mod: return body.let(a - b * builtin("floor_f32", a / b));
+    case Op::FloorDiv: return vector_floordiv(body, a, b);
+    case Op::Mod: return vector_mod(body, a, b);
+    case Op::Pow: return vector_pow(body, a, b);
     case Op::Minimum:
     case Op::Maximum: return extreme(body, op == Op::Maximum, a, {b});
     case Op::Neg: return negated(body, a);
     case Op::Abs: return magnitude(body, a);
+    case Op::Floor: return body.let(builtin("floor_f32", a));
     case Op::Exp: return vector_exp(body, a, has_fma_);
     case Op::Log: return vector_log(body, a);
+    case Op::Log2: return vector_scaled_log2(body, a, 1);
+    case Op::Log10: return vector_scaled_log2(body, a, std::numbers::ln2 / std::numbers::ln10);
     case Op::Sqrt: return body.let(builtin("sqrt_f32", a));
     case Op::Rsqrt: return body.let(1.0F / builtin("sqrt_f32", a));
     case Op::Tanh: return vector_tanh(body, a, has_fma_);

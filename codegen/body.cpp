@@ -81,6 +81,10 @@ Value cast_to(Halide::Type element, const Value& value) {
   return Halide::cast(element.with_lanes(value.type().lanes()), value);
 }
 
+Value builtin(const char* name, const Value& x) {
+  return hi::Call::make(x.type(), name, {x}, hi::Call::PureExtern);
+}
+
 Value load(Halide::Type element, const std::string& pointer, const Value& index,
            const Value& mask) {
   const int lanes = index.type().lanes();

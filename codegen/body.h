@@ -55,6 +55,9 @@ Value ramp(const Value& first, const Value& step, int lanes);
 Value bits_as(Halide::Type element, const Value& value);
 Value cast_to(Halide::Type element, const Value& value);
 
+/// A function of Halide's or of the C library, lane by lane. Halide's wrappers take scalars only.
+Value builtin(const char* name, const Value& x);
+
 /// `mask` may be undefined.
 Value load(Halide::Type element, const std::string& pointer, const Value& index,
            const Value& mask = {});

@@ -8,23 +8,32 @@ namespace kintile::ir {
 namespace {
 
 using Halide::select;
+using Halide::Internal::VectorReduce;
 
 constexpr float kInf = std::numeric_limits<float>::infinity();
 constexpr uint32_t kSignBit = 0x80000000;
 
-Value like(const Value& shape, float value) { return splat(value, shape.type().lanes()); }
+Value like(const Value& shape, double value) {
+  return Halide::Internal::make_const(shape.type(), value);
+}
+Value widened(const Value& x) { return cast_to(Halide::Float(64), x); }
+Value narrowed(const Value& x) { return cast_to(Halide::Float(32), x); }
 Value word(const Value& shape, uint32_t value) { return splat(Value(value), shape.type().lanes()); }
 Value to_bits(const Value& x) { return bits_as(Halide::UInt(32), x); }
 Value from_bits(const Value& bits) { return bits_as(Halide::Float(32), bits); }
 Value unordered(const Value& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
+Value in_any_lane(const Value& holds) {
+  return holds.type().is_scalar() ? holds : VectorReduce::make(VectorReduce::Or, holds, 1);
+}
 
 /// All bits set are a NaN.
 Value or_nan(Body& body, const Value& x, const Value& is_nan) {
   return body.let(from_bits(to_bits(x) | select(is_nan, word(x, ~0U), word(x, 0))));
 }
 
-/// The coefficients are minimax fits, lowest power first.
-Value polynomial(Body& body, const Value& x, std::initializer_list<float> coefficients) {
+/// The coefficients are minimax fits or series, lowest power first.
+Value polynomial(Body& body, const Value& x, std::initializer_list<double> coefficients) {
   auto next = std::rbegin(coefficients);
   Value total = like(x, *next);
   while (++next != std::rend(coefficients)) total = body.fused(total, x, like(x, *next));
@@ -52,6 +61,67 @@ Value with_sign_of(Body& body, const Value& x, const Value& of_magnitude) {
   return body.let(from_bits(to_bits(of_magnitude) | (to_bits(x) & word(x, kSignBit))));
 }
 
+/// A positive finite number as `mantissa * 2^power`, with the mantissa within root 2 of one.
+struct Binade {
+  Value mantissa;
+  Value power;
+};
+
+Binade binade_of(Body& body, const Value& x) {
+  constexpr uint32_t kRootHalfBits = 0x3f3504f3;
+  const Value is_tiny = body.let(x < like(x, std::numeric_limits<float>::min()));
+  const Value bits = body.let(to_bits(select(is_tiny, x * 0x1p23F, x)) - word(x, kRootHalfBits));
+  return {body.let(from_bits((bits & word(x, 0x7fffff)) + word(x, kRootHalfBits))),
+          body.let(narrowed(bits_as(Halide::Int(32), bits) >> 23) -
+                   select(is_tiny, like(x, 23), like(x, 0)))};
+}
+
+/// A logarithm of any `x`, from its value where `x` is positive and finite.
+Value with_log_limits(Body& body, const Value& x, const Value& finite) {
+  const Value special =
+      select(x == like(x, 0), like(x, -kInf),
+             select(x < like(x, 0), like(x, std::numeric_limits<float>::quiet_NaN()), x));
+  return body.let(select(like(x, 0) < x && x < like(x, kInf), finite, special));
+}
+
+/// In f64, to 12 digits. It is finite for any `x`, and right for a positive finite one.
+Value wide_log2(Body& body, const Value& x) {
+  const auto [mantissa, power] = binade_of(body, x);
+  const Value wide = body.let(widened(mantissa));
+  const Value s = body.let((wide - like(wide, 1)) / (wide + like(wide, 1)));
+  const Value series = polynomial(body, body.let(s * s),
+                                  {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13});
+  return body.fused(body.let(s * series), like(s, std::numbers::log2e), body.let(widened(power)));
+}
+
+/// In f64, to 11 digits, for `t` within a thousand of zero.
+Value wide_exp2(Body& body, const Value& t) {
+  // Adding this leaves round(t) + 1023, the exponent field of 2^round(t), in the low bits.
+  const Value rounder = like(t, 0x1.8p52 + 1023);
+  const Value shifted = body.let(t + rounder);
+  const Value r = body.let((t - (shifted - rounder)) * like(t, std::numbers::ln2));
+  const Value series = polynomial(body, r,
+                                  {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720,
+                                   1.0 / 5040, 1.0 / 40320, 1.0 / 362880});
+  return body.let(series * bits_as(Halide::Float(64), bits_as(Halide::UInt(64), shifted) << 52));
+}
+
+/// C's `fmod`, and whether Python's remainder is that plus the divisor.
+std::pair<Value, Value> exact_remainder(Body& body, const Value& a, const Value& b) {
+  using Halide::Internal::Call;
+  // Below this, the quotient's whole part and its product with `b` are exact in f64.
+  constexpr double kLargestQuotient = 0x1p28;
+  const Value ratio = body.let(widened(a) / widened(b));
+  const Value whole = body.let(builtin("trunc_f64", ratio));
+  const Value quick = body.let(select(magnitude(body, a) < magnitude(body, b), a,
+                                      narrowed(widened(a) - whole * widened(b))));
+  const Value is_large = body.let(like(a, kLargestQuotient) < magnitude(body, narrowed(ratio)));
+  const Value slow = Call::make(a.type(), "fmodf", {a, b}, Call::PureExtern);
+  const Value rest = body.let(Call::make(
+      a.type(), Call::if_then_else, {in_any_lane(is_large), slow, quick}, Call::PureIntrinsic));
+  return {rest, body.let(rest != like(a, 0) && (rest < like(a, 0)) != (b < like(a, 0)))};
+}
+
 }  // namespace
 
 Value negated(Body& body, const Value& x) {
@@ -77,8 +147,7 @@ Value extreme(Body& body, bool larger, const Value& total, const std::vector<Val
 }
 
 Value nan_if_any(Body& body, const Value& scalar, const Value& vector) {
-  using Halide::Internal::VectorReduce;
-  return or_nan(body, scalar, VectorReduce::make(VectorReduce::Or, unordered(vector), 1));
+  return or_nan(body, scalar, in_any_lane(unordered(vector)));
 }
 
 Value bf16_bits(Body& body, const Value& x) {
@@ -102,21 +171,58 @@ Value vector_exp(Body& body, const Value& x, bool has_fma, bool never_positive) 
 }
 
 Value vector_log(Body& body, const Value& x) {
-  constexpr uint32_t kRootHalfBits = 0x3f3504f3;
-  const Value is_tiny = body.let(x < like(x, std::numeric_limits<float>::min()));
-  const Value bits = body.let(to_bits(select(is_tiny, x * 0x1p23F, x)) - word(x, kRootHalfBits));
-  const Value power = body.let(cast_to(Halide::Float(32), bits_as(Halide::Int(32), bits) >> 23) -
-                               select(is_tiny, like(x, 23), like(x, 0)));
-  const Value mantissa = body.let(from_bits((bits & word(x, 0x7fffff)) + word(x, kRootHalfBits)));
+  const auto [mantissa, power] = binade_of(body, x);
   // log m = 2 atanh s, and |s| < 0.172.
   const Value s = body.let((mantissa - 1.0F) / (mantissa + 1.0F));
   const Value series =
       polynomial(body, body.let(s * s), {2, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9});
-  const Value finite = body.fused(power, like(x, std::numbers::ln2_v<float>), body.let(s * series));
-  const Value special =
-      select(x == like(x, 0), like(x, -kInf),
-             select(x < like(x, 0), like(x, std::numeric_limits<float>::quiet_NaN()), x));
-  return body.let(select(like(x, 0) < x && x < like(x, kInf), finite, special));
+  return with_log_limits(
+      body, x, body.fused(power, like(x, std::numbers::ln2_v<float>), body.let(s * series)));
+}
+
+Value vector_scaled_log2(Body& body, const Value& x, double scale) {
+  const Value wide = wide_log2(body, x);
+  return with_log_limits(body, x, body.let(narrowed(wide * like(wide, scale))));
+}
+
+Value vector_pow(Body& body, const Value& x, const Value& y) {
+  constexpr float kPastF32 = 200;
+  constexpr float kHuge = 1e30F;
+  const Value size = magnitude(body, x);
+  const Value zero = like(x, 0);
+  const Value one = like(x, 1);
+  // A finite stand-in for an infinite exponent makes 1 to that power come out as 1.
+  const Value exponent =
+      body.let(select(unordered(y), zero, at_most(body, at_least(body, y, -kHuge), kHuge)));
+  const Value t = body.let(widened(exponent) * wide_log2(body, size));
+  const Value usual =
+      body.let(narrowed(wide_exp2(body, at_most(body, at_least(body, t, -kPastF32), kPastF32))));
+  const Value is_limit = body.let(size == zero || size == like(x, kInf));
+  const Value positive =
+      body.let(select(is_limit, select((size == zero) == (y < zero), like(x, kInf), zero), usual));
+
+  const Value is_whole = body.let(builtin("floor_f32", y) == y);
+  const Value half = body.let(y * 0.5F);
+  const Value is_odd = body.let(is_whole && builtin("floor_f32", half) != half);
+  const Value power = with_sign_of(body, body.let(select(is_odd, x, one)), positive);
+  const Value has_no_value = unordered(x) || unordered(y) || (x < zero && !is_limit && !is_whole);
+  return body.let(select(x == one || y == zero, one, or_nan(body, power, has_no_value)));
+}
+
+Value vector_mod(Body& body, const Value& a, const Value& b) {
+  const auto [rest, wraps] = exact_remainder(body, a, b);
+  return with_sign_of(body, b, magnitude(body, body.let(select(wraps, rest + b, rest))));
+}
+
+Value vector_floordiv(Body& body, const Value& a, const Value& b) {
+  const auto [rest, wraps] = exact_remainder(body, a, b);
+  // These are NumPy's and PyTorch's steps, so quotients past 2^24 round as theirs do.
+  const Value near = body.let((a - rest) / b - select(wraps, like(a, 1), like(a, 0)));
+  const Value below = body.let(builtin("floor_f32", near));
+  const Value whole = body.let(select(like(a, 0.5) < near - below, below + 1.0F, below));
+  const Value ratio = body.let(a / b);
+  return body.let(
+      select(b == like(a, 0), ratio, with_sign_of(body, ratio, magnitude(body, whole))));
 }
 
 Value vector_tanh(Body& body, const Value& x, bool has_fma) {

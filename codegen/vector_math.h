@@ -8,6 +8,13 @@ namespace kintile::ir {
 
 Value vector_exp(Body& body, const Value& x, bool has_fma, bool never_positive = false);
 Value vector_log(Body& body, const Value& x);
+/// `scale * log2(x)`. Like the power, it is worked out in f64, so an exact result comes out
+/// exactly.
+Value vector_scaled_log2(Body& body, const Value& x, double scale);
+Value vector_pow(Body& body, const Value& x, const Value& y);
+/// Python's `%` and `//`, from the exact remainder.
+Value vector_mod(Body& body, const Value& a, const Value& b);
+Value vector_floordiv(Body& body, const Value& a, const Value& b);
 Value vector_tanh(Body& body, const Value& x, bool has_fma);
 Value vector_erf(Body& body, const Value& x, bool has_fma);
 

@@ -2,6 +2,7 @@
 #include <kintile/expr.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "dsl/limits.h"
@@ -56,6 +57,7 @@ DType promoted_type(Op op, const std::vector<Expr>& operands) {
 
 Expr make_elementwise(Op op, std::vector<Expr> operands) {
   if (op == Op::Select) require_bool(op, operands[0]);
+  if (op == Op::Floor && !is_float(operands[0].node().type)) return operands[0];
   if (op == Op::Hash && promoted_type(op, operands) != DType::Int64)
     fail<TypeError>("the seed and the counter of random must be integers, not {} and {}",
                     to_string(operands[0]), to_string(operands[1]));
@@ -130,6 +132,27 @@ Expr operator/(const Expr& a, const Expr& b) { return make_elementwise(Op::Div, 
 Expr floordiv(const Expr& a, const Expr& b) { return make_elementwise(Op::FloorDiv, {a, b}); }
 Expr operator%(const Expr& a, const Expr& b) { return make_elementwise(Op::Mod, {a, b}); }
 
+Expr pow(const Expr& base, const Expr& exponent) {
+  constexpr int kLongestProduct = 16;
+  const ExprNode& power = exponent.node();
+  const bool is_integer = !is_float(base.node().type) && !is_float(power.type);
+  if (power.as<Constant>() && (is_integer || is_float(base.node().type))) {
+    const double count = convert(power.as<Constant>()->value, power.type, DType::F64).real;
+    if (count >= 1 && count <= kLongestProduct && count == std::floor(count)) {
+      Expr product = base;
+      for (int at = 1; at < count; ++at) product = product * base;
+      return product;
+    }
+  }
+  if (is_integer) {
+    fail<ValueError>(
+        "the exponent of the integer {} must be a number from 1 to {}, not {}; for a float "
+        "result, make either side a float",
+        to_string(base), kLongestProduct, to_string(exponent));
+  }
+  return make_elementwise(Op::Pow, {base, exponent});
+}
+
 Expr operator-(const Expr& a) {
   const ExprNode& node = a.node();
   if (node.as<Constant>() && is_float(node.type)) return -node.as<Constant>()->value.real;
@@ -153,8 +176,11 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
 Expr maximum(const Expr& a, const Expr& b) { return make_elementwise(Op::Maximum, {a, b}); }
 Expr minimum(const Expr& a, const Expr& b) { return make_elementwise(Op::Minimum, {a, b}); }
 Expr abs(const Expr& a) { return make_elementwise(Op::Abs, {a}); }
+Expr floor(const Expr& a) { return make_elementwise(Op::Floor, {a}); }
 Expr exp(const Expr& a) { return make_elementwise(Op::Exp, {a}); }
 Expr log(const Expr& a) { return make_elementwise(Op::Log, {a}); }
+Expr log2(const Expr& a) { return make_elementwise(Op::Log2, {a}); }
+Expr log10(const Expr& a) { return make_elementwise(Op::Log10, {a}); }
 Expr sqrt(const Expr& a) { return make_elementwise(Op::Sqrt, {a}); }
 Expr rsqrt(const Expr& a) { return make_elementwise(Op::Rsqrt, {a}); }
 Expr tanh(const Expr& a) { return make_elementwise(Op::Tanh, {a}); }

@@ -11,10 +11,10 @@ namespace {
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
 
-constexpr std::array<std::string_view, 28> kOpNames{
-    "+",    "-",     "*",    "/",   "//",  "%",   "minimum", "maximum", "hash", "<",
-    "<=",   "==",    "!=",   "&",   "|",   "~",   "neg",     "abs",     "exp",  "log",
-    "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "cast",    "select"};
+constexpr auto kOpNames = std::to_array<std::string_view>(
+    {"+",    "-",     "*",    "/",     "//",   "%",   "minimum", "maximum", "pow",   "hash",  "<",
+     "<=",   "==",    "!=",   "&",     "|",    "~",   "neg",     "abs",     "floor", "exp",   "log",
+     "log2", "log10", "sqrt", "rsqrt", "tanh", "erf", "sin",     "cos",     "cast",  "select"});
 static_assert(kOpNames.size() == static_cast<size_t>(Op::Select) + 1);
 
 uint16_t to_bf16(float value) {
@@ -44,20 +44,34 @@ bool compare(Op op, T a, T b) {
   }
 }
 
+/// The remainder is exact, and the quotient follows from it: `a / b` may round up to a whole
+/// number.
+double divide_down(Op op, double a, double b) {
+  const double rest = std::fmod(a, b);
+  const bool wraps = rest != 0 && (rest < 0) != (b < 0);
+  if (op == Op::Mod) return std::copysign(wraps ? rest + b : rest, b);
+  if (b == 0) return a / b;
+  return std::copysign(std::round((a - rest) / b) - (wraps ? 1 : 0), a / b);
+}
+
 double apply_real(Op op, double a, double b) {
   switch (op) {
     case Op::Add: return a + b;
     case Op::Sub: return a - b;
     case Op::Mul: return a * b;
     case Op::Div: return a / b;
-    case Op::FloorDiv: return std::floor(a / b);
-    case Op::Mod: return a - b * std::floor(a / b);
+    case Op::FloorDiv:
+    case Op::Mod: return divide_down(op, a, b);
+    case Op::Pow: return std::pow(a, b);
     case Op::Minimum: return std::isnan(a) || a < b ? a : b;
     case Op::Maximum: return std::isnan(a) || a > b ? a : b;
     case Op::Neg: return -a;
     case Op::Abs: return std::abs(a);
+    case Op::Floor: return std::floor(a);
     case Op::Exp: return std::exp(a);
     case Op::Log: return std::log(a);
+    case Op::Log2: return std::log2(a);
+    case Op::Log10: return std::log10(a);
     case Op::Sqrt: return std::sqrt(a);
     case Op::Rsqrt: return 1 / std::sqrt(a);
     case Op::Tanh: return std::tanh(a);

@@ -19,6 +19,7 @@ enum class Op : uint8_t {
   Mod,
   Minimum,
   Maximum,
+  Pow,
   Hash,  ///< Of two integers, to kHashBits random bits.
   Less,
   LessEqual,
@@ -29,8 +30,11 @@ enum class Op : uint8_t {
   Not,
   Neg,
   Abs,
+  Floor,
   Exp,
   Log,
+  Log2,
+  Log10,
   Sqrt,
   Rsqrt,
   Tanh,
@@ -48,9 +52,9 @@ inline constexpr std::array<std::pair<int, uint32_t>, 3> kHashSteps{
 
 constexpr bool is_comparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
 constexpr bool is_logic(Op op) { return op >= Op::And && op <= Op::Not; }
-/// Exp to Cos, and Div: they work on floats only, and cost several simple operations.
+/// Exp to Cos, Div and Pow: they work on floats only, and cost several simple operations.
 constexpr bool is_transcendental(Op op) {
-  return op == Op::Div || (op >= Op::Exp && op <= Op::Cos);
+  return op == Op::Div || op == Op::Pow || (op >= Op::Exp && op <= Op::Cos);
 }
 constexpr size_t arity(Op op) {
   if (op == Op::Select) return 3;

@@ -16,12 +16,18 @@ Expr operand_gradient(const Expr& value, size_t at, const Expr& g) {
     case Op::Mul: return g * other;
     case Op::Div: return at == 0 ? g / b : g * value / b * -1.0;
     case Op::Mod: return at == 0 ? g : g * floordiv(a, b) * -1.0;
+    case Op::Pow:
+      // The selects give the limits where a factor is zero and the other is infinite.
+      return at == 0 ? g * select(b == 0, 0.0, b * pow(a, b - 1.0))
+                     : g * select((a == 0) & (b >= 0), 0.0, value * log(a));
     case Op::Minimum: return select(other < own, 0, select(own == other, g * 0.5, g));
     case Op::Maximum: return select(own < other, 0, select(own == other, g * 0.5, g));
     case Op::Neg: return g * -1.0;
     case Op::Abs: return g * select(a < 0, -1.0, select(a > 0, 1.0, 0.0));
     case Op::Exp: return g * value;
     case Op::Log: return g / a;
+    case Op::Log2: return g / a * std::numbers::log2e;
+    case Op::Log10: return g / a * std::numbers::log10e;
     case Op::Sqrt: return g / value * 0.5;
     case Op::Rsqrt: return g * (value * value * value) * -0.5;
     case Op::Tanh: return g * (1 - value * value);
@@ -61,8 +67,8 @@ class ChainRule {
  private:
   bool is_active(const Expr& expr) const {
     const ExprNode& node = expr.node();
-    if (!is_float(node.type) ||
-        (node.as<Elementwise>() && node.as<Elementwise>()->op == Op::FloorDiv))
+    const auto* map = node.as<Elementwise>();
+    if (!is_float(node.type) || (map && (map->op == Op::FloorDiv || map->op == Op::Floor)))
       return false;
     if (node.as<TensorRead>()) return active_.contains(node.as<TensorRead>()->tensor.name());
     return std::ranges::any_of(node.operands,

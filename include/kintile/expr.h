@@ -78,6 +78,9 @@ Expr operator/(const Expr& a, const Expr& b);
 Expr floordiv(const Expr& a, const Expr& b);
 /// Python's `%`: the result has the divisor's sign.
 Expr operator%(const Expr& a, const Expr& b);
+/// Python's `**`. A whole number from 1 to 16 as the exponent makes a product, and only that keeps
+/// an integer base an integer.
+Expr pow(const Expr& base, const Expr& exponent);
 Expr operator-(const Expr& a);
 
 Expr operator<(const Expr& a, const Expr& b);
@@ -97,8 +100,12 @@ Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 Expr maximum(const Expr& a, const Expr& b);
 Expr minimum(const Expr& a, const Expr& b);
 Expr abs(const Expr& a);
+/// The result has the operand's type.
+Expr floor(const Expr& a);
 Expr exp(const Expr& a);
 Expr log(const Expr& a);
+Expr log2(const Expr& a);
+Expr log10(const Expr& a);
 Expr sqrt(const Expr& a);
 Expr rsqrt(const Expr& a);
 Expr tanh(const Expr& a);

@@ -43,16 +43,6 @@ std::vector<T> list_of(std::string_view what, py::handle values) {
   return items;
 }
 
-Expr power(const Expr& base, py::handle exponent) {
-  constexpr int64_t kLargest = 16;
-  const int64_t count = to_integer("an exponent", exponent);
-  if (count < 1 || count > kLargest)
-    fail<ValueError>("an exponent must be from 1 to {}; use exp, log or sqrt for others", kLargest);
-  Expr product = base;
-  for (int64_t at = 1; at < count; ++at) product = product * base;
-  return product;
-}
-
 template <typename T>
 void add_operators(py::class_<T>& type) {
   const auto binary = [&](const char* name, Op op, bool swapped) {
@@ -81,7 +71,9 @@ void add_operators(py::class_<T>& type) {
   type.def("__neg__", [](const T& self) { return -Expr(self); })
       .def("__invert__", [](const T& self) { return ~Expr(self); })
       .def("__abs__", [](const T& self) { return abs(Expr(self)); })
-      .def("__pow__", [](const T& self, py::handle exponent) { return power(self, exponent); })
+      .def("__pow__",
+           [](const T& self, py::handle exponent) { return pow(self, to_expr(exponent)); })
+      .def("__rpow__", [](const T& self, py::handle base) { return pow(to_expr(base), self); })
       .def("__repr__", [](const T& self) { return to_string(Expr(self)); })
       .def("__bool__", [](const T& self) -> bool {
         fail<TypeError>(
@@ -114,8 +106,8 @@ void bind_values(py::module_& module) {
 }
 
 void bind_functions(py::module_& module) {
-  for (const Op op :
-       {Op::Abs, Op::Exp, Op::Log, Op::Sqrt, Op::Rsqrt, Op::Tanh, Op::Erf, Op::Sin, Op::Cos}) {
+  for (const Op op : {Op::Abs, Op::Floor, Op::Exp, Op::Log, Op::Log2, Op::Log10, Op::Sqrt,
+                      Op::Rsqrt, Op::Tanh, Op::Erf, Op::Sin, Op::Cos}) {
     module.def(
         std::string(op_name(op)).c_str(),
         [op](py::handle x) { return make_elementwise(op, {to_expr(x)}); }, "x"_a);

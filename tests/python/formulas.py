@@ -72,6 +72,12 @@ def one_func(name, inputs, dims, value):
     return kt.Algorithm(name, inputs=inputs, outputs=[y])
 
 
+def elementwise(function, *arrays):
+    (i,) = kt.dims("i")
+    inputs = [kt.Input(f"x{at}", i, dtype=array.dtype) for at, array in enumerate(arrays)]
+    return kt.compile(one_func("map", inputs, i, function(*(x[i] for x in inputs))))(*arrays)
+
+
 def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
