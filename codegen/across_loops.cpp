@@ -137,7 +137,11 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
     };
     totals.clear(outer, count);
     const Value& extent = kernel.operands.word(kExtentK);
-    ahead.loop(outer, extent / unroll, kRoundsBetweenPauses * kUnroll / unroll, add_round);
+    if (kernel.spec.contraction) {
+      ahead.loop(outer, extent / unroll, kRoundsBetweenPauses * kUnroll / unroll, add_round);
+    } else {
+      totals.accumulate(outer, count, extent, add_terms);
+    }
     if (unroll > 1) {
       outer.loop(extent % unroll, [&](Body& inner, const Value& step) {
         add_terms(inner, extent / unroll * unroll + step);

@@ -37,7 +37,7 @@ Value add_wide(Body& body, const KernelContext& kernel, const Totals& totals, co
   const Operands& operands = kernel.operands;
   const int lanes = kernel.lanes * operands.interleaving(kernel.spec.term, kernel.lanes);
   const Value rounds = body.let(operands.word(kExtentK) / lanes);
-  body.loop(rounds, [&](Body& inner, const Value& round) {
+  totals.accumulate(body, 1, rounds, [&](Body& inner, const Value& round) {
     const Value k = inner.let(round * lanes);
     operands.read_ahead(inner, {&row, lanes, k});
     totals.add(inner, 0, {&row, lanes, k});

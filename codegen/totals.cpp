@@ -1,6 +1,7 @@
 #include "codegen/totals.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "codegen/vector_math.h"
 
@@ -90,6 +91,37 @@ void Totals::add(Body& body, int at, const Site& site) const {
   set(body, at, extreme(body, spec_.op == Op::Maximum, total, parts));
 }
 
+void Totals::accumulate(Body& body, int count, const Value& steps,
+                        const std::function<void(Body&, const Value&)>& fill) const {
+  constexpr int kRun = 16;
+  if (spec_.op != Op::Add || type_ != DType::F32) return body.loop(steps, fill);
+  const Halide::Type f64 = Halide::Float(64);
+  const Value length = body.let(steps);
+  const Value is_long = body.let(kRun < length);
+  body.with_stack(f64, count * lanes_, true, [&](Body& outer, const std::string& wide) {
+    const auto place = [&](int at) { return ramp(at * lanes_, 1, lanes_); };
+    const auto sum = [&](Body& inner, int at) {
+      return inner.let(load(f64, wide, place(at)) + cast_to(f64, get(at)));
+    };
+    outer.when(is_long, [&](Body& inner) {
+      for (int at = 0; at < count; ++at)
+        inner.add(store(wide, place(at), Halide::Internal::make_zero(f64.with_lanes(lanes_))));
+    });
+    outer.loop((length + kRun - 1) / kRun, [&](Body& runs, const Value& run) {
+      runs.when(0 < run, [&](Body& inner) {
+        for (int at = 0; at < count; ++at) inner.add(store(wide, place(at), sum(inner, at)));
+        clear(inner, count);
+      });
+      runs.loop(Halide::min(length - run * kRun, kRun),
+                [&](Body& inner, const Value& step) { fill(inner, inner.let(run * kRun + step)); });
+    });
+    outer.when(is_long, [&](Body& inner) {
+      for (int at = 0; at < count; ++at)
+        set(inner, at, inner.let(cast_to(Halide::Float(32), sum(inner, at))));
+    });
+  });
+}
+
 bool Totals::is_float_extreme() const { return spec_.op != Op::Add && type_ == DType::F32; }
 
 Value Totals::merge(Body& body, const Value& total, const Value& value) const {
@@ -140,12 +172,28 @@ Value Totals::settled(Body& body, const Value& total) const {
   return body.let(bits_as(Halide::Float(32), bits_as(Halide::UInt(32), total) ^ zero));
 }
 
+Value Totals::compensated_sum(Body& body, const Site& site, const Value& old,
+                              const Value& part) const {
+  const auto if_finite = [&](const Value& value) {
+    const Value x = body.let(value);
+    return body.let(Halide::select(magnitude(body, x) < splat(INFINITY, site.lanes), x,
+                                   splat(0.0F, site.lanes)));
+  };
+  const Value added = body.let(part + if_finite(old * operands_.read(body, spec_.carry, site)));
+  const Value sum = body.let(old + added);
+  // Knuth's two-sum finds exactly what that addition lost.
+  const Value taken = body.let(sum - old);
+  operands_.write(body, spec_.carry, site, body.let((old - (sum - taken) + (added - taken)) / sum));
+  return sum;
+}
+
 void Totals::put(Body& body, const Site& site, Value total, bool fresh) const {
+  const bool carries = spec_.carry != kNone;
+  if (fresh && carries) operands_.write(body, spec_.carry, site, splat(0.0F, site.lanes));
   if (!fresh) {
-    total = merge(body,
-                  spec_.repair == kNone ? operands_.read(body, 0, site)
-                                        : operands_.evaluate(body, spec_.repair, site),
-                  total);
+    const Value old = spec_.repair == kNone ? operands_.read(body, 0, site)
+                                            : operands_.evaluate(body, spec_.repair, site);
+    total = carries ? compensated_sum(body, site, old, total) : merge(body, old, total);
   }
   operands_.write(
       body, 0, site,

@@ -25,6 +25,10 @@ class Totals {
 
   /// Adds the term at a site, which may be several vectors wide.
   void add(Body& body, int at, const Site& site) const;
+  /// A loop whose steps add to the first `count` totals. A float sum is emptied into an f64 one
+  /// every few steps, so that its error does not grow with its length.
+  void accumulate(Body& body, int count, const Value& steps,
+                  const std::function<void(Body&, const Value& step)>& fill) const;
   Value merge(Body& body, const Value& total, const Value& value) const;
   /// Reduces each of one, two or four vectors to one lane of the result.
   Value fold_each(Body& body, std::vector<Value> vectors) const;
@@ -40,6 +44,8 @@ class Totals {
   Totals(const KernelContext& kernel, std::string memory);
   Value identity() const;
   bool is_float_extreme() const;
+  /// `old + part`, with the carry added in and then renewed.
+  Value compensated_sum(Body& body, const Site& site, const Value& old, const Value& part) const;
   /// Merges the parts of a vector until `lanes` are left.
   Value fold(Body& body, Value vector, int lanes) const;
 

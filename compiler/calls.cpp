@@ -65,6 +65,7 @@ class ComputeCallBuilder {
 
     buffer_operand(compute_.out);
     if (compute_.term_out != kNone) spec.term_out = buffer_operand(compute_.term_out);
+    if (compute_.carry != kNone) spec.carry = buffer_operand(compute_.carry);
     const bool has_finish = compute_.finish != kNone;
     spec.term = add_formula(unmasked && !has_finish ? compute_.unmasked->formula : compute_.term);
     spec.repair = add_formula(compute_.repair);
@@ -142,7 +143,7 @@ class ComputeCallBuilder {
   bool is_truncated(NodeId id) const {
     for (NodeId user = id + 1; user < graph_.size(); ++user) {
       const bool truncates = (graph_.is_map(user, Op::Cast) && !is_float(graph_[user].type)) ||
-                             graph_.is_map(user, Op::FloorDiv);
+                             graph_.is_map(user, Op::FloorDiv) || graph_.is_map(user, Op::Floor);
       if (truncates && std::ranges::binary_search(graph_.reachable({&user, 1}), id)) return true;
     }
     return false;

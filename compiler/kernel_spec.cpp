@@ -6,11 +6,11 @@ namespace kintile {
 
 std::string to_string(const KernelSpec& spec) {
   std::string text = fmt::format(
-      "form {} ahead {} {}x{} panel {} op {} term {} repair {} finish {} out {} flags "
+      "form {} ahead {} {}x{} panel {} op {} term {} repair {} finish {} out {} carry {} flags "
       "{:d}{:d}{:d}\n",
       static_cast<int>(spec.form), static_cast<int>(spec.ahead), spec.rows, spec.vectors,
       spec.panel_width, op_name(spec.op), spec.term, spec.repair, spec.finish, spec.term_out,
-      spec.may_continue, spec.contraction, spec.narrow_integers);
+      spec.carry, spec.may_continue, spec.contraction, spec.narrow_integers);
   for (const KernelSpec::Operand& operand : spec.operands) {
     text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {:d}{:d}{:d}\n",
                         static_cast<int>(operand.source), to_string(operand.type),

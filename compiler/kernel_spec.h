@@ -64,6 +64,7 @@ struct KernelSpec {
   int repair = kNone;  ///< Stands for the old result when the new terms are added.
   int finish = kNone;
   int term_out = kNone;  ///< An operand.
+  int carry = kNone;     ///< An operand; see Compute::carry.
   Op op = Op::Add;
   bool may_continue = false;  ///< Otherwise it never reads the old result.
   bool contraction = false;

@@ -2,6 +2,7 @@
 // the schedule's names; after them, plan.cpp binds the Program to a mesh.
 #include "compiler/lower.h"
 
+#include "compiler/carries.h"
 #include "compiler/emit.h"
 #include "compiler/online.h"
 #include "compiler/ownership.h"
@@ -12,7 +13,10 @@
 namespace kintile {
 
 Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                    const MachineSpec& machine, DType float_type) {
+                    const MachineSpec& machine, DType float_type, bool compensated) {
+  // SRAM is scarce, and a mesh cuts a sum into fewer, larger blocks than a cache does.
+  constexpr double kLongestPlainSumOnHost = 256;
+  constexpr double kLongestPlainSum = 16384;
   Program program;
   program.graph = stage.graph;
   std::vector<NodeId> roots = stage.roots();
@@ -24,6 +28,8 @@ Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& ne
              {pipeline, stage, nest, rate.engine == Engine::Vector,
               !machine.is_host && !machine.network.reduction, machine.is_host},
              roots);
+  if (compensated)
+    add_carries(program, machine.is_host ? kLongestPlainSumOnHost : kLongestPlainSum);
   assign_owners(program, nest);
   price_computes(program, machine, rate.operands);
   if (!machine.is_host) assign_slots(program, pipeline, nest);

@@ -49,6 +49,19 @@ void lay_out_memory(const Plan& plan, StagePlan& stage) {
   }
 }
 
+void fit_stage(const Plan& plan, const Stage& source, StagePlan& stage, const Cpu& cpu,
+               bool compensated) {
+  const MachineSpec& spec = plan.machine.spec();
+  stage.program =
+      lower_stage(plan.pipeline, source, stage.nest, spec, plan.problem.float_type, compensated);
+  stage.mapping =
+      map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
+  stage.layout = choose_layout(
+      stage.program, plan.pipeline, stage.nest, spec, cpu,
+      [&](const Window& window) { return is_resident(window, stage.mapping, plan.placements); });
+  lay_out_memory(plan, stage);
+}
+
 void choose_kernels(const Plan& plan, StagePlan& stage) {
   const LaidOutStage view = plan.view(stage);
   for (int at = 0; at < std::ssize(stage.program.code); ++at) {
@@ -108,16 +121,14 @@ Plan make_plan(const Problem& problem, const Machine& machine, const Schedule& s
   plan.placements = place_tensors(plan.pipeline, parts.placements, nests, spec);
 
   for (size_t at = 0; at < nests.size(); ++at) {
-    const Stage& source = plan.pipeline.stages[at];
     StagePlan& stage = plan.stages.emplace_back();
     stage.nest = std::move(nests[at]);
-    stage.program = lower_stage(plan.pipeline, source, stage.nest, spec, problem.float_type);
-    stage.mapping =
-        map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
-    stage.layout = choose_layout(
-        stage.program, plan.pipeline, stage.nest, spec, cpu,
-        [&](const Window& window) { return is_resident(window, stage.mapping, plan.placements); });
-    lay_out_memory(plan, stage);
+    try {
+      fit_stage(plan, plan.pipeline.stages[at], stage, cpu, true);
+    } catch (const FitError&) {
+      // Block sizes that were asked for count for more than a long sum's last digits.
+      fit_stage(plan, plan.pipeline.stages[at], stage, cpu, false);
+    }
     choose_kernels(plan, stage);
   }
   verify(plan);

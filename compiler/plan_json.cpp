@@ -99,6 +99,7 @@ class StageWriter {
               {"start", kStarts.at(static_cast<size_t>(compute.start))},
               {"contraction", compute.is_contraction()},
               {"term_buffer", optional(compute.term_out)}};
+    if (compute.carry != kNone) json["carry_buffer"] = compute.carry;
     if (compute.scatter != kNone) {
       json["scatter"] = {{"into", compute.scatter},
                          {"index", compute.operands[0].second},

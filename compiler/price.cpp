@@ -30,12 +30,14 @@ double op_cost(const MachineSpec& machine, Op op) {
 }
 
 void price_computes(Program& program, const MachineSpec& machine, DType operand_type) {
+  constexpr double kCarryOps = 12;
   const Graph& graph = program.graph;
   for (Instruction& instruction : program.code) {
     auto* compute = std::get_if<Compute>(&instruction.what);
     if (!compute) continue;
     compute->result_ops = count_ops(graph, *compute, compute->repair, machine) +
                           count_ops(graph, *compute, compute->finish, machine);
+    if (compute->carry != kNone) compute->result_ops += kCarryOps + op_cost(machine, Op::Div);
     if (!compute->is_contraction()) {
       const bool rounds_term = compute->term_out != kNone &&
                                program.buffers[compute->term_out].type != graph[compute->term].type;
@@ -71,7 +73,7 @@ double compute_cycles(const Program& program, const Compute& compute, const Mach
     const Buffer& block = program.buffers[buffer];
     return product_of(extents, block.vars) * static_cast<double>(element_bytes(block.type));
   };
-  double bytes = bytes_of(compute.out) + bytes_of(compute.term_out);
+  double bytes = bytes_of(compute.out) + bytes_of(compute.term_out) + bytes_of(compute.carry);
   for (const auto& [node, buffer] : compute.operands) bytes += bytes_of(buffer);
 
   const int64_t lanes = machine.vector.lanes;

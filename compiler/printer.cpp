@@ -103,6 +103,7 @@ class StagePrinter {
       value = print_op(compute.op, DType::F32, {old, value});
     }
     if (compute.finish != kNone) value = formula(compute, compute.finish, value);
+    if (compute.carry != kNone) value.text += "  [compensated]";
     return fmt::format("{} = {}", block(compute.out), value.text);
   }
 

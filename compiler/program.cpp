@@ -19,8 +19,9 @@ std::vector<int> reads_of(const Instruction& instruction) {
 
 std::vector<int> writes_of(const Instruction& instruction) {
   if (const auto* compute = instruction.as<Compute>()) {
-    if (compute->term_out == kNone) return {compute->out};
-    return {compute->out, compute->term_out};
+    std::vector<int> buffers{compute->out, compute->term_out, compute->carry};
+    std::erase(buffers, kNone);
+    return buffers;
   }
   if (const auto* combine = instruction.as<Combine>()) return {combine->buffer};
   const Window* window = window_of(instruction);

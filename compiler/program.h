@@ -82,6 +82,9 @@ struct Compute {
   NodeId repair = kNone;
   NodeId finish = kNone;
   int term_out = kNone;  ///< A buffer that gets each term as it is reduced.
+  /// A buffer with what rounding took from each element of `out`, as a share of that element, so
+  /// that a repair need not touch it. It needs no first value: the share of zero is ignored.
+  int carry = kNone;
   /// The buffer behind each node where the formulas end; kNone for the total that `finish` reads.
   std::vector<std::pair<NodeId, int>> operands;
   /// Stands for `finish`, or else `term`, in blocks that no mask touches.

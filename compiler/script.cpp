@@ -215,8 +215,9 @@ class ScriptWriter {
     for (const auto& [node, buffer] : compute.operands) {
       if (buffer != kNone && buffer != compute.out) add_use(task, buffer, Mode::Read);
     }
-    add_use(task, compute.out, Mode::Update);
-    if (compute.term_out != kNone) add_use(task, compute.term_out, Mode::Update);
+    for (const int buffer : {compute.out, compute.term_out, compute.carry}) {
+      if (buffer != kNone) add_use(task, buffer, Mode::Update);
+    }
   }
 
   Member member_over(VarSet vars) {

@@ -70,8 +70,7 @@ class HostModel {
       }
       contracts_ |= compute->is_contraction();
       has_heavy_pass_ |= compute->reduced != 0 && compute->term_ops >= kOpsThatHideMemory;
-      first_user_[compute->out] = compute;
-      if (compute->term_out != kNone) first_user_[compute->term_out] = compute;
+      for (const int buffer : writes_of(*at)) first_user_[buffer] = compute;
     }
     for (int at = 0; at < std::ssize(program_.buffers); ++at) {
       const Buffer& buffer = program_.buffers[at];
@@ -229,6 +228,7 @@ class HostModel {
     };
     touch(compute.out);
     touch(compute.term_out);
+    touch(compute.carry);
     for (const auto& [node, buffer] : compute.operands) touch(buffer);
     return cycles;
   }
