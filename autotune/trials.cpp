@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "autotune/check.h"
 #include "autotune/neighbours.h"
 #include "autotune/picker.h"
+#include "autotune/trial_data.h"
 #include "dsl/signature.h"
 #include "emulator/emulator.h"
 
@@ -120,7 +120,7 @@ void emulate_trials(const Problem& problem, const Machine& machine, const Schedu
 }
 
 void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
-                 Progress& progress, uint64_t seed) {
+                 Progress& progress, const TuneOptions& options) {
   constexpr double kMostSeconds = 20;
   constexpr double kLeastSampleSeconds = 0.01;
   /// After each round, a candidate stays only if it is within this of the best.
@@ -131,7 +131,12 @@ void time_trials(const Problem& problem, const Machine& machine, std::vector<Tri
     chosen.push_back(trials[at]);
   trials = std::move(chosen);
   std::vector<std::optional<Executable>> executables(trials.size());
-  const TrialData data = make_trial_data(make_plan(problem, machine, trials[0].schedule), seed);
+  const bool is_given = !options.check_inputs.empty() &&
+                        sizes_of_call(problem.algorithm, options.check_inputs) == problem.sizes;
+  const TrialData data = is_given
+                             ? given_trial_data(problem, options.check_inputs, options.check_params)
+                             : make_trial_data(make_plan(problem, machine, trials[0].schedule),
+                                               options.seed, options.check_params);
   const std::vector<double> params = param_values(problem.algorithm, data.params);
   std::vector<Array> outputs;
   double best = inf;

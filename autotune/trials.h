@@ -47,6 +47,6 @@ void emulate_trials(const Problem& problem, const Machine& machine, const Schedu
                     std::vector<Trial>& trials, Progress& progress, bool every_one);
 /// Runs them in turns, and drops the slow ones early.
 void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
-                 Progress& progress, uint64_t seed);
+                 Progress& progress, const TuneOptions& options);
 
 }  // namespace kintile

@@ -4,6 +4,7 @@
 
 #include "autotune/trials.h"
 #include "cost/report.h"
+#include "dsl/signature.h"
 #include "emulator/emulator.h"
 #include "runtime/planner.h"
 #include "runtime/store.h"
@@ -36,6 +37,21 @@ Schedule kept_by(const Algorithm& algorithm, const TuneOptions& options) {
   return Planner(algorithm, options.schedule).given();
 }
 
+std::string check_note(const CheckResult& result) {
+  return fmt::format("checked against the float64 reference on {}", result.method);
+}
+
+/// A stored result was checked on other data.
+bool holds_on_given_data(Tuned& tuned, const TuneOptions& options) {
+  if (options.check_inputs.empty() && options.check_params.empty()) return true;
+  const CheckResult result = check_on_data(*tuned.report.plan, options);
+  if (!result.passed) return false;
+  tuned.max_error = result.max_error;
+  if (std::ranges::count(tuned.notes, check_note(result)) == 0)
+    tuned.notes.push_back(check_note(result));
+  return true;
+}
+
 }  // namespace
 
 Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options,
@@ -56,7 +72,7 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
   std::erase_if(trials, [&](const Trial& trial) { return trial.schedule == untuned; });
   trials.insert(trials.begin(), first);
   if (machine.is_host()) {
-    time_trials(problem, machine, trials, progress, options.seed);
+    time_trials(problem, machine, trials, progress, options);
   } else {
     emulate_trials(problem, machine, kept, trials, progress, options.exhaustive);
   }
@@ -67,13 +83,13 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
     const Trial& trial = trials[rank];
     const Plan plan = make_plan(problem, machine, trial.schedule);
     const Usage usage = trial.stopped ? emulate_plan(plan) : trial.usage;
-    const CheckResult result = check(plan, options.seed);
+    const CheckResult result = check(plan, options);
     if (!result.passed) {
       notes.push_back(fmt::format("rejected {}: its error is {:.2g} on {}",
                                   one_line(trial.schedule), result.max_error, result.method));
       continue;
     }
-    notes.push_back(fmt::format("checked against the float64 reference on {}", result.method));
+    notes.push_back(check_note(result));
     if (progress.ran_out()) notes.emplace_back("the budget ran out, so this is the best so far");
     Tuned tuned{.schedule = trial.schedule,
                 .report = machine.is_host()
@@ -100,8 +116,8 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
     return tuned;
   }
   fail<RunError>(
-      "no schedule of {} gives the reference's values in {}; the formula may be ill-conditioned "
-      "for that type\n  {}",
+      "no schedule of {} gives the reference's values in {}; if the formula needs data of a "
+      "certain kind, give it as check_inputs\n  {}",
       algorithm.name(), to_string(problem.float_type), join(notes, "\n  "));
 }
 
@@ -113,16 +129,20 @@ Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& 
   const Stopwatch watch;
   const Machine fixed = settled(machine);
   const Problem problem = describe_problem(algorithm, machine, sizes, dtype);
+  // Bad data are refused before the search, not after it.
+  if (!options.check_inputs.empty()) given_trial_data(problem, options.check_inputs, {});
+  param_values(algorithm, trial_params(algorithm, options.check_params));
   if (!options.cache) return tune(problem, fixed, options, check_on_data);
 
   const ScheduleStore store(problem, fixed, kept_by(algorithm, options));
   std::optional<StoredResult> stored = store.find();
   const bool is_whole = stored && !stored->tuned.budget_exhausted;
   if (is_whole && (stored->exhaustive || !options.exhaustive)) {
-    stored->tuned.report.plan =
-        std::make_shared<const Plan>(make_plan(problem, fixed, stored->tuned.schedule));
-    stored->tuned.tuning_seconds = watch.seconds();
-    return stored->tuned;
+    Tuned& known = stored->tuned;
+    known.report.plan = std::make_shared<const Plan>(make_plan(problem, fixed, known.schedule));
+    const bool holds = holds_on_given_data(known, options);
+    known.tuning_seconds = watch.seconds();
+    if (holds) return known;
   }
   Tuned tuned = tune(problem, fixed, options, check_on_data);
   // A search that was cut short must not replace a better result.

@@ -6,7 +6,7 @@
 
 namespace kintile {
 
-using Checker = std::function<CheckResult(const Plan& plan, uint64_t seed)>;
+using Checker = std::function<CheckResult(const Plan& plan, const TuneOptions& options)>;
 
 /// `autotune` without the store. `check` decides whether a candidate's results are right.
 Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options,

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <bitset>
+#include <cmath>
 #include <unordered_map>
 
 #include "dsl/arrays.h"
@@ -16,6 +18,8 @@
 
 namespace kintile {
 namespace {
+
+constexpr double kF32Rounding = 0x1p-24;
 
 /// An Expr with its names looked up.
 struct Step {
@@ -75,8 +79,10 @@ struct Source {
 
 class Evaluator::State {
  public:
-  State(const Algorithm& algorithm, const std::vector<Array>& inputs, const Params& params)
+  State(const Algorithm& algorithm, const std::vector<Array>& inputs, const Params& params,
+        std::optional<Noise> noise)
       : algorithm_(algorithm),
+        noise_(noise),
         sizes_(sizes_of_call(algorithm, inputs)),
         params_(param_values(algorithm, params)) {
     for (size_t at = 0; at < inputs.size(); ++at) add_input(algorithm.inputs()[at], inputs[at]);
@@ -202,7 +208,27 @@ class Evaluator::State {
     const Scalar a = operand(step, 0, variables);
     if (step.op == Op::Cast) return convert(a, step.operand_type, step.type);
     const Scalar b = step.operands.size() > 1 ? operand(step, 1, variables) : Scalar{};
-    return apply_op(step.op, step.operand_type, a, b);
+    const Scalar result = apply_op(step.op, step.operand_type, a, b);
+    const bool rounds = step.op <= Op::Div || is_transcendental(step.op);
+    return noise_ && rounds ? disturbed(result, kF32Rounding) : result;
+  }
+
+  /// Equal values stay equal, and whole ones whole, since a formula may test for either.
+  Scalar disturbed(Scalar value, double rounding) const {
+    if (value.real == std::trunc(value.real)) return value;
+    const Scalar coin =
+        apply_op(Op::Hash, DType::Int64, {.integer = static_cast<int64_t>(noise_->seed)},
+                 {.integer = std::bit_cast<int64_t>(value.real)});
+    return {.real = value.real * (coin.integer % 2 == 0 ? 1 + rounding : 1 - rounding)};
+  }
+
+  Scalar term_of(const Step& reduction, int64_t* variables) {
+    const Step& term = reduction.operands[0];
+    const Scalar value = evaluate(term, variables);
+    if (!noise_ || reduction.op != Op::Add) return value;
+    const bool is_product =
+        term.kind == Step::Kind::Map && (term.op == Op::Mul || term.op == Op::Div);
+    return disturbed(value, is_product ? noise_->product_rounding : kF32Rounding);
   }
 
   Scalar evaluate(const Step& step, int64_t* variables) {
@@ -222,7 +248,7 @@ class Evaluator::State {
       default: {
         Scalar total = identity_of(step.op, step.type);
         for (int64_t& at = variables[step.index] = 0; at < step.size; ++at) {
-          total = apply_op(step.op, step.type, total, evaluate(step.operands[0], variables));
+          total = apply_op(step.op, step.type, total, term_of(step, variables));
           if (++terms_ % 65536 == 0) poll_interrupt();
         }
         return total;
@@ -231,6 +257,7 @@ class Evaluator::State {
   }
 
   Algorithm algorithm_;
+  std::optional<Noise> noise_;
   Sizes sizes_;
   std::vector<double> params_;
   std::vector<Source> sources_;
@@ -239,8 +266,8 @@ class Evaluator::State {
 };
 
 Evaluator::Evaluator(const Algorithm& algorithm, const std::vector<Array>& inputs,
-                     const Params& params)
-    : state_(std::make_unique<State>(algorithm, inputs, params)) {}
+                     const Params& params, std::optional<Noise> noise)
+    : state_(std::make_unique<State>(algorithm, inputs, params, noise)) {}
 
 Evaluator::~Evaluator() = default;
 

@@ -12,7 +12,15 @@ namespace kintile {
 /// with the compiler but the meaning of each scalar operation.
 class Evaluator {
  public:
-  Evaluator(const Algorithm& algorithm, const std::vector<Array>& inputs, const Params& params);
+  /// Puts each step off by one rounding of f32, up or down by the seed, and each product that is
+  /// summed by one of `product_rounding`, as a matrix engine with narrow operands would.
+  struct Noise {
+    uint64_t seed;
+    double product_rounding;
+  };
+
+  Evaluator(const Algorithm& algorithm, const std::vector<Array>& inputs, const Params& params,
+            std::optional<Noise> noise = {});
   ~Evaluator();
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;

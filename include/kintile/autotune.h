@@ -19,6 +19,10 @@ struct TuneOptions {
   bool exhaustive = false;
   /// Gets a line of text now and then, on the calling thread.
   std::function<void(const std::string&)> progress{};
+  /// The winner is checked on these inputs, at their own sizes, instead of on seeded data.
+  std::vector<Array> check_inputs{};
+  /// For the check. A param that is left out has its default, or else 0.5.
+  Params check_params{};
 };
 
 struct RunnerUp {
@@ -36,7 +40,8 @@ struct Tuned {
   int64_t candidates_modelled = 0;
   /// On the host, those that were timed.
   int64_t candidates_emulated = 0;
-  /// The largest difference from the reference, over the reference's largest magnitude.
+  /// The largest difference from the reference, over the reference's largest magnitude, or where
+  /// terms cancel, over their size.
   double max_error = 0;
   double tuning_seconds = 0;
   bool cached = false;

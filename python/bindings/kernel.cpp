@@ -90,9 +90,17 @@ void bind_inspection(py::module_& module, const char* name, Inspect inspect, con
 
 Tuned tune(const Algorithm& algorithm, py::handle machine, const std::optional<py::dict>& sizes,
            py::handle dtype, py::handle schedule, std::optional<double> budget, py::handle seed,
-           bool cache, bool exhaustive) {
-  const TuneOptions options{schedule_for(algorithm, schedule), budget,
-                            static_cast<uint64_t>(to_integer("seed", seed)), cache, exhaustive};
+           bool cache, bool exhaustive, py::handle check_inputs,
+           const std::optional<py::dict>& check_params) {
+  TuneOptions options{schedule_for(algorithm, schedule), budget,
+                      static_cast<uint64_t>(to_integer("seed", seed)), cache, exhaustive};
+  CallArrays arrays;
+  if (!check_inputs.is_none()) {
+    for (const py::handle input : one_or_many(check_inputs))
+      options.check_inputs.push_back(arrays.input("check_inputs", input));
+  }
+  for (const auto& [name, value] : check_params.value_or(py::dict()))
+    options.check_params[to_name(name)] = to_real(to_name(name), value);
   return without_gil(
       [&, target = to_machine(machine), dims = to_sizes(sizes), type = optional_dtype(dtype)] {
         return autotune(algorithm, target, dims, type, options);
@@ -205,7 +213,8 @@ void bind_kernel(py::module_& module) {
              "The algorithm as a float64 function, with no schedule.");
   module.def("autotune", &tune, "algorithm"_a, "machine"_a = none, "sizes"_a = none,
              "dtype"_a = none, py::kw_only(), "schedule"_a = none, "budget"_a = none, "seed"_a = 0,
-             "cache"_a = true, "exhaustive"_a = false,
+             "cache"_a = true, "exhaustive"_a = false, "check_inputs"_a = none,
+             "check_params"_a = none,
              "Finds the fastest schedule, checks it on data, and stores it for `compile`.");
   module.def("mpi_rank", mpi_rank, "This process's place in its MPI job. Starts MPI if need be.");
   module.def("mpi_size", mpi_size, "The number of ranks in the MPI job. Starts MPI if need be.");

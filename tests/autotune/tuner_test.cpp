@@ -16,7 +16,7 @@ class Tuner : public testing::Test {
     const TrialData data = make_trial_data(plan, seed);
     const std::vector<Array> outputs = poisoned_outputs(executable);
     executable.run(data.inputs, outputs, {});
-    outputs[0].data<float>()[7] += error;
+    outputs[0].data<float>()[outputs[0].size() / 2] += error;
     return compare_with_reference(plan.problem, data, outputs, seed);
   }
 
@@ -27,8 +27,8 @@ class Tuner : public testing::Test {
 
 TEST_F(Tuner, RejectsAFastCandidateThatIsWrongAndSaysSo) {
   const Tuned honest = tune(problem, machine, {}, check_on_data);
-  const Tuned tuned = tune(problem, machine, {}, [&](const Plan& plan, uint64_t seed) {
-    return check_spoiled(plan, seed, plan.schedule == honest.schedule ? 1 : 0);
+  const Tuned tuned = tune(problem, machine, {}, [&](const Plan& plan, const TuneOptions& options) {
+    return check_spoiled(plan, options.seed, plan.schedule == honest.schedule ? 1 : 0);
   });
   EXPECT_EQ(tuned.schedule, honest.runners_up[0].schedule);
   EXPECT_THAT(tuned.notes,
@@ -36,9 +36,22 @@ TEST_F(Tuner, RejectsAFastCandidateThatIsWrongAndSaysSo) {
                                    HasSubstr("all 2304 outputs")));
 }
 
+TEST_F(Tuner, JudgesAResultThatCancelsByItsTerms) {
+  const Dim j("j");
+  const Input x("x", {j});
+  const Func rest("rest");
+  rest() = sum(j, x(j) - sum(j, x(j)) / j.size());
+  const Plan plan = make_plan(
+      describe_problem(Algorithm("centred", {x}, {rest}), machine, {{"j", 1000}}, DType::F32),
+      machine, Schedule(Algorithm("centred", {x}, {rest})).tile(j, 64));
+  EXPECT_TRUE(check_spoiled(plan, 0, 1e-4).passed);
+  // As much as one term that is left out.
+  EXPECT_FALSE(check_spoiled(plan, 0, 0.5).passed);
+}
+
 TEST_F(Tuner, FailsIfNoCandidateWritesEveryElement) {
-  const auto leaves_nan = [](const Plan& plan, uint64_t seed) {
-    return check_spoiled(plan, seed, std::nanf(""));
+  const auto leaves_nan = [](const Plan& plan, const TuneOptions& options) {
+    return check_spoiled(plan, options.seed, std::nanf(""));
   };
   EXPECT_THAT(
       [&] { tune(problem, machine, {}, leaves_nan); },

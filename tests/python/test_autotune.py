@@ -12,7 +12,7 @@ import kintile as kt
 import numpy as np
 import pytest
 from conftest import ROOT
-from formulas import normal, textbook_attention
+from formulas import normal, one_func, textbook_attention
 
 SMALL = ["--op", "matmul", "--size", "i=96,j=96,k=96"]
 pytestmark = pytest.mark.usefixtures("fresh_cache")
@@ -249,3 +249,47 @@ def test_ctrl_c_exits_with_130_and_leaves_nothing(fresh_cache):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     assert [path for path in fresh_cache.rglob("*") if path.is_file()] == []
+
+
+def test_a_result_that_cancels_is_judged_by_its_terms(machine):
+    i, j = kt.dims("i j")
+    x = kt.Input("x", i, j)
+    algorithm = one_func("centred", [x], i, kt.sum(j, x[i, j] - kt.sum(j, x[i, j]) / j.size))
+    tuned = kt.autotune(algorithm, machine, dict(i=20, j=1000), "f32", cache=False, budget=1)
+    assert tuned.max_error < 2e-4
+    assert not any("rejected" in note for note in tuned.notes)
+
+
+def decay():
+    """Overflows unless `rate` is negative or small, as a gated recurrence does."""
+    (t,) = kt.dims("t")
+    rate, earlier = kt.Input("rate", t), kt.Dim("earlier", size=t.size)
+    so_far = kt.sum(earlier, kt.select(earlier <= t, 20 * rate[earlier], 0))
+    return one_func("decay", [rate], t, kt.exp(so_far) / (1 + kt.exp(so_far)))
+
+
+def test_seeded_data_that_overflow_are_made_smaller(mesh):
+    tuned = kt.autotune(decay(), mesh, dict(t=2000), "f32", cache=False, budget=1)
+    assert "with data between -0.12 and 0.12" in tuned.notes[0]
+
+
+def test_the_check_takes_given_data(machine, fresh_cache):
+    i, n = kt.dims("i n")
+    table, start = kt.Input("table", n), kt.Input("start", i, dtype="int64")
+    algorithm = one_func("offset", [table, start], i, table[start[i] + 50] * kt.Param("gain"))
+    sizes = dict(i=30, n=100)
+    with pytest.raises(IndexError, match="out of range"):
+        kt.autotune(algorithm, machine, sizes, "f32")
+    arrays = [normal(200)[::2], np.arange(30)]
+    for cached in False, True:
+        tuned = kt.autotune(
+            algorithm, machine, sizes, "f32", check_inputs=arrays, check_params=dict(gain=2)
+        )
+        assert tuned.cached == cached
+        assert "all 30 outputs for the given data" in tuned.notes[0]
+    with pytest.raises(TypeError, match="tuned for bf16, but check_inputs are f32"):
+        kt.autotune(algorithm, machine, sizes, "bf16", check_inputs=arrays)
+    with pytest.raises((TypeError, ValueError), match="2 inputs"):
+        kt.autotune(algorithm, machine, sizes, "f32", check_inputs=arrays[:1])
+    with pytest.raises((TypeError, ValueError), match="gian"):
+        kt.autotune(algorithm, machine, sizes, "f32", check_params=dict(gian=2))
