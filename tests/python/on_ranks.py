@@ -2,12 +2,13 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import formulas
 import kintile as kt
 import numpy as np
-from drawing import draw_case
-from formulas import as_tuple, assert_close, normal, one_func
+from drawn.check import draw_scheduled, judge
+from formulas import assert_close, normal, one_func
 
 RANK, RANKS = kt.mpi_rank(), kt.mpi_size()
 MESH = {1: (1, 1), 2: (1, 2), 3: (1, 3), 4: (2, 2), 6: (2, 3)}[RANKS]
@@ -81,13 +82,9 @@ def shards():
 
 def drawn(seeds):
     for seed in range(*map(int, seeds.split(":"))):
-        case = draw_case(seed)
-        machine = kt.Machine("mpi", MESH, dead=[(0, 1)] * (seed % 5 == 0))
-        found = as_tuple(kt.compile(case.algorithm, machine, case.schedule)(*case.arrays))
-        for ours, wanted in zip(
-            found, as_tuple(kt.reference(case.algorithm)(*case.arrays)), strict=True
-        ):
-            np.testing.assert_allclose(ours, wanted, rtol=1e-4, atol=5e-5, err_msg=f"seed {seed}")
+        machine = f"kt.Machine('mpi', {MESH}, dead={[(0, 1)] * (seed % 5 == 0)})"
+        verdict = judge(replace(draw_scheduled(seed), machine=machine))
+        assert not verdict.is_fault, f"seed {seed}: {verdict}"
 
 
 def memory():

@@ -7,7 +7,7 @@ import re
 import kintile as kt
 import pytest
 from conftest import ROOT
-from drawing import draw_case
+from drawn.check import draw_scheduled
 from formulas import assert_close, attention, normal, one_func
 
 DOJO = (ROOT / "machine/presets/dojo.toml").read_text()
@@ -104,7 +104,7 @@ def test_bad_machines(options, message):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_drawn_algorithms_and_schedules_round_trip(tmp_path, seed):
-    case = draw_case(seed)
+    case = draw_scheduled(seed).build()
     case.algorithm.save(tmp_path / "algorithm.json")
     case.schedule.save(tmp_path / "schedule.json")
     loaded = kt.Algorithm.load(tmp_path / "algorithm.json")

@@ -1,0 +1,138 @@
+"""Runs a drawn program, and says how it differs from the oracle."""
+
+import math
+import random
+from dataclasses import dataclass, replace
+
+import kintile as kt
+import numpy as np
+from kintile._core import split_gradient
+
+from drawn.case import names_in
+from drawn.formulas import Drawer
+from drawn.oracle import Oracle
+from drawn.schedules import draw_machine, with_drawn_schedule
+
+PRESETS = ["host", "host", "dojo", "softhier", "wse2", "wormhole"]
+MOST_POINTS = 400_000
+# One rounding of an output, which is all that the host adds in these types.
+ROUNDING = {"np.float32": 0, "ml_dtypes.bfloat16": 2**-8, "np.float16": 2**-11}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # "right", "wrong", "error", "crash"; or "unfit" or "undefined", which say nothing.
+    kind: str
+    detail: str = ""
+
+    @property
+    def is_fault(self):
+        return self.kind in ("wrong", "error", "crash")
+
+
+def draw_program(rng):
+    while True:
+        case = Drawer(rng).draw()
+        spaces = [{*f.dims, *dims_in(case, f.formula)} for f in case.funcs.values()]
+        points = max(math.prod(case.shape(space)) for space in spaces)
+        if points <= MOST_POINTS and max(map(len, spaces)) <= 7 and case.call_sizes():
+            return case
+
+
+def dims_in(case, formula):
+    return names_in(formula) & set(case.sizes)
+
+
+def draw_variants(seed):
+    """One algorithm, for values and gradients on several machines, so that they share kernels.
+
+    Each comes with the seed of its schedule, or with None for the default schedule.
+    """
+    rng = random.Random(seed)
+    program = draw_program(rng)
+    modes = ["values"] * 4 + ["gradient", rng.choice(["gradient", "gradient", "autograd"])]
+    for mode in modes:
+        preset = rng.choice(PRESETS)
+        case = replace(program, mode=mode, machine=draw_machine(rng, preset))
+        if preset == "host" and mode == "values" and rng.random() < 0.2:
+            case = replace(case, dtype=rng.choice(list(ROUNDING)))
+        yield case, None if mode == "autograd" or rng.random() < 0.2 else rng.getrandbits(32)
+
+
+def scheduled(case, seed):
+    return case if seed is None else with_drawn_schedule(random.Random(seed), case)
+
+
+def draw_scheduled(seed):
+    """For values, on a mesh with room for any schedule."""
+    rng = random.Random(seed)
+    case = replace(draw_program(rng), machine="kt.Machine('dojo', (2, 2), sram_bytes=2**30)")
+    return with_drawn_schedule(rng, case)
+
+
+def as_list(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def oracle_results(case, arrays, real):
+    """None if rounding may rightly change them by much."""
+    oracle = Oracle(case, arrays[: len(case.inputs)], real)
+    # Whether a NaN gets past a mask is left open.
+    if any(np.isnan(tensor).any() for tensor in oracle.tensors.values()):
+        return None
+    if case.mode == "values":
+        results = oracle.outputs()
+    elif oracle.is_near_a_kink and real is np.float64:
+        return None
+    else:
+        results = oracle.input_gradients(arrays[len(case.inputs) :])
+    return results if all((np.abs(result) < 1e4).all() for result in results) else None
+
+
+def kernel_results(case, built):
+    if case.mode == "autograd":
+        floats = [name for name, tensor in case.inputs.items() if tensor.is_float]
+        forward, backward = split_gradient(built.algorithm, floats)
+        results = as_list(kt.compile(forward, built.machine)(*built.arrays[: len(case.inputs)]))
+        saved = results[len(case.outputs) :]
+        return as_list(kt.compile(backward, built.machine)(*built.arrays, *saved))
+    kernel = kt.compile(built.algorithm, built.machine, built.schedule)
+    # An element that is never written must not pass by luck.
+    out = tuple(np.full_like(result, np.nan) for result in as_list(kernel(*built.arrays)))
+    _, report = kernel.profile(*built.arrays, out=out)
+    if report.source == "emulated":
+        assert report.cycles >= report.bound_cycles, "the emulator beats the lower bound"
+    return list(out)
+
+
+def first_difference(case, arrays, found, wanted):
+    in_f32 = None
+    for at, (ours, exact) in enumerate(zip(found, wanted, strict=True)):
+        if ours.shape != exact.shape:
+            return f"result {at} has the shape {ours.shape}, not {exact.shape}"
+        error = np.abs(ours.astype("d") - exact)
+        allowed = 2e-5 * np.abs(exact).max() + 2e-6 + ROUNDING[case.dtype] * np.abs(exact)
+        if not (error <= allowed).all():
+            # An ill-conditioned formula loses as much in NumPy's own f32.
+            in_f32 = in_f32 or oracle_results(case, arrays, np.float32)
+            allowed += np.inf if in_f32 is None else 20 * np.abs(in_f32[at] - exact).max()
+        if not (error <= allowed).all():
+            worst = np.unravel_index(np.argmax(error), error.shape)
+            return (
+                f"result {at} is {ours[worst]} at {list(map(int, worst))}, not {exact[worst]:.8g}"
+            )
+    return None
+
+
+def judge(case):
+    try:
+        built = case.build()
+        wanted = oracle_results(case, built.arrays, np.float64)
+        if wanted is None:
+            return Verdict("undefined")
+        difference = first_difference(case, built.arrays, kernel_results(case, built), wanted)
+    except kt.ScheduleError as error:
+        return Verdict("unfit" if "does not fit" in str(error) else "error", repr(error))
+    except Exception as error:
+        return Verdict("error", repr(error))
+    return Verdict("right") if difference is None else Verdict("wrong", difference)
