@@ -75,11 +75,13 @@ void leave_unstarted(int status, void*) {
 [[maybe_unused]] const int registered = on_exit(leave_unstarted, nullptr);
 
 Place own_place() {
-  const AskPlace ask = from_library<AskPlace>(kAskPlaceSymbol);
-  // Handlers run in reverse, so this one comes before any that loading MPI has added.
-  if (!has_asked_place.exchange(true)) on_exit(leave_unstarted, nullptr);
   Place place = launched_place().value_or(Place{0, 0});
-  ask(&place);
+  const bool has_started = from_library<AskPlace>(kAskPlaceSymbol)(&place);
+  if (!has_started && fork_depth() == 0 && !has_asked_place.exchange(true)) {
+    // Handlers run in reverse, so this one comes before any that loading MPI has added.
+    on_exit(leave_unstarted, nullptr);
+    if (const std::optional<Hydra> hydra = Hydra::find(); hydra && place.size > 1) hydra->greet();
+  }
   if (place.size > 0) return place;
   return {Job::get().messenger().rank(), Job::get().messenger().size()};
 }

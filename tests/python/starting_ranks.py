@@ -24,6 +24,9 @@ def fault(kind, asks=""):
         kt.mpi_rank()
     if IS_ODD and kind == "exception":
         raise KeyError("of its own")
+    if IS_ODD and kind == "at once":
+        print("rank 1 runs no exit handler", file=sys.stderr, flush=True)
+        os._exit(1)
     if IS_ODD:
         sys.exit(int(kind))
     call()

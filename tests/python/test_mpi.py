@@ -68,6 +68,7 @@ SHELL = "sh", "-c", '"$@"; exit $?', "sh"
     [
         (["exception"], (), "rank 1 exits with status 1"),
         (["exception", "asks"], (), "rank 1 exits with status 1"),
+        (["at once", "asks"], (), "rank 1 runs no exit handler"),
         (["3"], SHELL, "rank 1 exits with status 3"),
         (["0"], (), "rank 1 has ended without making this call"),
         (["0", "asks"], SHELL, "rank 1 has ended without making this call"),
