@@ -56,16 +56,19 @@ void leave_unstarted(int status, void*) {
   if (std::exchange(has_run, true) || fork_depth() != 0) return;
   const std::optional<Hydra> hydra = Hydra::find();
   std::optional<Place> place = launched_place();
-  if (!hydra || !place || place->size == 1) return;
+  if (!place || place->size == 1 || !(hydra || is_under_open_mpi())) return;
   try {
     if (from_library<AskPlace>(kAskPlaceSymbol)(&*place)) return;
-    if (status != 0) {
+    if (status == 0) {
+      // Each MPI starts only under its own launcher. It then ends as it does at any exit, and the
+      // others learn that this rank has left.
+      const bool has_open_mpi = from_library<void*>("ompi_mpi_comm_world") != nullptr;
+      if (has_open_mpi != hydra.has_value() && (has_asked_place || is_launchers_child()))
+        Job::get();
+    } else if (hydra) {
       fmt::print(stderr, "kintile: rank {} exits with status {}, which ends the job\n", place->rank,
                  status);
       hydra->greet();
-    } else if (hydra->is_parent() || has_asked_place) {
-      // MPI then ends as it does at any exit, and the others learn that this rank has left.
-      Job::get();
     }
   } catch (const std::exception&) {
     // Without MPI, no rank is waiting.

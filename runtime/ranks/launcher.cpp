@@ -33,6 +33,18 @@ std::optional<Place> launched_place() {
   return {};
 }
 
+bool is_under_open_mpi() { return number_in("OMPI_COMM_WORLD_RANK").has_value(); }
+
+bool is_launchers_child() {
+  // Only the launcher itself lacks the variable that it sets.
+  std::ifstream environment(fmt::format("/proc/{}/environ", getppid()));
+  bool is_readable = false;
+  for (std::string entry; std::getline(environment, entry, '\0'); is_readable = true) {
+    if (entry.starts_with("PMI_RANK=") || entry.starts_with("OMPI_COMM_WORLD_RANK=")) return false;
+  }
+  return is_readable && getppid() != 1;
+}
+
 std::optional<Hydra> Hydra::find() {
   // A rank's children inherit the variable, and in them the number may be that of any other file.
   const std::optional<int> socket = number_in("PMI_FD");
@@ -42,10 +54,8 @@ std::optional<Hydra> Hydra::find() {
   std::string program;
   std::ifstream(fmt::format("/proc/{}/comm", peer.pid)) >> program;
   if (program != "hydra_pmi_proxy") return {};
-  return Hydra(*socket, peer.pid);
+  return Hydra(*socket);
 }
-
-bool Hydra::is_parent() const { return process_ == getppid(); }
 
 void Hydra::greet() const {
   // The first line of the PMI protocol. MPI_Init would send it too, but then wait for every rank.
