@@ -5,6 +5,7 @@
 #include "codegen/fork_safe_mutex.h"
 #include "dsl/batch.h"
 #include "dsl/directives.h"
+#include "dsl/results.h"
 #include "machine/spec.h"
 
 namespace kintile {
@@ -67,7 +68,7 @@ Shape batch_shape(std::string_view name, const std::vector<Operand>& operands) {
 
 Array result_array(std::string_view name, const CallOptions& call, DType dtype,
                    const Shape& shape) {
-  if (!call.out) return Array::empty(dtype, shape);
+  if (!call.out) return new_result(dtype, shape);
   if (call.out->shape() != shape) {
     fail<ValueError>("{}: out has shape {}, but the result has shape {}", name,
                      shape_text(call.out->shape()), shape_text(shape));

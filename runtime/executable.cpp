@@ -3,6 +3,7 @@
 #include "cost/model.h"
 #include "cost/report.h"
 #include "cost/space.h"
+#include "dsl/results.h"
 #include "emulator/emulator.h"
 #include "runtime/host.h"
 #include "runtime/stopwatch.h"
@@ -39,7 +40,7 @@ Report Executable::profile(const std::vector<Array>& inputs, const std::vector<A
 std::vector<Array> Executable::new_outputs() const {
   std::vector<Array> outputs;
   for (const StoredTensor& tensor : plan_.pipeline.tensors) {
-    if (tensor.role == Role::Output) outputs.push_back(Array::empty(tensor.type, tensor.shape));
+    if (tensor.role == Role::Output) outputs.push_back(new_result(tensor.type, tensor.shape));
   }
   return outputs;
 }

@@ -16,6 +16,7 @@ void bind_machine(py::module_& module);
 void bind_schedule(py::module_& module);
 void bind_kernel(py::module_& module);
 void bind_ops(py::module_& module);
+void bind_signature(py::module_& module);
 
 std::string type_name(py::handle value);
 

@@ -120,6 +120,9 @@ void bind_results(py::module_& module) {
       .def_readonly("noc_bytes", &Report::noc_bytes)
       .def_readonly("sram_peak_bytes", &Report::sram_peak_bytes)
       .def_readonly("bottleneck", &Report::bottleneck)
+      .def_readonly(
+          "extrapolated", &Report::extrapolated,
+          "True if the emulator ran only the first blocks of a long loop, and extended their time.")
       .def("_repr_html_",
            [](const Report& self) { return without_gil([&] { return to_html(self); }); })
       .def(
@@ -187,6 +190,7 @@ void bind_kernel(py::module_& module) {
                           const py::kwargs& keywords) {
         Arguments call(self.algorithm(), positional, keywords);
         if (!call.out.empty()) fail<TypeError>("the reference takes no out");
+        if (call.arrays.uses_torch()) refuse_if_transformed("the reference");
         return call.arrays.results(without_gil([&] { return self(call.inputs, call.params); }));
       });
 
@@ -216,8 +220,10 @@ void bind_kernel(py::module_& module) {
              "cache"_a = true, "exhaustive"_a = false, "check_inputs"_a = none,
              "check_params"_a = none,
              "Finds the fastest schedule, checks it on data, and stores it for `compile`.");
-  module.def("mpi_rank", mpi_rank, "This process's place in its MPI job. Starts MPI if need be.");
-  module.def("mpi_size", mpi_size, "The number of ranks in the MPI job. Starts MPI if need be.");
+  module.def("mpi_rank", mpi_rank,
+             "This process's place in its MPI job. It waits for no other rank.");
+  module.def("mpi_size", mpi_size,
+             "The number of ranks in the MPI job. It waits for no other rank.");
   module.def(
       "emit",
       [](const Algorithm& algorithm, py::handle machine, py::handle schedule,

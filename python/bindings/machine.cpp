@@ -1,5 +1,6 @@
 #include "dsl/limits.h"
 #include "dsl/options.h"
+#include "machine/spec.h"
 #include "python/bindings/bindings.h"
 
 namespace kintile::python {
@@ -45,6 +46,23 @@ Machine make_machine(py::handle name, py::handle mesh, const std::optional<py::i
   return {to_path(name), {rows, cols}, options};
 }
 
+/// What makes the machine again. What it takes from the computer that it is on is left open.
+py::dict machine_state(const Machine& machine) {
+  const MachineSpec& spec = machine.spec();
+  const MachineSpec plain = parse_machine(spec.file_text, spec.name);
+  py::dict state("dead"_a = to_pairs(spec.dead));
+  const auto preset = preset_files().find(spec.name);
+  if (preset != preset_files().end() && preset->second == spec.file_text) {
+    state["preset"] = spec.name;
+  } else {
+    state["file"] = spec.file_text;
+  }
+  if (!spec.follows_threads && (plain.follows_threads || spec.mesh != plain.mesh))
+    state["mesh"] = std::pair(spec.mesh.rows, spec.mesh.cols);
+  if (spec.sram_bytes != plain.sram_bytes) state["sram_bytes"] = spec.sram_bytes;
+  return state;
+}
+
 }  // namespace
 
 void bind_machine(py::module_& module) {
@@ -66,6 +84,7 @@ void bind_machine(py::module_& module) {
                              [](const Machine& self) { return to_pairs(self.dram_routers()); })
       .def("__repr__",
            [](const Machine& self) { return fmt::format("<Machine {}>", to_string(self)); });
+  module.def("machine_state", machine_state);
 
   py::class_<RawTransfer>(
       module, "Transfer",

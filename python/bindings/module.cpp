@@ -1,6 +1,6 @@
 #include "codegen/version.h"
 #include "dsl/interrupt.h"
-#include "python/bindings/bindings.h"
+#include "python/bindings/tensors.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -40,6 +40,8 @@ PYBIND11_MODULE(_core, module) {
   bind_schedule(module);
   bind_kernel(module);
   bind_ops(module);
+  bind_tensors_of_pytorch(module);
+  bind_signature(module);
 }
 
 }  // namespace kintile::python

@@ -1,3 +1,4 @@
+#include "dsl/json.h"
 #include "dsl/limits.h"
 #include "kernels/catalog.h"
 #include "python/bindings/bindings.h"
@@ -114,6 +115,7 @@ void bind_schedule(py::module_& module) {
                  to_string(self).substr(to_string(Schedule(self.algorithm())).size()));
            })
       .def("__repr__", [](const Schedule& self) { return to_string(self); });
+  module.def("schedule_json", [](const Schedule& schedule) { return to_json(schedule).dump(); });
   module.def("make_kernel", &make_kernel, "name"_a, "options"_a);
   module.def("make_dataflow", &make_dataflow, "name"_a, "algorithm"_a, "dims"_a);
 }

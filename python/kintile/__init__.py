@@ -56,6 +56,7 @@ from kintile._core import (
 )
 from kintile._kernel import Kernel, compile
 from kintile._model_report import ModelReport, emulate_model, recording
+from kintile._pickling import restore
 from kintile._ready import (
     attention,
     conv2d,
@@ -128,6 +129,7 @@ __all__ = [
     "random",
     "recording",
     "reference",
+    "restore",
     "rms_norm",
     "rsqrt",
     "scatter_add",

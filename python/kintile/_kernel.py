@@ -6,11 +6,9 @@ import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from numpy import ndarray
-
 from kintile import _core
 from kintile._core import Algorithm, Machine, Report, Schedule
-from kintile._shard import Shard, call_on_shards, listed
+from kintile._shard import PLAIN_ONLY, Shard, call_on_shards, listed
 
 if TYPE_CHECKING:
     from kintile._core import _Machine, _Schedule
@@ -29,21 +27,20 @@ class Recipe:
 RECIPES: weakref.WeakValueDictionary[str, Recipe] = weakref.WeakValueDictionary()
 
 
-def needs_of(values: tuple[object, ...]) -> Literal["pytorch", "shards"] | None:
-    """PyTorch must see a call if it is tracing, or must find a gradient through it."""
-    has_tensor = needs_grad = False
-    for value in values:
-        kind = type(value)
-        if value is None or kind is ndarray:
-            continue
-        if kind is Shard:
-            return "shards"
-        has_tensor = True
-        needs_grad = needs_grad or getattr(value, "requires_grad", False)
-    torch = sys.modules.get("torch") if has_tensor else None
-    if torch and ((needs_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()):
-        return "pytorch"
-    return None
+def needs_of(values: tuple[object, ...], out: object) -> Literal["pytorch", "shards"] | None:
+    """A call goes straight to its kernel only if that hides nothing from PyTorch."""
+    if out is not None:
+        values = (*values, *listed(out))
+    torch = sys.modules.get("torch")
+    if torch and torch.compiler.is_dynamo_compiling():
+        return "pytorch" if any(isinstance(value, torch.Tensor) for value in values) else None
+    obstacle = _core.obstacle_of(values)
+    if obstacle is None or (obstacle == "autocast" and out is not None):
+        return None
+    if obstacle == "objects":
+        # The native call refuses any other object by name.
+        return "shards" if any(isinstance(value, Shard) for value in values) else None
+    return "pytorch"
 
 
 class Kernel:
@@ -57,22 +54,22 @@ class Kernel:
 
     def __call__(self, /, *inputs: Any, out: Any = None, **params: float) -> Any:
         """Takes the inputs in order. Returns one array, or a tuple for several outputs."""
-        needs = needs_of(inputs if out is None else (*inputs, *listed(out)))
+        needs = needs_of((*inputs, *params.values()) if params else inputs, out)
         if needs is None:
             return self._native(*inputs, out=out, **params)
         if needs == "shards":
             return call_on_shards(self._native, inputs, out, params)
-        from kintile._torch import autograd
+        from kintile._torch import calls
 
-        return autograd.written(autograd.call(self._key, inputs, params), out)
+        return calls.written(calls.call(self._key, inputs, params), out)
 
     def profile(self, /, *inputs: Any, out: Any = None, **params: float) -> tuple[Any, Report]:
         """Calls the kernel outside autograd, and returns its result and a Report."""
+        if _core.obstacle_of((*inputs, *params.values())) == "transform":
+            raise TypeError(f"profile {PLAIN_ONLY}; call the kernel itself")
+        if _core.obstacle_of(tuple(listed(out))) in ("transform", "gradient"):
+            raise TypeError("profile: out must be a plain tensor that does not require grad")
         return self._native.profile(*inputs, out=out, **params)
-
-    def __deepcopy__(self, _: object) -> "Kernel":
-        """A kernel never changes, so the copies of a model can share it."""
-        return self
 
     @property
     def algorithm(self) -> Algorithm:

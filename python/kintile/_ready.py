@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound="_Array")
 
 
-def _chosen(name: str, *arrays: object) -> Any:
-    needs = needs_of(arrays)
+def _chosen(name: str, out: object, *arguments: object) -> Any:
+    needs = needs_of(arguments, out)
     if needs is None:
         return getattr(_core, name)
     if needs == "shards":
@@ -27,7 +27,7 @@ def matmul(
     a: A, b: A, *, machine: "_Machine" = None, schedule: "_Schedule" = None, out: A | None = None
 ) -> A:
     """a @ b, with NumPy's batching and broadcasting."""
-    call: Callable[..., A] = _chosen("matmul", a, b, out)
+    call: Callable[..., A] = _chosen("matmul", out, a, b)
     return call(a, b, machine, schedule, out)
 
 
@@ -40,7 +40,7 @@ def softmax(
     out: A | None = None,
 ) -> A:
     """Along one axis."""
-    call: Callable[..., A] = _chosen("softmax", x, out)
+    call: Callable[..., A] = _chosen("softmax", out, x)
     return call(x, axis, machine, schedule, out)
 
 
@@ -53,7 +53,7 @@ def log_softmax(
     out: A | None = None,
 ) -> A:
     """Along one axis."""
-    call: Callable[..., A] = _chosen("log_softmax", x, out)
+    call: Callable[..., A] = _chosen("log_softmax", out, x)
     return call(x, axis, machine, schedule, out)
 
 
@@ -76,7 +76,7 @@ def attention(
     The mask broadcasts, and is bool (true attends) or added. `causal` is True (top left) or
     "bottom_right". `window` counts the query's own key. `softcap` comes before the mask.
     """
-    call: Callable[..., A] = _chosen("attention", q, k, v, mask, out)
+    call: Callable[..., A] = _chosen("attention", out, q, k, v, mask, scale, softcap)
     return call(q, k, v, mask, causal, scale, window, softcap, machine, schedule, out)
 
 
@@ -91,7 +91,7 @@ def layer_norm(
     out: A | None = None,
 ) -> A:
     """Over the last axis."""
-    call: Callable[..., A] = _chosen("layer_norm", x, weight, bias, out)
+    call: Callable[..., A] = _chosen("layer_norm", out, x, weight, bias, eps)
     return call(x, weight, bias, eps, machine, schedule, out)
 
 
@@ -105,7 +105,7 @@ def rms_norm(
     out: A | None = None,
 ) -> A:
     """Over the last axis."""
-    call: Callable[..., A] = _chosen("rms_norm", x, weight, out)
+    call: Callable[..., A] = _chosen("rms_norm", out, x, weight, eps)
     return call(x, weight, eps, machine, schedule, out)
 
 
@@ -119,7 +119,7 @@ def mlp(
     out: A | None = None,
 ) -> A:
     """gelu(x @ w1) @ w2, with the exact GELU."""
-    call: Callable[..., A] = _chosen("mlp", x, w1, w2, out)
+    call: Callable[..., A] = _chosen("mlp", out, x, w1, w2)
     return call(x, w1, w2, machine, schedule, out)
 
 
@@ -132,7 +132,7 @@ def cross_entropy(
     out: A | None = None,
 ) -> A:
     """One loss for each row of the last axis. The label -100 is ignored."""
-    call: Callable[..., A] = _chosen("cross_entropy", logits, labels, out)
+    call: Callable[..., A] = _chosen("cross_entropy", out, logits, labels)
     return call(logits, labels, machine, schedule, out)
 
 
@@ -147,5 +147,5 @@ def conv2d(
     out: A | None = None,
 ) -> A:
     """On NCHW."""
-    call: Callable[..., A] = _chosen("conv2d", x, w, out)
+    call: Callable[..., A] = _chosen("conv2d", out, x, w)
     return call(x, w, stride, padding, machine, schedule, out)

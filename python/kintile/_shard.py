@@ -6,6 +6,8 @@ from typing import Any
 
 from kintile import _core
 
+PLAIN_ONLY = "takes plain CPU tensors, and cannot be traced or transformed by PyTorch"
+
 
 class Shard:
     """This rank's part of a tensor that the schedule places.
@@ -42,7 +44,11 @@ def call_on_shards(
             (x.local_array, x.whole_shape) if isinstance(x, Shard) else (x, None) for x in values
         ]
 
-    if any(getattr(array, "requires_grad", False) for array, _ in pairs(inputs)):
+    arrays = [array for array, _ in pairs([*inputs, *listed(out)])]
+    obstacle = _core.obstacle_of((*arrays, *params.values()))
+    if obstacle == "transform":
+        raise TypeError(f"a call with shards {PLAIN_ONLY}")
+    if obstacle == "gradient":
         raise TypeError("a call with shards takes no part in autograd; detach its tensors")
     found = kernel.on_shards(pairs(inputs), pairs(listed(out)), params)
     results = tuple(array if shape is None else Shard(array, shape) for array, shape in found)

@@ -1,52 +1,15 @@
 """Kernels on tensors, in eager mode and inside torch.compile."""
 
-import copy
-
 import kintile as kt
 import pytest
 import torch
 import torch.nn.functional as F
+from calls import CALLS
 from formulas import textbook_attention
 from models import assert_same_with_gradients, tensors
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
-LABELS = torch.tensor([[1, 0, -100], [6, 2, 2]])
-CALLS = {
-    "matmul": (kt.matmul, torch.matmul, [(2, 1, 5, 7), (3, 7, 4)]),
-    "vector": (kt.matmul, torch.matmul, [(2, 5, 7), (7,)]),
-    "softmax": (lambda x: kt.softmax(x, 1), lambda x: x.softmax(1), [(3, 9, 4)]),
-    "log_softmax": (kt.log_softmax, lambda x: x.log_softmax(-1), [(3, 9)]),
-    "attention": (
-        lambda *qkv: kt.attention(*qkv, causal=True, scale=0.3),
-        lambda *qkv: F.scaled_dot_product_attention(
-            *qkv, is_causal=True, scale=0.3, enable_gqa=True
-        ),
-        [(2, 4, 9, 8), (2, 2, 9, 8), (2, 2, 9, 8)],
-    ),
-    "bias": (kt.attention, F.scaled_dot_product_attention, [(2, 3, 5, 8)] * 3 + [(3, 5, 5)]),
-    "layer_norm": (
-        kt.layer_norm,
-        lambda x, *rest: F.layer_norm(x, [6], *rest),
-        [(2, 5, 6), (6,), (6,)],
-    ),
-    "rms_norm": (
-        lambda x, w: kt.rms_norm(x, w, 0.1),
-        lambda x, w: F.rms_norm(x, [6], w, 0.1),
-        [(5, 6), (6,)],
-    ),
-    "mlp": (kt.mlp, lambda x, a, b: F.gelu(x @ a) @ b, [(2, 3, 6), (6, 9), (9, 4)]),
-    "cross_entropy": (
-        lambda x: kt.cross_entropy(x, LABELS),
-        lambda x: F.cross_entropy(x.mT, LABELS, reduction="none"),
-        [(2, 3, 7)],
-    ),
-    "conv2d": (
-        lambda x, w: kt.conv2d(x, w, 2, 1),
-        lambda x, w: F.conv2d(x, w, None, 2, 1),
-        [(2, 3, 7, 8), (4, 3, 3, 3)],
-    ),
-}
 MODES = [None, "aot_eager", "kintile"]
 
 
@@ -99,12 +62,6 @@ def test_an_input_that_changed_is_noticed():
     y.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
-
-
-def test_a_model_that_holds_a_kernel_can_be_copied():
-    model = torch.nn.Module()
-    model.kernel = kt.compile(kt.kernels.softmax())
-    assert copy.deepcopy(model).kernel(torch.zeros(1, 2)).tolist() == [[0.5, 0.5]]
 
 
 def test_out_is_refused_where_a_gradient_is_needed():

@@ -1,15 +1,28 @@
-"""Any kernel as one PyTorch operator, with a derived gradient.
+"""Any kernel as one PyTorch operator, with derived gradients and tangents.
 
 The operator takes a kernel's key. A derived kernel's key is its source's, then a slash, its role
 and the positions of the inputs whose gradients are wanted, as in "KEY/backward:0,2".
+
+| Role | The kernel |
+| whole | takes the inputs and the cotangents, and gives the gradients |
+| forward, backward | the same in two halves; the first also gives what the second reads |
+| batched | has one more leading dim on every input and output |
+
+Derivatives are registered as those of PyTorch's own operators are, one level at a time. With
+`register_autograd` a tangent is dropped and `torch.func` is refused, and an `autograd.Function`
+around the operator would be missing from traced graphs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 from kintile import _core
 from kintile._kernel import RECIPES, Recipe
@@ -22,7 +35,7 @@ def parts_of(key: str) -> tuple[str, str, list[int]]:
     return source, role, [int(at) for at in positions.split(",") if at]
 
 
-def derived_key(source: str, role: str, wanted: Sequence[int]) -> str:
+def derived_key(source: str, role: str, wanted: Sequence[int] = ()) -> str:
     return f"{source}/{role}:{','.join([str(at) for at in wanted])}"
 
 
@@ -34,6 +47,10 @@ def recipe_of(key: str) -> Recipe:
             raise RuntimeError("a graph calls a kernel that this process has not compiled")
         return RECIPES[key]
     recipe = recipe_of(source)
+    if role == "batched":
+        taken = _core.algorithm_json(recipe.algorithm)
+        name = next(f"batch{at}" for at in count() if f'"batch{at}"' not in taken)
+        return Recipe(_core.with_leading_dim(recipe.algorithm, name), recipe.machine, None)
     names = [recipe.algorithm.inputs[at].name for at in wanted]
     if role == "whole":
         return Recipe(_core.grad(recipe.algorithm, names), recipe.machine, None)
@@ -59,83 +76,101 @@ def params_of(names: str, values: Sequence[float]) -> dict[str, Any]:
     return dict(zip(names.splitlines(), values[1:], strict=True))
 
 
-@torch.library.custom_op("kintile::run", mutates_args=())
-def run(key: str, inputs: list[Tensor], names: str, values: list[float]) -> list[Tensor]:
+LIBRARY = torch.library.Library("kintile", "FRAGMENT")
+LIBRARY.define(
+    "run(str key, Tensor[] inputs, str names, float[] values) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+run = torch.ops.kintile.run.default
+
+
+def run_on_data(key: str, inputs: list[Tensor], names: str, values: list[float]) -> list[Tensor]:
     results = kernel_of(key)(*inputs, **params_of(names, values))
     return list(results) if isinstance(results, tuple) else [results]
 
 
-@run.register_fake
-def _(key: str, inputs: list[Tensor], names: str, values: list[float]) -> list[Tensor]:
-    return signature_of(key).empty_outputs(inputs)
+def run_on_shapes(key: str, inputs: list[Tensor], names: str, values: list[float]) -> list[Tensor]:
+    return signature_of(key).empty_outputs(inputs, names.splitlines())
 
 
-def save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    key, tensors, *ctx.params = inputs
-    source, role, _ = parts_of(key)
-    ctx.key = source if role == "forward" else key
-    ctx.is_split = role == "forward"
-    count = len(signature_of(ctx.key).output_types)
-    ctx.input_count = len(tensors)
-    ctx.outputs = [(tensor.shape, tensor.dtype) for tensor in output[:count]]
-    ctx.save_for_backward(*tensors, *output[count:])
-    ctx.mark_non_differentiable(*output[count:])
-    ctx.set_materialize_grads(False)
+class KernelCall(_SingleLevelFunction):
+    """Puts results that have been computed already into autograd's graph."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.key, ctx.params, ctx.is_split, results = call
+        ctx.input_count = len(inputs)
+        signature = signature_of(ctx.key)
+        outputs = results[: len(signature.output_types)]
+        ctx.outputs = [(output.shape, output.dtype) for output in outputs]
+        ctx.float_outputs = signature.float_outputs
+        ctx.save_for_backward(*inputs, *results[len(outputs) :])
+        ctx.save_for_forward(*inputs)
+        ctx.set_materialize_grads(False)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        # Under checkpointing, the saved tensors may be unpacked only once.
+        tensors = ctx.saved_tensors
+        inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
+        wanted = [at for at, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        arguments = [*inputs, *cotangents_of(ctx, given, inputs[0])]
+        # What was saved has no derivative of its own, so a second one starts from the inputs.
+        if ctx.is_split and not torch.is_grad_enabled():
+            found = run(derived_key(ctx.key, "backward", wanted), [*arguments, *saved], *ctx.params)
+        else:
+            found = run(derived_key(ctx.key, "whole", wanted), arguments, *ctx.params)
+        gradients = dict(zip(wanted, found, strict=True))
+        return None, *[gradients.get(at) for at in range(ctx.input_count)]
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        """A gradient is linear in its cotangents, so its gradient for them is the tangent."""
+        ctx.is_split = False
+        moving = {at: tangent for at, tangent in enumerate(given) if tangent is not None}
+        # PyTorch has turned forward mode off, which would lose the tangents of outer transforms.
+        with forward_ad._set_fwd_grad_enabled(True):
+            inputs = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
+            zeros = cotangents_of(ctx, [None] * len(ctx.outputs), inputs[0])
+            tangents = [tangent.to(inputs[at].dtype) for at, tangent in moving.items()]
+            gradient = derived_key(ctx.key, "whole", list(moving))
+            key = derived_key(gradient, "whole", range(len(inputs), len(inputs) + len(zeros)))
+            found = run(key, [*inputs, *zeros, *tangents], *ctx.params) if zeros else []
+        results = dict(zip(ctx.float_outputs, found, strict=True))
+        return tuple(results.get(at) for at in range(len(ctx.outputs)))
 
 
-def backward(ctx: Any, given: list[Tensor | None]) -> tuple[Any, ...]:
-    inputs, saved = ctx.saved_tensors[: ctx.input_count], ctx.saved_tensors[ctx.input_count :]
-    wanted = [at for at, needed in enumerate(ctx.needs_input_grad[1]) if needed]
+def cotangents_of(ctx: Any, given: Sequence[Tensor | None], like: Tensor) -> list[Tensor]:
+    """One for each float output; zeros where none is given."""
     cotangents = []
-    for at in signature_of(ctx.key).float_outputs:
-        shape, dtype = ctx.outputs[at]
-        cotangent = given[at]
-        cotangents.append(
-            inputs[0].new_zeros(shape, dtype=dtype) if cotangent is None else cotangent
+    for at in ctx.float_outputs:
+        (shape, dtype), cotangent = ctx.outputs[at], given[at]
+        cotangents.append(like.new_zeros(shape, dtype=dtype) if cotangent is None else cotangent)
+    return cotangents
+
+
+def run_with_derivatives(
+    keys: torch.DispatchKeySet, key: str, inputs: list[Tensor], *params: Any
+) -> list[Tensor]:
+    wanted = [at for at, tensor in enumerate(inputs) if tensor.requires_grad]
+    # The transforms of torch.func keep every gradient differentiable, so they use nothing saved.
+    is_split = (
+        bool(wanted and signature_of(key).float_outputs)
+        and torch.is_grad_enabled()
+        and not torch._C._are_functorch_transforms_active()
+    )
+    with torch._C._AutoDispatchBelowAutograd():
+        results = run.redispatch(
+            keys & torch._C._after_autograd_keyset,
+            derived_key(key, "forward", wanted) if is_split else key,
+            inputs,
+            *params,
         )
-    # What was saved has no gradient of its own, so a second derivative starts from the inputs.
-    if ctx.is_split and not torch.is_grad_enabled():
-        key, arguments = derived_key(ctx.key, "backward", wanted), [*inputs, *cotangents, *saved]
-    else:
-        key, arguments = derived_key(ctx.key, "whole", wanted), [*inputs, *cotangents]
-    gradients = dict(zip(wanted, run(key, arguments, *ctx.params), strict=True))
-    return None, [gradients.get(at) for at in range(ctx.input_count)], None, None
+    with enable_single_level_autograd_function():
+        return list(KernelCall.apply((key, params, is_split, results), *inputs))
 
 
-run.register_autograd(backward, setup_context=save_for_backward)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def output_counts(key: str) -> tuple[int, int]:
-    """Of all the outputs, and of the float ones."""
-    return len(signature_of(key).output_types), len(signature_of(key).float_outputs)
-
-
-def call(key: str, inputs: Sequence[Any], params: Mapping[str, float]) -> Any:
-    """One tensor, or a tuple."""
-    tensors = [value if isinstance(value, Tensor) else torch.tensor(value) for value in inputs]
-    wanted = [at for at, tensor in enumerate(tensors) if tensor.requires_grad]
-    count, floats = output_counts(key)
-    if wanted and floats and torch.is_grad_enabled():
-        key = derived_key(key, "forward", wanted)
-    values = [0.0, *[float(value) for value in params.values()]]
-    results = run(key, tensors, "\n".join(params), values)
-    return results[0] if count == 1 else tuple(results[:count])
-
-
-def written(results: Any, out: Any) -> Any:
-    """The results, in `out` if that is given."""
-    if out is None:
-        return results
-    sources = results if isinstance(results, tuple) else (results,)
-    targets = tuple(out) if isinstance(out, tuple | list) else (out,)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*sources, *targets)):
-        raise TypeError("out= cannot be used with tensors that require grad")
-    for target, source in zip(targets, sources, strict=True):
-        if target.shape != source.shape or target.dtype != source.dtype:
-            raise ValueError(
-                f"out is {target.dtype} {list(target.shape)}, "
-                f"but the result is {source.dtype} {list(source.shape)}"
-            )
-        target.copy_(source)
-    return targets if isinstance(results, tuple) else targets[0]
+LIBRARY.impl("run", torch.compiler.disable(run_on_data), "CompositeExplicitAutograd")
+LIBRARY.impl("run", torch.compiler.disable(run_with_derivatives), "Autograd", with_keyset=True)
+torch.library.register_fake(run, run_on_shapes, lib=LIBRARY)

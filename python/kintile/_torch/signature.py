@@ -58,17 +58,22 @@ class Signature:
         self.output_types = _core.output_types(algorithm)
         self.float_outputs = [at for at, name in enumerate(self.output_types) if "f" in name]
 
-    def sizes(self, shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    def check_ranks(self, shapes: Sequence[Sequence[Any]]) -> None:
         name, inputs = self.file["name"], self.file["inputs"]
         if len(shapes) != len(inputs):
             raise TypeError(f"{name} takes {len(inputs)} inputs, but was given {len(shapes)}")
-        sizes: dict[str, Any] = {}
         for declared, shape in zip(inputs, shapes, strict=True):
             if len(shape) != len(declared["dims"]):
                 raise ValueError(
                     f"{name}: input '{declared['name']}' has dims {declared['dims']}, "
                     f"but its tensor has shape {list(shape)}"
                 )
+
+    def sizes(self, shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
+        self.check_ranks(shapes)
+        name = self.file["name"]
+        sizes: dict[str, Any] = {}
+        for declared, shape in zip(self.file["inputs"], shapes, strict=True):
             for dim, size in zip(declared["dims"], shape, strict=True):
                 if sizes.setdefault(dim, size) != size:
                     raise ValueError(f"{name}: dim '{dim}' is both {sizes[dim]} and {size}")
@@ -87,12 +92,25 @@ class Signature:
         all_types = {dtype for _, dtype in floats}
         return shared[0] if shared else all_types.pop() if len(all_types) == 1 else torch.float32
 
-    def empty_outputs(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        sizes = self.sizes([tensor.shape for tensor in inputs])
-        floats = self.float_type([tensor.dtype for tensor in inputs])
-        return [
-            inputs[0].new_empty(
-                [sizes[dim.name] for dim in func.dims], dtype=TYPES.get(name, floats)
+    def empty_outputs(
+        self, inputs: Sequence[torch.Tensor], params: Sequence[str]
+    ) -> list[torch.Tensor]:
+        """Raises what a call on data would, but for rules on sizes that are symbols."""
+        if len(devices := {str(tensor.device) for tensor in inputs if tensor.dim() > 0}) > 1:
+            raise TypeError(
+                f"{self.algorithm.name}: the inputs are on {' and '.join(sorted(devices))}; "
+                "each must be a dense tensor on the CPU, or else all on the meta device"
             )
+        dtypes = [tensor.dtype for tensor in inputs]
+        _core.check_types(self.algorithm, dtypes, dict.fromkeys(params, 0.0))
+        shapes = [tensor.shape for tensor in inputs]
+        if all(isinstance(size, int) for shape in shapes for size in shape):
+            sizes = _core.sizes_of_shapes(self.algorithm, shapes)
+        else:
+            sizes = self.sizes(shapes)
+        like = next((tensor for tensor in inputs if not tensor.is_cpu), inputs[0])
+        floats = self.float_type(dtypes)
+        return [
+            like.new_empty([sizes[dim.name] for dim in func.dims], dtype=TYPES.get(name, floats))
             for func, name in zip(self.algorithm.outputs, self.output_types, strict=True)
         ]

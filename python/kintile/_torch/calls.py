@@ -1,0 +1,104 @@
+"""From a user's arguments to the operator, and from its results to `out`."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from kintile._torch import batching  # noqa: F401 - it registers the rules of vmap
+from kintile._torch.autograd import LIBRARY, run, signature_of
+from kintile._torch.signature import TYPES
+
+FLOAT_TYPES = torch.float32, torch.bfloat16, torch.float16
+
+
+def tensor(value: Any) -> Tensor:
+    if isinstance(value, (np.ndarray, np.generic)):
+        return from_numpy(value)
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"an input must be a NumPy array or a PyTorch tensor, not {type(value).__name__}"
+        )
+    if value.layout != torch.strided or value.is_nested:
+        raise TypeError("a kernel needs a dense tensor on the CPU, not a sparse or nested one")
+    if type(value).__name__ == "DTensor":
+        raise TypeError("a kernel takes no DTensor; pass its .full_tensor() or .to_local()")
+    return value
+
+
+def from_numpy(array: Any) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.tensor(array)
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError("an input is a masked array; fill it first")
+    # PyTorch takes neither bf16, nor reversed or byte-swapped arrays.
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(np.array(array, np.float32)).bfloat16()
+    return torch.from_numpy(np.array(array, array.dtype.newbyteorder("="), order="C"))
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, Tensor) and (
+        (value.requires_grad and torch.is_grad_enabled())
+        or forward_ad.unpack_dual(value).tangent is not None
+    ):
+        raise TypeError(
+            f"{name} is a param, and a param has no derivative; detach it, or make it an Input"
+        )
+    return float(value)
+
+
+def call(key: str, inputs: Sequence[Any], params: Mapping[str, Any]) -> Any:
+    """One tensor, or a tuple."""
+    values = [0.0, *[number(name, value) for name, value in params.items()]]
+    results = run(key, [tensor(value) for value in inputs], "\n".join(params), values)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def run_under_autocast(key: str, inputs: list[Tensor], *params: Any) -> list[Tensor]:
+    """Each float input takes its declared type, or else the widest of those that have none."""
+    declared = [TYPES.get(source.get("dtype")) for source in signature_of(key).file["inputs"]]
+    floats = {at: x.dtype for at, x in enumerate(inputs[: len(declared)]) if x.dtype in FLOAT_TYPES}
+    shared = [dtype for at, dtype in floats.items() if declared[at] is None]
+    widest = reduce(torch.promote_types, shared) if shared else torch.float32
+    types = {at: declared[at] or widest for at in floats if declared[at] in (None, *FLOAT_TYPES)}
+    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(torch.DispatchKey.AutocastCPU)):
+        cast = [x.to(types[at]) if at in types else x for at, x in enumerate(inputs)]
+        results: list[Tensor] = run(key, cast, *params)
+    return results
+
+
+LIBRARY.impl("run", torch.compiler.disable(run_under_autocast), "AutocastCPU")
+
+
+def written(results: Any, out: Any) -> Any:
+    """The results, in `out` if that is given."""
+    if out is None:
+        return results
+    sources = results if isinstance(results, tuple) else (results,)
+    targets = tuple(out) if isinstance(out, tuple | list) else (out,)
+    if len(targets) != len(sources):
+        raise TypeError(f"out has {len(targets)} arrays, but there are {len(sources)} results")
+    for target, source in zip(targets, sources, strict=True):
+        if not isinstance(target, Tensor):
+            raise TypeError(
+                f"out must be a tensor where PyTorch follows the call, not {type(target).__name__}"
+            )
+        if (tensor(target).requires_grad or source.requires_grad) and torch.is_grad_enabled():
+            raise TypeError("out= cannot be used with tensors that require grad")
+        if (target.shape, target.dtype, target.device) != (
+            source.shape,
+            source.dtype,
+            source.device,
+        ):
+            raise ValueError(
+                f"out is {target.dtype} {list(target.shape)} on {target.device}, "
+                f"but the result is {source.dtype} {list(source.shape)} on {source.device}"
+            )
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+    return targets if isinstance(results, tuple) else targets[0]
