@@ -89,3 +89,13 @@ def assert_model_follows_eager(model, inputs, **options):
     ]
     for name, ours, theirs in zip(names, *gradients, strict=True):
         assert_near(ours, theirs, 2e-4, floor=1e-3, name=name)
+
+
+def strict(function, **options):
+    return torch.compile(
+        function, backend="kintile", options={"strict": True}, fullgraph=True, **options
+    )
+
+
+def assert_identical(found, wanted):
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)

@@ -4,7 +4,7 @@ import kintile as kt
 import pytest
 import torch
 import torch.nn.functional as F
-from models import assert_near, assert_same_with_gradients, tensors
+from models import assert_near, assert_same_with_gradients, strict, tensors
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
@@ -55,12 +55,6 @@ GRAPHS = {
         x[None], y[None], y[None], PLACES[:, None] >= torch.arange(6)
     ),
 }
-
-
-def strict(function, **options):
-    return torch.compile(
-        function, backend="kintile", options={"strict": True}, fullgraph=True, **options
-    )
 
 
 @pytest.mark.parametrize("name", GRAPHS)

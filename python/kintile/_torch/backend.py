@@ -8,13 +8,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from kintile import _core
 from kintile._torch import ready
 from kintile._torch.decompositions import decompositions
+from kintile._torch.partition import partition
 from kintile._torch.program import Options, Program
+from kintile._torch.strides import Example, laid_out_as
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    applies = tensor.is_floating_point() and tensor.dtype != torch.float64 and tensor.is_cpu
+    is_on = torch.is_autocast_enabled("cpu")
+    return tensor.to(torch.get_autocast_dtype("cpu")) if applies and is_on else tensor
 
 
 def attention(
@@ -28,28 +36,34 @@ def attention(
     enable_gqa: bool = False,
 ) -> Any:
     """Stands in for SDPA before autograd, which would take it apart."""
-    if torch.is_autocast_enabled("cpu") and query.dtype != torch.float64:
-        query, key, value = (x.to(torch.get_autocast_dtype("cpu")) for x in (query, key, value))
-    tensors = query, key, value
+
+    def eagers() -> Tensor:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+
+    tensors = [autocast(tensor) for tensor in (query, key, value)]
+    dtype = tensors[0].dtype
     heads = [tensor.shape[-3] if tensor.dim() > 2 else 1 for tensor in tensors]
     if (
-        query.dtype not in (torch.float32, torch.bfloat16, torch.float16)
-        or any(
-            tensor.dtype != query.dtype or tensor.device.type not in ("cpu", "meta")
-            for tensor in tensors
-        )
+        dtype not in (torch.float32, torch.bfloat16, torch.float16)
+        or any(x.dtype != dtype or x.device.type not in ("cpu", "meta") for x in tensors)
         or heads[1] != heads[2]
         or not (heads[0] == heads[1] or heads[1] == 1 or enable_gqa)
         or not 0 <= dropout_p < 1
     ):
-        return F.scaled_dot_product_attention(
-            *tensors, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        )
-    if attn_mask is not None and attn_mask.dtype != torch.bool:
-        attn_mask = attn_mask.to(query.dtype)
-    return ready.attention(
-        *tensors, attn_mask, bool(is_causal), scale, None, None, dropout=dropout_p
-    )
+        return eagers()
+    with disable_proxy_modes_tracing():
+        wanted = Example.of(eagers())
+    mask = None if attn_mask is None else autocast(attn_mask)
+    if mask is not None and mask.dtype not in (torch.bool, dtype):
+        # The kernel's float inputs share one type, and an f32 mask must not be rounded.
+        *tensors, mask = (tensor.float() for tensor in (*tensors, mask))
+    q, k, v = tensors
+    # The rate is part of the kernel, so it may not stay a symbol.
+    rate = float(dropout_p)
+    result = ready.attention(q, k, v, mask, bool(is_causal), scale, None, None, dropout=rate)
+    return laid_out_as(result.to(dtype), wanted)
 
 
 def with_our_attention(function: Any) -> Any:
@@ -75,8 +89,8 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) 
             part.recompile()
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: Program(graph, options),
-        decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(may_run=not options.shapes_only),
+        partition_fn=partition,
     )
     return compiler(module, inputs)
 

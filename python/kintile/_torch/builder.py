@@ -5,6 +5,7 @@ dims, and gets a strided view at the call. Sizes come from those views, so one A
 every shape.
 """
 
+import ctypes
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from torch.utils._sympy import functions
 
 import kintile as kt
 from kintile._torch.signature import TYPE_NAMES
-from kintile._torch.sizes import Form, Layout, Size, linear, plain, same, typical, vars_of
+from kintile._torch.sizes import Form, Layout, Size, plain, same, typical, vars_of
 
 if TYPE_CHECKING:
     from kintile._torch.fusion import Fusion
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
 Value = Any  # A formula, or a number.
 Index = Sequence[Form]
 
+DIVISORS = "divisors"
+
 SYMBOLIC: dict[Any, Callable[[Any, Any], Any]] = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
-    sympy.Pow: operator.pow,
     sympy.Max: kt.maximum,
     sympy.Min: kt.minimum,
     functions.Max: kt.maximum,
@@ -45,6 +47,8 @@ def is_formula(size: Size) -> bool:
     """True if a kernel can work the size out."""
     if not isinstance(size, sympy.Basic) or size.is_Integer:
         return True
+    if size.is_Pow:
+        return bool(size.exp.is_Integer and size.exp > 0 and is_formula(size.base))
     return bool(size.is_Symbol and size.is_integer and size.is_nonnegative) or (
         size.func in SYMBOLIC and all(map(is_formula, size.args))
     )
@@ -59,7 +63,7 @@ class NeedsStoring(Exception):
 
 @dataclass(frozen=True)
 class View:
-    """An argument of a kernel. `source` is a stored node, ("seed", node), "range" or "extent"."""
+    """An argument of a kernel. `source` is a stored node, "range" or "extent"."""
 
     source: Any
     layout: Layout
@@ -137,15 +141,23 @@ class Builder:
 
     def number(self, value: Any) -> Value:
         value = plain(value)
+        if isinstance(value, float):
+            return ctypes.c_float(value).value
         if not isinstance(value, sympy.Basic):
             return value
-        if value.is_Symbol:
-            if value not in self._values:
-                self._values[value] = self.sized(
-                    kt.Dim(f"{self.prefix}n{len(self._values)}"), value
-                ).size
-            return self._values[value]
-        return functools.reduce(SYMBOLIC[value.func], map(self.number, value.args))
+        if value.func in SYMBOLIC:
+            return functools.reduce(SYMBOLIC[value.func], map(self.number, value.args))
+        if not value.is_nonnegative:
+            above, below = (self.count(functions.Max(side, 0)) for side in (value, -value))
+            return above - below
+        return self.count(value)
+
+    def count(self, size: Size) -> Value:
+        """Python works it out at each call, and passes it as the size of a dim."""
+        if size not in self._values:
+            dim = kt.Dim(f"{self.prefix}n{len(self._values)}")
+            self._values[size] = self.sized(dim, size).size
+        return self._values[size]
 
     def value_of(self, form: Form) -> Value:
         self.forms.add(form)
@@ -185,10 +197,10 @@ class Builder:
         if key not in self._values:
             body = self.fusion.rules[base].apply(self, base, own)
             self.ops.append(base.target.overloadpacket.__name__.strip("_"))  # type: ignore[union-attr]
-            kind = "f32" if home.dtype.is_floating_point else TYPE_NAMES[home.dtype]
             func = kt.Func(f"{self.prefix}{self.ops[-1]}{len(self.ops)}")
             dims = tuple(map(self.dim, self.loop_vars(own)))
-            func[dims] = kt.cast(body, kind)
+            # Stored or not, a value is rounded to its type, so every reader in each pass agrees.
+            func[dims] = kt.cast(body, TYPE_NAMES[home.dtype])
             self._values[key] = func[dims]
         return self._values[key]
 
@@ -220,12 +232,13 @@ class Builder:
         view = View("range", Layout((size,), (1,), 0, torch.int64))
         return self.argument(("range", size), dims, view)[position]
 
-    def uniform(self, node: Node, index: Index) -> Value:
-        seed = self.argument(
-            ("seed", node), [], View(("seed", node), Layout((), (), 0, torch.int64))
-        )
-        strides = self.fusion.layout(node).strides
-        return kt.random(seed[()], self.value_of(linear(zip(index, strides, strict=True))))
+    def nonzero(self, divisor: Value) -> Value:
+        """The divisor, by way of a read of DIVISORS that is out of range if it is zero."""
+        dim = kt.Dim(f"{self.prefix}zero")
+        source = kt.Input(self.prefix + DIVISORS, dim, dtype="int64")
+        view = View("range", Layout((1,), (1,), 0, torch.int64))
+        source, _ = self.arguments.setdefault(DIVISORS, (source, view))
+        return divisor + source[kt.select(divisor == 0, 1, 0)]
 
     def shape(self, node: Node) -> tuple[Size, ...]:
         return self.fusion.layout(node).shape

@@ -6,10 +6,18 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils import _pytree as pytree
 
-from kintile._torch import windows
+from kintile._torch import random_numbers, windows
+from kintile._torch.rules import overflows
+from kintile._torch.signature import TYPE_NAMES
+from kintile._torch.strides import Decomposition, with_eagers_strides
+from kintile._torch.tensor_rules import LONGEST_RUNNING_SUM
 
 aten = torch.ops.aten
 
@@ -17,13 +25,20 @@ PYTORCHS_OWN = """
     _softmax _log_softmax gelu leaky_relu hardtanh elu native_layer_norm native_group_norm
     native_group_norm_backward native_batch_norm _native_batch_norm_legit native_batch_norm_backward
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training native_dropout
-    _adaptive_avg_pool2d
+    _adaptive_avg_pool2d new_empty_strided
 """
+# PyTorch's decompositions of these differ from its kernels.
+KEPT_WHOLE = [
+    # It does not give the statistics that its backward pass reads.
+    aten._scaled_dot_product_flash_attention_for_cpu.default,
+    # They take negative indices.
+    aten.index_add.default,
+    aten.index_copy.default,
+    # It loses the strides that a write into a view must keep.
+    aten.select_scatter.default,
+]
 
-
-def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    product = torch.mm(a, b) if alpha == 1 else torch.mm(a, b) * alpha
-    return product if beta == 0 else torch.add(product, bias, alpha=beta)
+SUMS_A_BLOCK = 32
 
 
 def var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
@@ -43,6 +58,22 @@ def var(x: Tensor, dim: Any = None, **options: Any) -> Any:
     return both if both is NotImplemented else both[0]
 
 
+def long_running_sum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
+    """Running sums within blocks, plus the running sum of the blocks before."""
+    if x.dim() == 0 or not guard_or_false(x.shape[dim] > LONGEST_RUNNING_SUM):
+        return NotImplemented
+    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    terms = x.to(dtype).to(torch.float32 if dtype.is_floating_point else dtype).movedim(dim, -1)
+    *rest, length = terms.shape
+    # Always some padding, so that no guard asks whether there is any.
+    count = length // SUMS_A_BLOCK + 1
+    blocks = F.pad(terms, (0, SUMS_A_BLOCK)).unfold(-1, SUMS_A_BLOCK, SUMS_A_BLOCK)
+    before = F.pad(blocks.sum(-1), (1, -1)).cumsum(-1)
+    sums = (blocks.cumsum(-1) + before[..., None]).reshape(*rest, count * SUMS_A_BLOCK)
+    sums = sums[..., :length].movedim(-1, dim)
+    return sums.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
 def overwrite(x: Tensor, source: Tensor, size: Any, stride: Any, offset: Any = None) -> Any:
     """An as_strided_scatter that covers all of its tensor."""
     order = sorted(range(len(size)), key=lambda axis: -stride[axis])
@@ -50,7 +81,8 @@ def overwrite(x: Tensor, source: Tensor, size: Any, stride: Any, offset: Any = N
         size[axis] == 1 or stride[axis] == math.prod(size[later] for later in order[at + 1 :])
         for at, axis in enumerate(order)
     )
-    if offset or not dense or not x.is_contiguous() or source.numel() != x.numel():
+    is_whole = not offset and not x.storage_offset() and source.numel() == x.numel()
+    if not (is_whole and dense and x.is_contiguous()):
         return NotImplemented
     return source.permute(order).clone(memory_format=torch.contiguous_format).view(x.shape)
 
@@ -61,26 +93,54 @@ def with_positions(
     return lambda x, dim, keepdim=False: (extreme(x, dim, keepdim), position(x, dim, keepdim))
 
 
-@cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = dict(core_aten_decompositions())
-    # This one does not give the statistics that its backward pass reads.
-    table.pop(aten._scaled_dot_product_flash_attention_for_cpu.default, None)
-    table.update(get_decompositions([getattr(aten, name) for name in PYTORCHS_OWN.split()]))
-    table.update(
-        {
-            aten.addmm.default: addmm,
-            aten.var_mean.correction: var_mean,
-            aten.var.correction: var,
-            aten.max.dim: with_positions(torch.amax, torch.argmax),
-            aten.min.dim: with_positions(torch.amin, torch.argmin),
-            aten.bernoulli.p: lambda x, p=0.5, generator=None: (
-                NotImplemented
-                if generator
-                else (torch.rand(x.shape, device=x.device) < p).to(x.dtype)
-            ),
-            aten.as_strided_scatter.default: overwrite,
-            **windows.DECOMPOSITIONS,
-        }
+def if_floats(decomposition: Decomposition) -> Decomposition:
+    """For one that computes in f32, which does not hold every integer."""
+    return lambda *args, dtype=None, **kwargs: (
+        decomposition(*args, dtype=dtype, **kwargs)
+        if dtype is None or dtype.is_floating_point
+        else NotImplemented
     )
-    return table
+
+
+def if_translatable(op: OpOverload, decomposition: Decomposition) -> Decomposition:
+    """What PyTorch will run anyway stays whole: its kernel is faster and surer than the parts."""
+
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        for leaf in pytree.tree_leaves((args, kwargs)):
+            if isinstance(leaf, Tensor) and (
+                leaf.dtype not in TYPE_NAMES
+                or leaf.layout != torch.strided
+                or leaf.device.type not in ("cpu", "meta")
+            ):
+                return NotImplemented
+        return NotImplemented if overflows(op, args, kwargs) else decomposition(*args, **kwargs)
+
+    return decompose
+
+
+def aten_operations() -> list[OpOverload]:
+    names = [name.partition("::") for name in torch._C._dispatch_get_all_op_names()]
+    parts = [name.partition(".") for space, _, name in names if space == "aten"]
+    return [getattr(getattr(aten, packet), overload or "default") for packet, _, overload in parts]
+
+
+@cache
+def decompositions(may_run: bool) -> dict[Any, Decomposition]:
+    """With `may_run`, PyTorch's kernels may be run on zeros, to learn their results' strides."""
+    table: dict[Any, Decomposition] = {
+        **{op: parts for op, parts in core_aten_decompositions().items() if op not in KEPT_WHOLE},
+        **get_decompositions([getattr(aten, name) for name in PYTORCHS_OWN.split()]),
+        aten.var_mean.correction: var_mean,
+        aten.var.correction: var,
+        aten.max.dim: with_positions(torch.amax, torch.argmax),
+        aten.min.dim: with_positions(torch.amin, torch.argmin),
+        aten.cumsum.default: long_running_sum,
+        aten.as_strided_scatter.default: overwrite,
+        **random_numbers.DECOMPOSITIONS,
+        **windows.DECOMPOSITIONS,
+    }
+    for op in table:
+        if op.overloadpacket in (aten.linspace, aten.logspace):
+            table[op] = if_floats(table[op])
+    table = {op: if_translatable(op, parts) for op, parts in table.items()}
+    return table | {op: with_eagers_strides(op, table.get(op), may_run) for op in aten_operations()}

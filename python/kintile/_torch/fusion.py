@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.node import map_arg
 
 # These define the operator, and fill the table.
-from kintile._torch import autograd, pointwise_rules, tensor_rules  # noqa: F401
+from kintile._torch import autograd, index_rules, pointwise_rules, tensor_rules  # noqa: F401
 from kintile._torch.builder import is_formula
-from kintile._torch.rules import Rule, rule_for
+from kintile._torch.random_numbers import is_seed
+from kintile._torch.rules import Rule, overflows, rule_for
 from kintile._torch.signature import TYPE_NAMES
 from kintile._torch.sizes import Layout, plain
 
@@ -20,6 +22,15 @@ HIGHEST_RANK = 8
 LONGEST_CHAIN = 40
 MOST_REPEATED_OPS = 48
 
+READ_STORAGE = aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter
+WRITES = aten.slice_scatter, aten.select_scatter, aten.copy
+EXTREMES = aten.amax, aten.amin, aten.max, aten.min
+COMPARISONS = aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge
+
+
+def is_one_of(node: Node, operations: tuple[Any, ...]) -> bool:
+    return getattr(node.target, "overloadpacket", None) in operations
+
 
 def is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
@@ -28,9 +39,9 @@ def is_tensor(node: Node) -> bool:
 def is_scalar(node: Node) -> bool:
     """A size, or arithmetic on sizes."""
     kinds = int | float | torch.SymInt | torch.SymFloat | torch.SymBool
-    return (
-        isinstance(node.meta.get("val"), kinds)
-        and node.target is not aten._local_scalar_dense.default
+    return isinstance(node.meta.get("val"), kinds) and (
+        str(node.target).startswith("aten.sym_")
+        or all(isinstance(other.meta.get("val"), kinds) for other in node.all_input_nodes)
     )
 
 
@@ -48,7 +59,19 @@ def is_view(node: Node) -> bool:
     )
 
 
-def objection_to(node: Node, devices: set[str]) -> str | None:
+def may_have_gaps(node: Node) -> bool:
+    """A write gives its result the layout of its target, and in PyTorch a copy of its storage."""
+    if not is_one_of(node, (*WRITES, aten.empty_strided)):
+        return False
+    source = node.all_input_nodes[0] if is_one_of(node, WRITES) else node
+    return not Layout.of(source.meta["val"]).is_compact()
+
+
+def may_overlap(node: Node) -> bool:
+    return is_one_of(node, (aten.empty_strided,)) or 0 in Layout.of(node.meta["val"]).strides
+
+
+def objection_to(node: Node, devices: set[str], reads_storage: bool) -> str | None:
     """Why PyTorch must run an operation."""
     rule = rule_for(node.target)
     if rule is None or not is_tensor(node):
@@ -61,10 +84,17 @@ def objection_to(node: Node, devices: set[str]) -> str | None:
             return f"it uses {value.dtype}"
         elif value.device.type not in devices or value.layout != torch.strided:
             return f"it uses a {value.layout} tensor on {value.device.type}"
+        elif value.is_neg():
+            return "it uses a negated view"
         elif value.dim() > HIGHEST_RANK:
             return f"it uses a tensor of more than {HIGHEST_RANK} axes"
-    if any(isinstance(value, complex) for value in node.args):
-        return "it takes a complex number"
+    for value in (*node.args, *node.kwargs.values()):
+        if isinstance(value, complex) or (isinstance(value, int) and value >= 2**63):
+            return f"it takes the scalar {value}, which a kernel cannot hold"
+    if overflows(node.target, *map_arg((node.args, node.kwargs), lambda other: other.meta["val"])):
+        return "its constant overflows the tensor's type"
+    if may_have_gaps(node) and (reads_storage or may_overlap(node)):
+        return "its result may overlap itself, or have gaps that are read"
     return rule.objection(*node.args, **node.kwargs)
 
 
@@ -77,6 +107,7 @@ class Fusion:
         """The nodes that cost less to repeat than to store, and their sizes in operations."""
         self._bases: dict[Node, Node] = {}
         self._layouts: dict[Node, Layout] = {}
+        self._reads_storage = any(is_one_of(node, READ_STORAGE) for node in graph.nodes)
         for node in graph.nodes:
             self._sort(node, devices)
         self._choose_stored(graph)
@@ -90,14 +121,24 @@ class Fusion:
             self._layouts[node] = Layout.of(node.meta["val"])
         return self._layouts[node]
 
+    def _has_absolute_offset(self, node: Node) -> bool:
+        """What comes from outside may lie at another offset in its storage than was traced."""
+        return (
+            node.target is aten.as_strided.default
+            and len(node.args) > 3
+            and self.base_of(node.all_input_nodes[0]) not in self.rules
+        )
+
     def _sort(self, node: Node, devices: set[str]) -> None:
         if node.op == "output" or (node.op == "call_function" and is_scalar(node)):
             return
-        if node.op == "call_function" and is_view(node):
+        if self._has_absolute_offset(node) or is_seed(node):
+            self.stored.add(node)
+        elif node.op == "call_function" and is_view(node):
             self._bases[node] = self.base_of(node.all_input_nodes[0])
         elif node.op != "call_function" or node.target in (RUN, operator.getitem):
             self.stored.add(node)
-        elif objection := objection_to(node, devices):
+        elif objection := objection_to(node, devices, self._reads_storage):
             self.objections[node] = objection
             self.stored.add(node)
         else:
@@ -156,12 +197,20 @@ class Fusion:
                 any(self._must_be_stored_for(node, reader, view) for reader, view in readers)
                 or (len(own) > 1 and node not in self.cheap)
                 or (self.rules[node].kind == "product" and not only_mapped)
+                or is_tied(readers)
                 or depth[node] > LONGEST_CHAIN
             ):
                 self.stored.add(node)
                 own, depth[node], only_mapped = {node}, 0, True
             kernels[node] = own
             is_epilogue[node] = only_mapped and self.rules[node].kind == "pointwise"
+
+
+def is_tied(readers: list[tuple[Node, Node]]) -> bool:
+    """A value that is compared with its own maximum must be computed once: sums round variously."""
+    return all(
+        any(is_one_of(reader, kind) for reader, _ in readers) for kind in (EXTREMES, COMPARISONS)
+    )
 
 
 def element_count(node: Node) -> Any:

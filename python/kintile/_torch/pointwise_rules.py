@@ -1,11 +1,12 @@
 """Rules for operations on single elements, and for those that make a tensor from nothing."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
+from torch.fx import Node
 
 import kintile as kt
 from kintile._torch.builder import Value
@@ -17,12 +18,8 @@ def truth(x: Value) -> Value:
     return kt.cast(x, "bool")
 
 
-def floor(x: Value) -> Value:
-    return x // 1
-
-
 def trunc(x: Value) -> Value:
-    return kt.select(x < 0, -floor(-x), floor(x))
+    return kt.select(x < 0, -kt.floor(-x), kt.floor(x))
 
 
 def log1p(x: Value) -> Value:
@@ -34,22 +31,14 @@ def expm1(x: Value) -> Value:
     return kt.select(abs(x) < 1, 2 * kt.tanh(x / 2) / (1 - kt.tanh(x / 2)), kt.exp(x) - 1)
 
 
+# Their operands are first converted to the type of the result.
 PLAIN: dict[str, Callable[..., Value]] = {
-    "mul": operator.mul,
-    "div.Tensor div.Scalar": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "fmod": lambda a, b: kt.select(a < 0, -(-a % abs(b)), a % abs(b)),
     "neg": operator.neg,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
     "abs": kt.abs,
     "exp": kt.exp,
     "log": kt.log,
+    "log2": kt.log2,
+    "log10": kt.log10,
     "sqrt": kt.sqrt,
     "rsqrt": kt.rsqrt,
     "tanh": kt.tanh,
@@ -58,18 +47,20 @@ PLAIN: dict[str, Callable[..., Value]] = {
     "cos": kt.cos,
     "maximum": kt.maximum,
     "minimum": kt.minimum,
-    "where.self": kt.select,
-    "floor": floor,
-    "trunc": trunc,
     "log1p": log1p,
     "expm1": expm1,
-    "ceil": lambda x: -floor(-x),
-    "log2": lambda x: kt.log(x) / math.log(2),
-    "log10": lambda x: kt.log(x) / math.log(10),
+    "exp2": lambda x: 2.0**x,
     "reciprocal": lambda x: 1 / x,
     "sigmoid": lambda x: 1 / (1 + kt.exp(-x)),
     "relu": lambda x: kt.maximum(x, 0),
     "sign": lambda x: kt.select(x > 0, 1, kt.select(x < 0, -1, 0)),
+}
+ROUNDINGS: dict[str, Callable[..., Value]] = {
+    "floor": kt.floor,
+    "ceil": lambda x: -kt.floor(-x),
+    "trunc": trunc,
+}
+TESTS: dict[str, Callable[..., Value]] = {
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == kt.inf,
     "logical_not": lambda x: ~truth(x),
@@ -89,15 +80,45 @@ def on_elements(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda at, *operands: function(*map(at, operands))
 
 
+def converted(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda at, *operands: function(*map(at.as_type, operands))
+
+
+def rounding(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda at, x: function(at(x)) if at.dtype.is_floating_point else at(x)
+
+
+def comparing(function: Callable[..., Value]) -> Callable[..., Value]:
+    def formula(at: Site, *operands: Any) -> Value:
+        dtype = elementwise_dtypes(
+            *(x.meta["val"] if isinstance(x, Node) else x for x in operands),
+            type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.NO_OPMATH,
+        )[1]
+        return function(*(at.as_type(x, dtype) for x in operands))
+
+    return formula
+
+
 def unless_bools(*operands: Any) -> str | None:
     are_bools = all(dtype_of(x) == torch.bool or isinstance(x, bool) for x in operands)
     return None if are_bools else "the language has no bit operations on integers"
 
 
-for names, function in PLAIN.items():
-    rule("pointwise", names)(on_elements(function))
-for names, function in ON_BOOLS.items():
-    rule("pointwise", names, unless_bools)(on_elements(function))
+for name, function in PLAIN.items():
+    rule("pointwise", name)(converted(function))
+for name, function in ROUNDINGS.items():
+    rule("pointwise", name)(rounding(function))
+for name, function in TESTS.items():
+    rule("pointwise", name)(on_elements(function))
+for name, function in ON_BOOLS.items():
+    rule("pointwise", name, unless_bools)(on_elements(function))
+for name in "eq", "ne", "lt", "le", "gt", "ge":
+    rule("pointwise", name)(comparing(getattr(operator, name)))
+
+
+@rule("pointwise", "where.self")
+def where(at: Site, condition: Node, a: Any, b: Any) -> Value:
+    return kt.select(at(condition), at.as_type(a), at.as_type(b))
 
 
 def times(at: Site, value: Value, alpha: Any) -> Value:
@@ -106,64 +127,114 @@ def times(at: Site, value: Value, alpha: Any) -> Value:
 
 @rule("pointwise", "add")
 def add(at: Site, a: Any, b: Any, alpha: Any = 1) -> Value:
-    return at(a) + times(at, at(b), alpha)
+    return at.as_type(a) + times(at, at.as_type(b), alpha)
 
 
 @rule("pointwise", "sub")
 def sub(at: Site, a: Any, b: Any, alpha: Any = 1) -> Value:
-    return at(a) - times(at, at(b), alpha)
+    return at.as_type(a) - times(at, at.as_type(b), alpha)
 
 
-@rule("pointwise", "div.Tensor_mode div.Scalar_mode")
-def divide(at: Site, a: Any, b: Any, rounding_mode: str | None) -> Value:
-    a, b = at(a), at(b)
-    if rounding_mode != "trunc":
-        return a // b if rounding_mode else a / b
-    if at.dtype.is_floating_point:
-        return trunc(a / b)
-    return kt.select((a < 0) == (b < 0), a // b, -(-a // b))
+def is_single(at: Site, operand: Any) -> bool:
+    return dtype_of(operand) is None or all(size == 1 for size in at.builder.shape(operand))
 
 
-def unless_small(x: Any, exponent: Any) -> str | None:
-    if not isinstance(exponent, int | float) or not math.isfinite(exponent):
-        return "the exponent is not a finite constant"
-    return "the exponent is over 16" if exponent == int(exponent) and abs(exponent) > 16 else None
+def scale_of(at: Site, b: Any) -> Value:
+    """PyTorch does not narrow a lone number that multiplies or divides floats."""
+    is_kept = at.dtype.is_floating_point and is_single(at, b)
+    return at.as_type(b, torch.float32 if is_kept else None)
 
 
-@rule("pointwise", "pow.Tensor_Scalar", unless_small)
-def power(at: Site, x: Any, exponent: float) -> Value:
-    base = kt.cast(at(x), "f32") if at.dtype.is_floating_point else at(x)
-    if exponent != int(exponent):
-        roots = {0.5: kt.sqrt, -0.5: kt.rsqrt}
-        return roots[exponent](base) if exponent in roots else kt.exp(kt.log(base) * exponent)
-    product = base ** abs(int(exponent)) if exponent else 1
-    return 1 / product if exponent < 0 else product
+@rule("pointwise", "mul")
+def multiply(at: Site, a: Any, b: Any) -> Value:
+    return at.as_type(a) * scale_of(at, b)
 
 
-def unless_positive(base: Any, x: Any) -> str | None:
-    dtype = dtype_of(x)
-    is_plain = isinstance(base, int | float) and base > 0 and dtype and dtype.is_floating_point
-    return None if is_plain else "it needs a positive base and a float exponent"
+def divisor_of(at: Site, b: Any) -> Value:
+    """For integers."""
+    is_safe = isinstance(b, int) and 0 < abs(b) < 2**31
+    return b if is_safe else at.builder.nonzero(at.as_type(b))
 
 
-@rule("pointwise", "pow.Scalar", unless_positive)
-def power_of(at: Site, base: float, x: Any) -> Value:
-    return kt.exp(at(x) * math.log(base))
+def truncated_quotient(a: Value, b: Value) -> Value:
+    return a // b + kt.select((a % b != 0) & ((a < 0) != (b < 0)), 1, 0)
 
 
-def unless_float(base: Any, exponent: Any) -> str | None:
+def fmod(a: Value, b: Value) -> Value:
+    rest = abs(a) % abs(b)
+    return kt.select(a < 0, -rest, kt.select(a == 0, a * rest, rest))
+
+
+def narrow_floor_quotient(a: Value, b: Value, dtype: str) -> Value:
+    """PyTorch takes the steps of Python's `//` in the narrow type, and each one rounds."""
+    rest = fmod(a, b)
+    whole = kt.cast(kt.cast(a - rest, dtype) / b, dtype)
+    whole = kt.cast(whole - kt.select((rest != 0) & ((b < 0) != (rest < 0)), 1, 0), dtype)
+    nearest = kt.floor(whole) + kt.select(whole - kt.floor(whole) > 0.5, 1, 0)
+    return kt.select(b == 0, a / b, kt.select(whole == 0, a / b * 0.0, nearest))
+
+
+@rule("pointwise", "div")
+def divide(at: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
+    a = at.as_type(x)
+    if not at.dtype.is_floating_point:
+        b = divisor_of(at, y)
+        return truncated_quotient(a, b) if rounding_mode == "trunc" else a // b
+    b = scale_of(at, y)
+    if rounding_mode is None:
+        return a / b
+    if at.dtype == torch.float32 or is_single(at, y):
+        return trunc(a / b) if rounding_mode == "trunc" else a // b
+    dtype = TYPE_NAMES[at.dtype]
+    is_truncated = rounding_mode == "trunc"
+    return trunc(kt.cast(a / b, dtype)) if is_truncated else narrow_floor_quotient(a, b, dtype)
+
+
+@rule("pointwise", "remainder")
+def remainder(at: Site, x: Any, y: Any) -> Value:
+    a = at.as_type(x)
+    if not at.dtype.is_floating_point:
+        return a % divisor_of(at, y)
+    rest = a % at.as_type(y)
+    # PyTorch's zero has the sign of the dividend.
+    return kt.select(rest == 0, a * 0.0, rest)
+
+
+@rule("pointwise", "fmod")
+def truncated_remainder(at: Site, x: Any, y: Any) -> Value:
+    a = at.as_type(x)
+    if not at.dtype.is_floating_point:
+        b = divisor_of(at, y)
+        return a - truncated_quotient(a, b) * b
+    return fmod(a, at.as_type(y))
+
+
+def unless_float_or_small(x: Any, exponent: Any) -> str | None:
+    if type(exponent) is int and 0 <= exponent <= 16:
+        return None
+    values = [value.meta["val"] if isinstance(value, Node) else value for value in (x, exponent)]
     is_float = any(
-        dtype is not None and dtype.is_floating_point for dtype in map(dtype_of, (base, exponent))
+        value.is_floating_point() if torch.is_tensor(value) else isinstance(value, float)
+        for value in values
     )
-    return None if is_float else "both operands are integers"
+    return None if is_float else "an integer's exponent must be a constant from 0 to 16"
 
 
-@rule("pointwise", "pow.Tensor_Tensor", unless_float)
-def general_power(at: Site, x: Any, y: Any) -> Value:
-    base, exponent = kt.cast(at(x), "f32"), kt.cast(at(y), "f32")
-    size = kt.select((exponent == 0) | (abs(base) == 1), 1, kt.exp(kt.log(abs(base)) * exponent))
-    sign = kt.select(exponent % 2 == 0, 1, kt.select(exponent % 2 == 1, -1, math.nan))
-    return kt.select(base < 0, sign * size, size)
+# PyTorch computes these so too, and they differ from pow at -0 and -inf.
+ROOTS = {0.5: kt.sqrt, -0.5: kt.rsqrt}
+
+
+@rule("pointwise", "pow", unless_float_or_small)
+def power(at: Site, x: Any, exponent: Any) -> Value:
+    base = at.as_type(x)
+    if not isinstance(exponent, int | float):
+        return base ** at.as_type(exponent)
+    if exponent in ROOTS:
+        return ROOTS[exponent](base)
+    if exponent in range(-3, 17):
+        product = base ** abs(int(exponent)) if exponent else 1
+        return 1 / product if exponent < 0 else product
+    return base ** at.as_type(exponent)
 
 
 @rule("pointwise", "clamp")
@@ -200,16 +271,12 @@ def empty(at: Site, *_: Any, **__: Any) -> Value:
 @rule("pointwise", "arange")
 def arange(at: Site, *bounds: Any, step: Any = 1, **_: Any) -> Value:
     start, _end, step = (*((0,) * (len(bounds) == 1)), *bounds, step)[:3]
+    # Whole numbers stay exact. For an integer result, PyTorch truncates both.
+    start, step = (
+        int(value)
+        if isinstance(value, float)
+        and (not at.dtype.is_floating_point or (value.is_integer() and abs(value) < 2**40))
+        else value
+        for value in (start, step)
+    )
     return times(at, at.builder.value_of(at.index[0]), step) + at(start)
-
-
-def unless_default_generator(*_: Any, generator: Any = None, **__: Any) -> str | None:
-    return "it has a generator of its own" if generator else None
-
-
-@rule("random", "rand rand_like", unless_default_generator)
-def uniform(at: Site, *_: Any, **__: Any) -> Value:
-    value = at.builder.uniform(at.node, at.index)
-    # A narrow type must not round it up to one.
-    steps = 2 / torch.finfo(at.dtype).eps
-    return value if at.dtype == torch.float32 else floor(value * steps) / steps

@@ -59,6 +59,7 @@ class Program:
                 step.run(state)
                 for key in freed:
                     state.values.pop(key, None)
+                    state.originals.pop(key, None)
             return self.results(state)
 
     def _is_listed(self, node: Node) -> bool:
@@ -102,9 +103,11 @@ class Program:
             value = evaluator(plain(node))
             return lambda state: value(state.symbols)
         if self.fusion.base_of(node) is not node:
-            return viewer(self._view_of(node))
+            view = viewer(self._view_of(node))
+            # Autograd would refuse to let the caller change a view in place.
+            return lambda state: view(state).detach()
         self._add(node)
-        return lambda state: state.values[node]
+        return lambda state: state.originals.get(node, state.values[node])
 
     def _getter(self, arguments: Any) -> Getter:
         """For nodes, however they are nested among other arguments."""

@@ -23,6 +23,13 @@ def plain(value: Any) -> Size:
     return int(value) if isinstance(value, sympy.Integer) else value
 
 
+def extent(size: Any) -> Size:
+    """An axis of size 1 broadcasts, so a formula that came to 1, or to 0, is guarded to stay so."""
+    if isinstance(size, torch.SymInt) and size.node.hint in (0, 1):
+        return int(size)
+    return plain(size)
+
+
 def same(a: Size, b: Size) -> bool:
     return bool(a == b or (not isinstance(a - b, int) and sympy.expand(a - b) == 0))
 
@@ -33,7 +40,7 @@ def at_least(a: Size, b: Size) -> bool:
 
 
 def typical(size: Size) -> int:
-    """A number that orders sizes and strides as their real values mostly would."""
+    """Orders strides as their real values mostly would. No result may depend on it."""
     if isinstance(size, int):
         return size
     return int(size.subs(dict.fromkeys(size.free_symbols, 1009)))
@@ -106,8 +113,18 @@ class Layout:
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Layout":
-        shape, strides = tuple(map(plain, tensor.shape)), tuple(map(plain, tensor.stride()))
+        shape, strides = tuple(map(extent, tensor.shape)), tuple(map(plain, tensor.stride()))
         return Layout(shape, strides, plain(tensor.storage_offset()), tensor.dtype)
+
+    def is_compact(self) -> bool:
+        """True if it is sure to fill the start of its storage, with no gap or overlap."""
+        axes = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
+        filled = 1
+        for size, stride in sorted(axes, key=lambda axis: typical(axis[1])):
+            if not same(stride, filled):
+                return 0 in self.shape
+            filled *= size
+        return bool(self.offset == 0)
 
     def place_of(self, index: Sequence[Form]) -> Form:
         return linear(zip(index, self.strides, strict=True)) + Form((), self.offset)

@@ -1,6 +1,5 @@
 """What a compiled graph does at each call."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from kintile import _core
 from kintile._model_report import RECORDING
-from kintile._torch.builder import View
+from kintile._torch.builder import DIVISORS, View
 from kintile._torch.signature import TYPE_NAMES, Signature
 from kintile._torch.sizes import Layout, Symbols, evaluator, plain
 
@@ -24,6 +23,9 @@ ONE_BOOL = torch.zeros(1, dtype=torch.bool)
 class State:
     shapes_only: bool
     values: dict[Any, Any] = field(default_factory=dict)
+    """By node, in the layout that was traced."""
+    originals: dict[Any, Tensor] = field(default_factory=dict)
+    """What PyTorch gave, where that was in another layout. PyTorch and the caller get it back."""
     symbols: Symbols = field(default_factory=dict)
 
 
@@ -45,8 +47,6 @@ def viewer(view: View) -> Getter:
         shape, strides, offset = numbers(state.symbols)
         if source == "range":
             return torch.arange(shape[0])
-        if isinstance(source, tuple) and source not in state.values:
-            state.values[source] = torch.randint(2**62, ())
         base = ONE_BOOL if source == "extent" else state.values[source]
         return base.as_strided(shape, strides, base.storage_offset() + offset)
 
@@ -59,7 +59,9 @@ def allocator(example: Tensor) -> Getter:
 
     def allocate(state: State) -> Tensor:
         shape, strides = numbers(state.symbols)
-        size = math.prod(shape) * layout.dtype.itemsize
+        # A write into a view has that view's strides, gaps and all.
+        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        size = (last + 1) * layout.dtype.itemsize if all(shape) else 0
         if state.shapes_only or size < LEAST_POOLED_BYTES or layout.dtype != torch.float32:
             result = torch.empty_strided(shape, strides, dtype=layout.dtype, device=device)
             return result.zero_() if state.shapes_only else result
@@ -92,8 +94,12 @@ def receivers(key: Any, example: Any) -> tuple[Receiver, Receiver]:
                 state.symbols.setdefault(name, numbers[at])
 
     def settle(state: State, value: Any) -> None:
-        if is_dense and value.stride() != (wanted := strides(state.symbols)):
-            value = with_strides(value, wanted)
+        # The token that orders effects is traced as a tensor, and passed as None.
+        if is_dense and value is not None:
+            wanted = strides(state.symbols)
+            if value.stride() != wanted or value.dtype != example.dtype:
+                state.originals[key] = value
+                value = with_strides(value.to(example.dtype), wanted)
         state.values[key] = value
 
     return learn, settle
@@ -121,12 +127,17 @@ class Launcher:
     def __call__(
         self, state: State, inputs: list[Tensor], out: list[Tensor], params: dict[str, Any]
     ) -> None:
-        if state.shapes_only:
-            report = self.emulate(inputs)
-        elif RECORDING:
-            report = self.kernel.profile(*inputs, out=out, **params)[1]
-        else:
-            self.kernel(*inputs, out=out, **params)
+        try:
+            if state.shapes_only:
+                report = self.emulate(inputs)
+            elif RECORDING:
+                report = self.kernel.profile(*inputs, out=out, **params)[1]
+            else:
+                self.kernel(*inputs, out=out, **params)
+        except (IndexError, ValueError) as error:
+            if f"{DIVISORS}'" in str(error):
+                raise RuntimeError("ZeroDivisionError") from None
+            raise
         for recording in RECORDING:
             recording.kernels.append((self.algorithm.name, report))
 

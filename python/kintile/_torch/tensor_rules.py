@@ -4,17 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils._sympy.functions import Max, Min
 
 import kintile as kt
-from kintile._torch.builder import Index, Value
+from kintile._torch.builder import Value
+from kintile._torch.pointwise_rules import times
 from kintile._torch.rules import Site, dtype_of, rule
 from kintile._torch.signature import TYPE_NAMES
-from kintile._torch.sizes import Form, Size, at_least, plain, typical
+from kintile._torch.sizes import Form, Size, at_least, plain
 
-# A running sum is a masked sum, whose work grows with the square of its length.
-LONGEST_RUNNING_SUM = 8192
+# A running sum is a masked sum, whose work grows with the square of its length. A longer one
+# is decomposed.
+LONGEST_RUNNING_SUM = 256
 
 
 def replaced(index: Sequence[Any], axis: int, value: Any) -> list[Any]:
@@ -39,9 +42,10 @@ def reducing(reduction: Callable[..., kt.Expr], is_mean: bool = False) -> Callab
     ) -> Value:
         index, over, count = spread(at, x, dim, keepdim)
         term = at.builder.read(x, index)
-        if dtype_of(x) != at.dtype:
+        # A mean alone does not first round its terms to the type of its result.
+        if dtype_of(x) != at.dtype and not is_mean:
             term = kt.cast(term, TYPE_NAMES[at.dtype])
-        total = at.builder.reduce(reduction, over, term)
+        total = at.builder.reduce(reduction, over, kt.cast(term, "f32") if is_mean else term)
         return total / at.builder.number(count) if is_mean else total
 
     return formula
@@ -49,8 +53,14 @@ def reducing(reduction: Callable[..., kt.Expr], is_mean: bool = False) -> Callab
 
 rule("reduction", "sum")(reducing(kt.sum))
 rule("reduction", "mean")(reducing(kt.sum, is_mean=True))
-rule("reduction", "amax max.default any")(reducing(kt.max))
-rule("reduction", "amin min.default all")(reducing(kt.min))
+rule("reduction", "amax max.default")(reducing(kt.max))
+rule("reduction", "amin min.default")(reducing(kt.min))
+
+
+@rule("reduction", "any")
+def any_true(at: Site, x: Node, dim: Any = None, keepdim: bool = False) -> Value:
+    # For the other reductions, an empty list of dims means all of them.
+    return at.as_type(x) if dim == [] else reducing(kt.max)(at, x, dim, keepdim)
 
 
 def position_of(extreme: Callable[..., kt.Expr]) -> Callable[..., Value]:
@@ -73,8 +83,8 @@ rule("access", "argmin")(position_of(kt.min))
 
 def unless_short(x: Node, dim: int, **_: Any) -> str | None:
     shape = x.meta["val"].shape
-    is_short = len(shape) > 0 and typical(plain(shape[dim])) <= LONGEST_RUNNING_SUM
-    return None if is_short else f"it needs an axis of at most {LONGEST_RUNNING_SUM}"
+    is_short = len(shape) > 0 and guard_or_false(shape[dim] <= LONGEST_RUNNING_SUM)
+    return None if is_short else "it is on a scalar, or its length depends on data"
 
 
 @rule("access", "cumsum", unless_short)
@@ -94,6 +104,14 @@ def product(at: Site, a: Node, b: Node) -> Value:
     return at.builder.reduce(kt.sum, [inner], term)
 
 
+@rule("product", "addmm.default")
+def biased_product(at: Site, bias: Node, a: Node, b: Node, beta: Any = 1, alpha: Any = 1) -> Value:
+    """Not two operations, as a narrow type would round between them."""
+    total = times(at, product(at, a, b), alpha)
+    is_ignored = isinstance(beta, int | float) and beta == 0
+    return total if is_ignored else total + times(at, at(bias), beta)
+
+
 @rule("product", "cat")
 def concatenate(at: Site, parts: list[Node], dim: int = 0) -> Value:
     builder = at.builder
@@ -104,6 +122,7 @@ def concatenate(at: Site, parts: list[Node], dim: int = 0) -> Value:
     for part in reversed(parts):
         start = end - builder.shape(part)[dim]
         own = builder.gather(part, replaced(at.index, dim, place + -start))
+        own = own if dtype_of(part) == at.dtype else kt.cast(own, TYPE_NAMES[at.dtype])
         value = (
             own
             if value is None
@@ -114,7 +133,7 @@ def concatenate(at: Site, parts: list[Node], dim: int = 0) -> Value:
 
 
 def window(
-    at: Site, source: Node, starts: Sequence[Size], otherwise: Value, step: int = 1
+    at: Site, source: Node, starts: Sequence[Size], otherwise: Value, step: Size = 1
 ) -> Value:
     """`source`, moved to `starts`. A step applies to axes that are shorter than the result's."""
     builder = at.builder
@@ -128,30 +147,32 @@ def window(
             continue
         place = builder.value_of(form + -start)
         inside = inside & (place >= 0) & (place < builder.number(size * step))
-        inside = inside & (place % step == 0) if step > 1 else inside
-        index.append(place // step if step > 1 else place)
+        inside = inside & (place % builder.number(step) == 0) if step != 1 else inside
+        index.append(place // builder.number(step) if step != 1 else place)
     return kt.select(inside, builder.gather(source, index), otherwise)
 
 
 @rule("access", "constant_pad_nd")
 def pad(at: Site, x: Node, amounts: list[Any], value: Any = 0) -> Value:
     starts = [plain(amount) for amount in amounts[-2::-2]]
-    return window(at, x, [0] * (len(at.index) - len(starts)) + starts, at(value))
+    return window(at, x, [0] * (len(at.index) - len(starts)) + starts, at.as_type(value))
 
 
 def from_start(position: Any, size: Size) -> Size:
+    """Where a position that may count from the end lies, at every value of its symbols."""
     position = plain(position or 0)
-    if at_least(position, 0) or typical(position) >= 0:
+    if at_least(position, 0):
         return position
-    return max(position + size, 0) if isinstance(position + size, int) else position + size
+    is_negative = Min(Max(-position, 0), 1)
+    return plain(Max(position + size * (1 if at_least(-1, position) else is_negative), 0))
 
 
 @rule("pointwise", "slice_scatter")
 def put_slice(
-    at: Site, x: Node, source: Node, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+    at: Site, x: Node, source: Node, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Value:
     starts = replaced([0] * len(at.index), dim, from_start(start, at.builder.shape(x)[dim]))
-    return window(at, source, starts, at(x), step)
+    return window(at, source, starts, at(x), plain(step))
 
 
 @rule("pointwise", "select_scatter")
@@ -181,147 +202,3 @@ def repeat(at: Site, x: Node, counts: list[Any]) -> Value:
         for form, count, size in axes
     ]
     return builder.gather(x, index[::-1])
-
-
-@rule("access", "embedding")
-def embedding(at: Site, table: Node, rows: Node, *_: Any, **__: Any) -> Value:
-    return at.builder.gather(table, [at.builder.read(rows, at.index[:-1]), at.index[-1]])
-
-
-def unless_it_has_axes(x: Node, dim: int, index: Node, *_: Any, **__: Any) -> str | None:
-    return None if x.meta["val"].dim() and index.meta["val"].dim() else "it is on a scalar"
-
-
-@rule("access", "index_select", unless_it_has_axes)
-def index_select(at: Site, x: Node, dim: int, index: Node) -> Value:
-    return at.builder.gather(x, replaced(at.index, dim, at.builder.read(index, [at.index[dim]])))
-
-
-@rule("access", "gather", unless_it_has_axes)
-def gather(at: Site, x: Node, dim: int, index: Node, sparse_grad: bool = False) -> Value:
-    return at.builder.gather(x, replaced(at.index, dim, at.builder.read(index, at.index)))
-
-
-def unless_positions(x: Node, indices: list[Node | None], *_: Any, **__: Any) -> str | None:
-    has_mask = any(dtype_of(index) == torch.bool for index in indices)
-    return "the size that a bool index selects depends on data" if has_mask else None
-
-
-def indexed(at: Site, x: Node, indices: list[Node | None], own: Index) -> list[Any]:
-    """The index into `x` of element `own` of `x[indices]`, by NumPy's rules."""
-    builder = at.builder
-    shape = builder.shape(x)
-    axes = [axis for axis, index in enumerate(indices) if index is not None]
-    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
-    rank = len(own) - len(shape) + len(axes)
-    others = iter([*own[:first], *own[first + rank :]])
-    result: list[Any] = []
-    for axis, size in enumerate(shape):
-        if axis not in axes:
-            result.append(next(others))
-            continue
-        position = builder.broadcast(indices[axis], own[first : first + rank])
-        result.append(kt.select(position < 0, position + builder.number(size), position))
-    return result
-
-
-@rule("access", "index.Tensor _unsafe_index.Tensor", unless_positions)
-def index(at: Site, x: Node, indices: list[Node | None]) -> Value:
-    return at.builder.gather(x, indexed(at, x, indices, at.index))
-
-
-def put(
-    at: Site,
-    x: Node,
-    over: Index,
-    extents: Sequence[Size],
-    hits: Sequence[Value],
-    term: Any,
-    adds: bool,
-) -> Value:
-    """Adds the terms that hit this element, or takes the last. `term` reads one of `over`."""
-    builder = at.builder
-    if adds:
-        value = term(over)
-        for hit in reversed(hits):
-            value = kt.select(hit, value, 0)
-        return at(x) + builder.reduce(kt.sum, over, value)
-    order = Form()
-    for form, size in zip(over, extents, strict=True):
-        order = order * size + form
-    position = builder.value_of(order)
-    for hit in hits:
-        position = kt.select(hit, position, -1)
-    last = builder.reduce(kt.max, over, position)
-    digits = [
-        last // builder.number(math.prod(extents[axis + 1 :])) % builder.number(size)
-        if size != 1
-        else Form()
-        for axis, size in enumerate(extents)
-    ]
-    return kt.select(last >= 0, term(digits), at(x))
-
-
-def element(at: Site, source: Any, index: Sequence[Any]) -> Value:
-    """Of a scalar, or of a tensor that broadcasts; some of the index may be data."""
-    if dtype_of(source) is None or all(isinstance(part, Form) for part in index):
-        return at.builder.broadcast(source, index)
-    shape = at.builder.shape(source)
-    own = zip(index[len(index) - len(shape) :], shape, strict=True)
-    return at.builder.gather(source, [Form() if size == 1 else part for part, size in own])
-
-
-@rule("reduction", "index_put _unsafe_index_put", unless_positions)
-def index_put(
-    at: Site, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False
-) -> Value:
-    builder = at.builder
-    axes = [axis for axis, index in enumerate(indices) if index is not None]
-    shapes = [index.meta["val"].shape for index in indices if index is not None]
-    extents = [plain(size) for size in torch.broadcast_shapes(*shapes)]
-    over = builder.new_index(extents, avoiding=at.index)
-    first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
-    others = [form for axis, form in enumerate(at.index) if axis not in axes]
-    places = indexed(at, x, indices, [*others[:first], *over, *others[first:]])
-    hits = [
-        builder.in_range(places[axis], builder.shape(x)[axis]) == builder.value_of(at.index[axis])
-        for axis in axes
-    ]
-    return put(
-        at,
-        x,
-        over,
-        extents,
-        hits,
-        lambda own: element(at, values, [*others[:first], *own, *others[first:]]),
-        accumulate,
-    )
-
-
-def scattering(adds: bool) -> Callable[..., Value]:
-    def formula(at: Site, x: Node, dim: int, index: Node, source: Any) -> Value:
-        builder = at.builder
-        extents = [builder.shape(index)[dim]]
-        over = builder.new_index(extents, avoiding=at.index)
-        # The index may be smaller than the tensor, which is then left alone beyond it.
-        own: list[Any] = replaced(at.index, dim, over[0])
-        covered: list[Value] = []
-        for axis, (size, whole) in enumerate(
-            zip(builder.shape(index), builder.shape(x), strict=True)
-        ):
-            if axis != dim % len(own) and not at_least(size, whole):
-                covered.append(builder.value_of(own[axis]) < builder.number(size))
-                own[axis] = kt.minimum(builder.value_of(own[axis]), builder.number(size) - 1)
-        place = builder.in_range(element(at, index, own), builder.shape(x)[dim])
-        hits = [place == builder.value_of(at.index[dim]), *covered]
-
-        def term(running: Sequence[Any]) -> Value:
-            return element(at, source, replaced(own, dim, running[0]))
-
-        return put(at, x, over, extents, hits, term, adds)
-
-    return formula
-
-
-rule("reduction", "scatter.src scatter.value", unless_it_has_axes)(scattering(adds=False))
-rule("reduction", "scatter_add", unless_it_has_axes)(scattering(adds=True))

@@ -15,6 +15,29 @@ from kintile._torch import autograd
 aten = torch.ops.aten
 
 
+def sliding(
+    image: kt.Input, outer: list[kt.Dim], taps: list[kt.Dim], *steps: tuple[int, ...]
+) -> tuple[list[kt.Dim], kt.Expr]:
+    """The dims of a window's places, and its pixel. `steps` are stride, padding, dilation."""
+    places: list[kt.Dim] = []
+    reads = []
+    inside: Any = True
+    for side, tap, step, pad, gap in zip(image.dims[len(outer) :], taps, *steps, strict=True):
+        spare = side.size + 2 * pad - gap * (tap.size - 1) - 1
+        places.append(kt.Dim(f"at{len(places)}", size=spare // step + 1))
+        reads.append(places[-1] * step + tap * gap - pad)
+        if pad:
+            inside = inside & (reads[-1] >= 0) & (reads[-1] < side.size)
+    pixel = image[*outer, *reads]
+    return places, pixel if inside is True else kt.select(inside, pixel, 0)
+
+
+def key_of(algorithm: kt.Algorithm) -> str:
+    kernel = kt.compile(algorithm)
+    autograd.recipe_of(kernel._key)
+    return kernel._key
+
+
 @cache
 def convolution_key(
     stride: tuple[int, ...], padding: tuple[int, ...], dilation: tuple[int, ...]
@@ -23,31 +46,15 @@ def convolution_key(
     axes = range(len(stride))
     sides, taps = [kt.Dim(f"side{axis}") for axis in axes], [kt.Dim(f"tap{axis}") for axis in axes]
     image, weight = kt.Input("image", n, group, c, *sides), kt.Input("weight", group, o, c, *taps)
-    places: list[kt.Dim] = []
-    reads = []
-    inside: Any = True
-    for side, tap, step, pad, gap in zip(sides, taps, stride, padding, dilation, strict=True):
-        spare = side.size + 2 * pad - gap * (tap.size - 1) - 1
-        places.append(kt.Dim(f"at{len(places)}", size=spare // step + 1))
-        reads.append(places[-1] * step + tap * gap - pad)
-        if pad:
-            inside = inside & (reads[-1] >= 0) & (reads[-1] < side.size)
-    pixel = image[n, group, c, *reads]
+    places, pixel = sliding(image, [n, group, c], taps, stride, padding, dilation)
     result = kt.Func("result")
-    term = (kt.select(inside, pixel, 0) if any(padding) else pixel) * weight[group, o, c, *taps]
-    result[n, group, o, *places] = kt.sum([c, *taps], term)
-    kernel = kt.compile(kt.Algorithm("convolution", [image, weight], [result]))
-    autograd.recipe_of(kernel._key)
-    return kernel._key
+    result[n, group, o, *places] = kt.sum([c, *taps], pixel * weight[group, o, c, *taps])
+    return key_of(kt.Algorithm("convolution", [image, weight], [result]))
 
 
 def grouped(x: Tensor, weight: Tensor, options: Sequence[Any]) -> tuple[str, list[Tensor]] | None:
     *steps, transposed, _, groups = options
-    if (
-        transposed
-        or x.dtype not in (torch.float32, torch.bfloat16, torch.float16)
-        or x.device.type == "cuda"
-    ):
+    if transposed or not x.is_floating_point():
         return None
     rank = x.dim() - 2
     key = convolution_key(*(tuple(map(int, step)) * (rank // len(step)) for step in steps))
@@ -100,15 +107,19 @@ def max_pool(
     for axis in 0, 1:
         reach = dilation[axis] * (size[axis] - 1) + 1
         windows = windows.unfold(x.dim() - 2 + axis, reach, stride[axis])[..., :: dilation[axis]]
-    tap = windows.flatten(-2).argmax(-1)
-    tops, lefts = (
-        torch.arange(tap.shape[axis - 2], device=x.device) * stride[axis] - padding[axis]
+    rows, cols = (
+        torch.arange(windows.shape[axis - 4], device=x.device)[:, None] * stride[axis]
+        + torch.arange(size[axis], device=x.device) * dilation[axis]
+        - padding[axis]
         for axis in (0, 1)
     )
-    # Where all of a window is -inf, the first maximum may be padding.
-    row = (tops[:, None] + tap // size[1] * dilation[0]).clamp(min=0)
-    col = (lefts + tap % size[1] * dilation[1]).clamp(min=0)
-    return windows.amax((-2, -1)), row * x.shape[-1] + col
+    rows, cols = rows[:, None, :, None], cols[:, None]
+    place, top = rows * x.shape[-1] + cols, windows.amax((-2, -1), keepdim=True)
+    # PyTorch takes the last NaN, or else the first maximum from the image's corner on.
+    counts = (windows == top) & (rows >= 0) & (cols >= 0)
+    rank = torch.where(windows.isnan(), -1 - place, torch.where(counts, place, 2**62))
+    best = rank.amin((-2, -1))
+    return top[..., 0, 0], torch.where(best < 0, -1 - best, best)
 
 
 def max_pool_backward(given: Tensor, x: Tensor, *options: Any) -> Tensor:
@@ -116,43 +127,44 @@ def max_pool_backward(given: Tensor, x: Tensor, *options: Any) -> Tensor:
     return zeros.scatter_add(-1, options[-1].flatten(-2), given.flatten(-2)).view(x.shape)
 
 
-def batched(images: Tensor) -> Tensor:
-    return images if images.dim() == 4 else images[None]
+@cache
+def pooling_key(size: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]) -> str:
+    n, *sides = kt.dims("n side0 side1")
+    taps = [kt.Dim(f"tap{axis}", size=count) for axis, count in enumerate(size)]
+    image, result = kt.Input("image", n, *sides), kt.Func("result")
+    places, pixel = sliding(image, [n], taps, stride, padding, (1, 1))
+    result[n, *places] = kt.sum(taps, pixel) / kt.Param("divisor")
+    return key_of(kt.Algorithm("average_pool", [image], [result]))
 
 
-def as_convolution(
-    x: Tensor,
+def as_kernel(
     size: Any,
     stride: Any = (),
     padding: Any = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> tuple[Tensor, list[Any]] | None:
-    """The weights and options of the convolution that takes these means."""
-    size, stride, padding = pairs(size, stride, padding)
+) -> tuple[str, list[float]] | None:
+    """The key of the kernel that takes these means, and the values of its params."""
+    size, stride, padding = (tuple(map(int, pair)) for pair in pairs(size, stride, padding))
     if ceil_mode or (any(padding) and not count_include_pad):
         return None
-    weight = x.new_full((x.shape[-3], 1, *size), 1 / (divisor_override or math.prod(size)))
-    return weight, [stride, padding, [1, 1], False, [0, 0], x.shape[-3]]
+    return pooling_key(size, stride, padding), [0.0, float(divisor_override or math.prod(size))]
 
 
 def average_pool(x: Tensor, *options: Any) -> Any:
-    form = as_convolution(x, *options)
-    found = convolution(batched(x), form[0], None, *form[1]) if form else NotImplemented
-    return found if found is NotImplemented or x.dim() == 4 else found[0]
+    if not x.is_floating_point() or not (call := as_kernel(*options)):
+        return NotImplemented
+    (means,) = autograd.run(call[0], [x.flatten(0, -3)], "divisor", call[1])
+    return means.view(*x.shape[:-2], *means.shape[1:])
 
 
 def average_pool_backward(given: Tensor, x: Tensor, *options: Any) -> Any:
-    form = as_convolution(x, *options)
-    found = (
-        convolution_backward(
-            batched(given), batched(x), form[0], None, *form[1], [True, False, False]
-        )
-        if form
-        else NotImplemented
-    )
-    return found if found is NotImplemented else found[0].view(x.shape)
+    if not (call := as_kernel(*options)):
+        return NotImplemented
+    key, inputs = autograd.derived_key(call[0], "whole", [0]), [x, given]
+    images = [tensor.flatten(0, -3) for tensor in inputs]
+    return autograd.run(key, images, "divisor", call[1])[0].view(x.shape)
 
 
 def adaptive_pool_backward(given: Tensor, x: Tensor) -> Any:
