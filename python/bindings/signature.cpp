@@ -1,7 +1,8 @@
-// The checks of a call that need no elements, and the algorithm for a batch of calls.
+// The checks of a call that need no elements, and the variants of an algorithm that PyTorch needs.
 #include "dsl/signature.h"
 
 #include "dsl/batch.h"
+#include "dsl/nodes.h"
 #include "python/bindings/tensors.h"
 
 namespace kintile::python {
@@ -28,11 +29,19 @@ Sizes sizes_of_shapes(const Algorithm& algorithm, const std::vector<Shape>& shap
   return sizes_of_call(algorithm, inputs);
 }
 
+Algorithm with_outputs(const Algorithm& algorithm, const std::vector<size_t>& positions) {
+  std::vector<Func> outputs;
+  outputs.reserve(positions.size());
+  for (const size_t at : positions) outputs.push_back(algorithm.outputs().at(at));
+  return {algorithm.name(), algorithm.inputs(), std::move(outputs), algorithm.data().size_rules};
+}
+
 }  // namespace
 
 void bind_signature(py::module_& module) {
   module.def("check_types", check_types);
   module.def("sizes_of_shapes", sizes_of_shapes);
+  module.def("with_outputs", with_outputs);
   module.def("with_leading_dim", [](const Algorithm& algorithm, const std::string& name) {
     return with_leading_dims(algorithm, {Dim(name)});
   });

@@ -48,6 +48,19 @@ def test_a_second_derivative():
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_an_unused_output_adds_nothing_to_a_gradient(backend):
+    (i,) = kt.dims("i")
+    j = kt.Dim("j", size=2 * i.size)
+    x, w, scaled, root = kt.Input("x", i), kt.Input("w", i), kt.Func("scaled"), kt.Func("root")
+    scaled[i] = x[i] * kt.Param("a")
+    root[j] = kt.sqrt(x[j // 2] * w[j // 2]) * kt.Param("b")
+    kernel = kt.compile(kt.Algorithm("pair", [x, w], [scaled, root], requirements=j.size > 0))
+    inputs = [torch.zeros(2, requires_grad=True) for _ in range(2)]
+    in_mode(lambda *x: kernel(*x, b=5, a=3)[0], backend)(*inputs).sum().backward()
+    assert [x.grad.tolist() for x in inputs] == [[3, 3], [0, 0]]
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_narrow_gradients_keep_their_type(dtype):
     narrow = [x.detach().to(dtype).requires_grad_() for x in tensors(*[(1, 2, 17, 8)] * 3)]

@@ -3,10 +3,10 @@
 The operator takes a kernel's key. A derived kernel's key is its source's, then a slash, its role
 and the positions of the inputs whose gradients are wanted, as in "KEY/backward:0,2".
 
-| Role | The kernel |
-| whole | takes the inputs and the cotangents, and gives the gradients |
-| forward, backward | the same in two halves; the first also gives what the second reads |
-| batched | has one more leading dim on every input and output |
+    whole              takes the inputs and the cotangents, and gives the gradients
+    forward, backward  the same in two halves; the first also gives what the second reads
+    batched            has one more leading dim on every input and output
+    outputs            gives only some outputs, and the positions are theirs
 
 Derivatives are registered as those of PyTorch's own operators are, one level at a time. With
 `register_autograd` a tangent is dropped and `torch.func` is refused, and an `autograd.Function`
@@ -47,6 +47,8 @@ def recipe_of(key: str) -> Recipe:
             raise RuntimeError("a graph calls a kernel that this process has not compiled")
         return RECIPES[key]
     recipe = recipe_of(source)
+    if role == "outputs":
+        return Recipe(_core.with_outputs(recipe.algorithm, wanted), recipe.machine, None)
     if role == "batched":
         taken = _core.algorithm_json(recipe.algorithm)
         name = next(f"batch{at}" for at in count() if f'"batch{at}"' not in taken)
@@ -74,6 +76,13 @@ def kernel_of(key: str) -> _core.Kernel:
 def params_of(names: str, values: Sequence[float]) -> dict[str, Any]:
     # PyTorch takes an empty list for one of tensors, so the first value is there to fill it.
     return dict(zip(names.splitlines(), values[1:], strict=True))
+
+
+def params_for(key: str, names: str, values: Sequence[float]) -> tuple[str, list[float]]:
+    """Without those that the kernel does not take."""
+    taken = {param["name"] for param in signature_of(key).file["params"]}
+    kept = {name: value for name, value in params_of(names, values).items() if name in taken}
+    return "\n".join(kept), [0.0, *kept.values()]
 
 
 LIBRARY = torch.library.Library("kintile", "FRAGMENT")
@@ -115,9 +124,16 @@ class KernelCall(_SingleLevelFunction):
         tensors = ctx.saved_tensors
         inputs, saved = tensors[: ctx.input_count], tensors[ctx.input_count :]
         wanted = [at for at, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
-        arguments = [*inputs, *cotangents_of(ctx, given, inputs[0])]
+        used = [at for at in ctx.float_outputs if given[at] is not None]
+        arguments = [*inputs, *[given[at] for at in used]]
+        if not used:
+            return tuple(None for _ in ctx.needs_input_grad)
+        if used != ctx.float_outputs:
+            # Zeros for an unused output would give NaN wherever its derivative is infinite.
+            key = derived_key(derived_key(ctx.key, "outputs", used), "whole", wanted)
+            found = run(key, arguments, *params_for(key, *ctx.params))
         # What was saved has no derivative of its own, so a second one starts from the inputs.
-        if ctx.is_split and not torch.is_grad_enabled():
+        elif ctx.is_split and not torch.is_grad_enabled():
             found = run(derived_key(ctx.key, "backward", wanted), [*arguments, *saved], *ctx.params)
         else:
             found = run(derived_key(ctx.key, "whole", wanted), arguments, *ctx.params)
@@ -132,22 +148,14 @@ class KernelCall(_SingleLevelFunction):
         # PyTorch has turned forward mode off, which would lose the tangents of outer transforms.
         with forward_ad._set_fwd_grad_enabled(True):
             inputs = [forward_ad.unpack_dual(x, level=0).primal for x in ctx.saved_tensors]
-            zeros = cotangents_of(ctx, [None] * len(ctx.outputs), inputs[0])
+            floats = [ctx.outputs[at] for at in ctx.float_outputs]
+            zeros = [inputs[0].new_zeros(shape, dtype=dtype) for shape, dtype in floats]
             tangents = [tangent.to(inputs[at].dtype) for at, tangent in moving.items()]
             gradient = derived_key(ctx.key, "whole", list(moving))
             key = derived_key(gradient, "whole", range(len(inputs), len(inputs) + len(zeros)))
             found = run(key, [*inputs, *zeros, *tangents], *ctx.params) if zeros else []
         results = dict(zip(ctx.float_outputs, found, strict=True))
         return tuple(results.get(at) for at in range(len(ctx.outputs)))
-
-
-def cotangents_of(ctx: Any, given: Sequence[Tensor | None], like: Tensor) -> list[Tensor]:
-    """One for each float output; zeros where none is given."""
-    cotangents = []
-    for at in ctx.float_outputs:
-        (shape, dtype), cotangent = ctx.outputs[at], given[at]
-        cotangents.append(like.new_zeros(shape, dtype=dtype) if cotangent is None else cotangent)
-    return cotangents
 
 
 def run_with_derivatives(
@@ -168,7 +176,8 @@ def run_with_derivatives(
             *params,
         )
     with enable_single_level_autograd_function():
-        return list(KernelCall.apply((key, params, is_split, results), *inputs))
+        call = key, params, is_split, results
+        return list(KernelCall.apply(call, *inputs))  # type: ignore[attr-defined]
 
 
 LIBRARY.impl("run", torch.compiler.disable(run_on_data), "CompositeExplicitAutograd")

@@ -30,8 +30,8 @@ def run_under_vmap(
 
 def run_under_old_vmap(key: str, inputs: list[Tensor], *params: Any) -> list[Tensor]:
     """`is_grads_batched` and `jacobian(vectorize=True)` use an older vmap, which has no rules."""
-    depth = torch._C._vmapmode_increment_nesting() - 1  # type: ignore[attr-defined]
-    torch._C._vmapmode_decrement_nesting()  # type: ignore[attr-defined]
+    depth = torch._C._vmapmode_increment_nesting() - 1
+    torch._C._vmapmode_decrement_nesting()
     for level in range(depth, 0, -1):
         # A tensor that has no batch at this level is given one of the size that is asked for.
         if size := max(torch._remove_batch_dim(x, level, 0, 0).shape[0] for x in inputs):
