@@ -56,6 +56,14 @@ def test_a_negative_index_is_an_error_where_it_is_in_eager(name):
             compiled(x, torch.tensor([0, bad]))
 
 
+def test_a_negative_index_counts_from_the_end_where_it_does_in_eager():
+    def function(x, at):
+        return x[at], x.index_fill(0, at, 2), x.index_put([at], x[:2]), x.take(at)
+
+    inputs = torch.randn(4, 3), torch.tensor([-4, -1])
+    assert_identical(strict(function)(*inputs), function(*inputs))
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -26,6 +26,8 @@ def layers(x, w):
         "softmax": x.softmax(1),
         "norm": F.group_norm(x, 2),
         "masked": x.masked_fill(x > 0, 1),
+        "masked in place": (x * 2).masked_fill_(x > 0, 1),
+        "summed in place": (x * 2).cumsum_(1),
         "upsampled": F.interpolate(x, scale_factor=2),
         "joined": torch.cat([x, x.exp()], 1),
     }
@@ -99,6 +101,11 @@ def test_as_strided_counts_from_the_start_of_the_storage():
     whole, compiled = torch.arange(20.0), torch.compile(function, backend="kintile")
     for start in 2, 5:
         assert_identical(compiled(whole[start::2][:5]), function(whole[start::2][:5]))
+
+
+def test_a_view_of_a_conjugate():
+    x = torch.randn(3, dtype=torch.cfloat)
+    assert_identical(torch.compile(lambda x: x.conj().imag * 2, backend="kintile")(x), -2 * x.imag)
 
 
 @pytest.mark.parametrize("count", [10, 100_000])

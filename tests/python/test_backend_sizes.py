@@ -57,7 +57,7 @@ def test_a_position_that_is_an_argument():
 def test_sizes_that_depend_on_data():
     def function(x):
         kept = x[x > 0]
-        return torch.cat([kept.exp(), x]).cumsum(0) + kept.sum() * kept.numel()
+        return torch.cat([kept.exp(), x]).cumsum(0) + x[: x.argmax().item()].sum() * kept.numel()
 
     compiled = torch.compile(function, backend="kintile", fullgraph=True)
     for values in [1.0, -1, 2, 3], [-1.0, -1, -2, 3], [-1.0] * 4:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from kintile import _core
@@ -16,7 +16,7 @@ from kintile._torch import ready
 from kintile._torch.decompositions import decompositions
 from kintile._torch.partition import partition
 from kintile._torch.program import Options, Program
-from kintile._torch.strides import Example, laid_out_as
+from kintile._torch.strides import Example, is_row_major, laid_out_as
 
 
 def autocast(tensor: Tensor) -> Tensor:
@@ -80,12 +80,34 @@ STAND_INS = {
 }
 
 
+def written_back(name: str) -> Callable[..., Tensor]:
+    def in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return x.copy_(getattr(x.clone(), name)(*args, **kwargs))
+
+    return in_place
+
+
+# AOTAutograd makes each of these functional, and the tensor then takes that result's strides.
+LOSE_STRIDES = """
+    addbmm_ addmm_ addr_ baddbmm_ cumprod_ cumsum_ index_add_ index_copy_ index_fill_ index_reduce_
+    masked_fill_ masked_scatter_ renorm_ scatter_ scatter_add_ scatter_reduce_ tril_ triu_
+"""
+
+
+def stand_in(node: Node) -> None:
+    if node.op == "call_function":
+        node.target = STAND_INS.get(node.target, node.target)
+    elif node.op == "call_method" and node.target in LOSE_STRIDES.split():
+        changed = node.all_input_nodes[0].meta.get("example_value")
+        if not is_row_major(changed):
+            node.op, node.target = "call_function", written_back(str(node.target))
+
+
 def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) -> Any:
     for part in module.modules():
         if isinstance(part, GraphModule):
             for node in part.graph.nodes:
-                if node.op == "call_function":
-                    node.target = STAND_INS.get(node.target, node.target)
+                stand_in(node)
             part.recompile()
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: Program(graph, options),

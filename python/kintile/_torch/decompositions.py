@@ -34,6 +34,8 @@ KEPT_WHOLE = [
     # They take negative indices.
     aten.index_add.default,
     aten.index_copy.default,
+    aten.max_unpool2d.default,
+    aten.max_unpool3d.default,
     # It loses the strides that a write into a view must keep.
     aten.select_scatter.default,
 ]
@@ -87,6 +89,13 @@ def overwrite(x: Tensor, source: Tensor, size: Any, stride: Any, offset: Any = N
     return source.permute(order).clone(memory_format=torch.contiguous_format).view(x.shape)
 
 
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    if x.dim() == 0:
+        return NotImplemented
+    fill = value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value)
+    return aten.index_put.default(x, [*[None] * (dim % x.dim()), index.flatten()], fill)
+
+
 def with_positions(
     extreme: Callable[..., Tensor], position: Callable[..., Tensor]
 ) -> Callable[..., Any]:
@@ -134,6 +143,8 @@ def decompositions(may_run: bool) -> dict[Any, Decomposition]:
         aten.var.correction: var,
         aten.max.dim: with_positions(torch.amax, torch.argmax),
         aten.min.dim: with_positions(torch.amin, torch.argmin),
+        aten.index_fill.int_Scalar: index_fill,
+        aten.index_fill.int_Tensor: index_fill,
         aten.cumsum.default: long_running_sum,
         aten.as_strided_scatter.default: overwrite,
         **random_numbers.DECOMPOSITIONS,

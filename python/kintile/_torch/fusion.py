@@ -46,16 +46,17 @@ def is_scalar(node: Node) -> bool:
 
 
 def is_view(node: Node) -> bool:
+    """True if it is only new strides, which follow from sizes that are already known."""
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
     if not getattr(node.target, "is_view", False) and node.target is not aten._unsafe_view.default:
         return False
     value, source = node.meta["val"], node.all_input_nodes[0].meta["val"]
-    return all(
+    return not node.meta.get("unbacked_bindings") and all(
         part.dtype == source.dtype
         and part.layout == torch.strided
         and not (part.is_conj() or part.is_neg())
-        for part in (value if isinstance(value, list | tuple) else [value])
+        for part in (source, *(value if isinstance(value, list | tuple) else [value]))
     )
 
 

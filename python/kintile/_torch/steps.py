@@ -61,11 +61,11 @@ def allocator(example: Tensor) -> Getter:
         shape, strides = numbers(state.symbols)
         # A write into a view has that view's strides, gaps and all.
         last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        size = (last + 1) * layout.dtype.itemsize if all(shape) else 0
-        if state.shapes_only or size < LEAST_POOLED_BYTES or layout.dtype != torch.float32:
+        count = last + 1 if all(shape) else 0
+        if state.shapes_only or count * layout.dtype.itemsize < LEAST_POOLED_BYTES:
             result = torch.empty_strided(shape, strides, dtype=layout.dtype, device=device)
             return result.zero_() if state.shapes_only else result
-        pooled = torch.from_numpy(_core.pooled_bytes(size).view("float32"))
+        pooled: Tensor = _core.empty_tensor([count], layout.dtype)
         return pooled.as_strided_(shape, strides)
 
     return allocate

@@ -98,7 +98,7 @@ def results_on_zeros(
         args, kwargs = pytree.tree_unflatten(real, tree)
         try:
             return [Example.of(result) for result in pytree.tree_leaves(op(*args, **kwargs))]
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError, ValueError):
             return None
 
 
