@@ -1,5 +1,3 @@
-#include <pybind11/numpy.h>
-#include "dsl/memory.h"
 #include "machine/spec.h"
 #include "python/bindings/arrays.h"
 
@@ -207,12 +205,6 @@ void bind_kernel(py::module_& module) {
     return machine.name() + machine_fingerprint(machine.spec());
   });
   module.def("is_host", &Machine::is_host);
-  module.def("pooled_bytes", [](int64_t count) {
-    auto* held = new std::shared_ptr<void>(allocate(count));
-    return py::array_t<uint8_t>(
-        count, static_cast<uint8_t*>(held->get()),
-        py::capsule(held, [](void* owner) { delete static_cast<std::shared_ptr<void>*>(owner); }));
-  });
   module.def("reference", &reference, "algorithm"_a,
              "The algorithm as a float64 function, with no schedule.");
   module.def("autotune", &tune, "algorithm"_a, "machine"_a = none, "sizes"_a = none,
