@@ -68,7 +68,7 @@ Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const
     case DType::BF16:
       return body.let(bits_as(Halide::Float(32), cast_to(Halide::UInt(32), stored) << 16));
     case DType::F16:
-      return body.let(cast_to(Halide::Float(32), bits_as(Halide::Float(16), stored)));
+      return body.let(float_cast(Halide::Float(32), bits_as(Halide::Float(16), stored)));
     case DType::Bool: return body.let(stored != make_zero(stored.type()));
     default: return body.let(cast_to(value_type(type), stored));
   }
@@ -76,7 +76,7 @@ Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const
 
 Value Arithmetic::to_memory(Body& body, const Value& value, DType type) {
   if (type == DType::F16)
-    return body.let(bits_as(Halide::UInt(16), cast_to(Halide::Float(16), value)));
+    return body.let(bits_as(Halide::UInt(16), float_cast(Halide::Float(16), value)));
   return body.let(cast_to(memory_type(type), type == DType::BF16 ? bf16_bits(body, value) : value));
 }
 
@@ -116,6 +116,9 @@ Value Arithmetic::apply(Body& body, const KernelSpec::Term& term,
 }
 
 Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b) const {
+  // Halide refuses to divide by a constant zero.
+  if ((op == Op::Div || op == Op::FloorDiv) && Halide::Internal::is_const_zero(b))
+    return apply_float(body, op, a, body.let(opaque(b)));
   switch (op) {
     case Op::Add: return body.let(a + b);
     case Op::Sub: return body.let(a - b);

@@ -81,6 +81,21 @@ Value cast_to(Halide::Type element, const Value& value) {
   return Halide::cast(element.with_lanes(value.type().lanes()), value);
 }
 
+Value opaque(const Value& value) {
+  const Halide::Type type = value.type();
+  const Halide::Type word = Halide::UInt(type.bits());
+  const Value zero = Halide::cast(word, hi::Variable::make(Halide::Int(64), kHiddenZero));
+  return Halide::reinterpret(type, bits_as(word, value) ^ splat(zero, type.lanes()));
+}
+
+Value float_cast(Halide::Type element, const Value& value) {
+  // An f16 is only ever loaded, stored or cast back.
+  const auto hidden = [](const Value& side) {
+    return side.type().bits() == 16 ? side : opaque(side);
+  };
+  return hidden(cast_to(element, hidden(value)));
+}
+
 Value builtin(const char* name, const Value& x) {
   return hi::Call::make(x.type(), name, {x}, hi::Call::PureExtern);
 }

@@ -55,6 +55,13 @@ Value ramp(const Value& first, const Value& step, int lanes);
 Value bits_as(Halide::Type element, const Value& value);
 Value cast_to(Halide::Type element, const Value& value);
 
+/// The name of a 64-bit zero that the kernel gets as an argument, so that LLVM cannot know it.
+inline constexpr const char* kHiddenZero = "zero";
+/// The same float, of which LLVM then assumes nothing.
+Value opaque(const Value& value);
+/// From one float type to another. Halide tells LLVM that a plain cast meets no NaN or infinity.
+Value float_cast(Halide::Type element, const Value& value);
+
 /// A function of Halide's or of the C library, lane by lane. Halide's wrappers take scalars only.
 Value builtin(const char* name, const Value& x);
 

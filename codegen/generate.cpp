@@ -49,9 +49,12 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
       {ir::kWords, Halide::Argument::InputScalar, Halide::Handle(), 0, {}}};
   const auto linkage = target.has_feature(Target::JIT) ? Halide::LinkageType::ExternalPlusArgv
                                                        : Halide::LinkageType::External;
+  const ir::Stmt code = Halide::Internal::LetStmt::make(
+      ir::kHiddenZero, ir::load(Halide::Int(64), ir::kWords, static_cast<int>(kAlwaysZero)),
+      body.finish());
   Halide::Module module(symbol, target);
-  module.append(Halide::Internal::LoweredFunc(symbol, parameters, body.finish(), linkage,
-                                              Halide::NameMangling::C));
+  module.append(
+      Halide::Internal::LoweredFunc(symbol, parameters, code, linkage, Halide::NameMangling::C));
   // Without this, every float operation would assume that there is no NaN or infinity.
   module.set_any_strict_float(true);
   return module;

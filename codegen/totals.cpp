@@ -101,7 +101,7 @@ void Totals::accumulate(Body& body, int count, const Value& steps,
   body.with_stack(f64, count * lanes_, true, [&](Body& outer, const std::string& wide) {
     const auto place = [&](int at) { return ramp(at * lanes_, 1, lanes_); };
     const auto sum = [&](Body& inner, int at) {
-      return inner.let(load(f64, wide, place(at)) + cast_to(f64, get(at)));
+      return inner.let(load(f64, wide, place(at)) + float_cast(f64, get(at)));
     };
     outer.when(is_long, [&](Body& inner) {
       for (int at = 0; at < count; ++at)
@@ -117,7 +117,7 @@ void Totals::accumulate(Body& body, int count, const Value& steps,
     });
     outer.when(is_long, [&](Body& inner) {
       for (int at = 0; at < count; ++at)
-        set(inner, at, inner.let(cast_to(Halide::Float(32), sum(inner, at))));
+        set(inner, at, inner.let(float_cast(Halide::Float(32), sum(inner, at))));
     });
   });
 }
@@ -166,10 +166,8 @@ Value Totals::fold_each(Body& body, std::vector<Value> vectors) const {
 }
 
 Value Totals::settled(Body& body, const Value& total) const {
-  if (!spec_.contraction || spec_.finish == kNone || !may_test_total(spec_)) return body.let(total);
-  const Value zero =
-      splat(Halide::cast<uint32_t>(operands_.word(kAlwaysZero)), total.type().lanes());
-  return body.let(bits_as(Halide::Float(32), bits_as(Halide::UInt(32), total) ^ zero));
+  const bool is_tested = spec_.contraction && spec_.finish != kNone && may_test_total(spec_);
+  return body.let(is_tested ? opaque(body.let(total)) : total);
 }
 
 Value Totals::compensated_sum(Body& body, const Site& site, const Value& old,

@@ -16,8 +16,8 @@ constexpr uint32_t kSignBit = 0x80000000;
 Value like(const Value& shape, double value) {
   return Halide::Internal::make_const(shape.type(), value);
 }
-Value widened(const Value& x) { return cast_to(Halide::Float(64), x); }
-Value narrowed(const Value& x) { return cast_to(Halide::Float(32), x); }
+Value widened(const Value& x) { return float_cast(Halide::Float(64), x); }
+Value narrowed(const Value& x) { return float_cast(Halide::Float(32), x); }
 Value word(const Value& shape, uint32_t value) { return splat(Value(value), shape.type().lanes()); }
 Value to_bits(const Value& x) { return bits_as(Halide::UInt(32), x); }
 Value from_bits(const Value& bits) { return bits_as(Halide::Float(32), bits); }
@@ -72,7 +72,7 @@ Binade binade_of(Body& body, const Value& x) {
   const Value is_tiny = body.let(x < like(x, std::numeric_limits<float>::min()));
   const Value bits = body.let(to_bits(select(is_tiny, x * 0x1p23F, x)) - word(x, kRootHalfBits));
   return {body.let(from_bits((bits & word(x, 0x7fffff)) + word(x, kRootHalfBits))),
-          body.let(narrowed(bits_as(Halide::Int(32), bits) >> 23) -
+          body.let(cast_to(Halide::Float(32), bits_as(Halide::Int(32), bits) >> 23) -
                    select(is_tiny, like(x, 23), like(x, 0)))};
 }
 

@@ -151,10 +151,18 @@ class Inliner {
     return build_map(node, scope, guards);
   }
 
+  /// A uniform float is worked out in f64, so even a cast to its own type rounds it.
+  NodeId build_cast(DType type, NodeId operand) {
+    if (type != DType::F32 || graph_[operand].type != type || !graph_[operand].is_uniform())
+      return graph_.cast(type, operand);
+    const NodeId id = graph_.add({.kind = Kind::Map, .op = Op::Cast, .operands = {operand}});
+    return graph_[operand].kind == Kind::Constant ? graph_.real(graph_[id].value.real) : id;
+  }
+
   NodeId build_map(const ExprNode& node, const Scope& scope, const Guards& guards) {
     const Op op = node.as<Elementwise>()->op;
     const NodeId first = build(node.operands[0], scope, guards);
-    if (op == Op::Cast) return graph_.cast(node.type, first);
+    if (op == Op::Cast) return build_cast(node.type, first);
     const DType type = promoted_type(op, node.operands);
     if (op == Op::Equal && is_float(type)) store_if_tied(node, first);
     if (op != Op::Select) {

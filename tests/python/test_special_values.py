@@ -135,6 +135,53 @@ def test_casts(apply, dtype):
     assert_same(found, wanted, [FLOATS])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16, np.float16])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_nan_and_infinity_survive_a_change_of_type(dtype, is_stored):
+    def tests(module, select):
+        return [
+            lambda a, b: a != b,
+            lambda a, b: (a != a) | (abs(b) == np.inf),
+            lambda a, b: module.maximum(a, b) < 2,
+            lambda a, b: select(a % b != a % b, 1, select(abs(a // b) == np.inf, 2, 3)),
+            lambda a, b: (a**b == np.inf) | (module.log2(a) != module.log2(a)),
+        ]
+
+    with np.errstate(all="ignore"):
+        values = FLOATS[(abs(FLOATS) < 2**10) & (abs(FLOATS) > 0.2) | ~np.isfinite(FLOATS)]
+        wide = pairs(np.append(values, np.float32(0)))
+        narrow = [array.astype(dtype) for array in wide]
+        for ours, theirs in zip(tests(kt, kt.select), tests(np, np.where), strict=True):
+
+            def rounded(a, b, ours=ours):
+                return ours(kt.cast(a, dtype), kt.cast(b, dtype))
+
+            found = elementwise(ours, *narrow) if is_stored else elementwise(rounded, *wide)
+            assert_same(found, theirs(*(array.astype("f") for array in narrow)), wide)
+
+
+@pytest.mark.parametrize("constant", [np.inf, -np.inf, np.nan, 0.0, -0.0, 1.0, -1.0])
+def test_a_special_constant_in_a_kernel(constant):
+    operations = [
+        getattr(operator, name) for name in ("add", "mul", "truediv", "floordiv", "mod", "pow")
+    ]
+    values = FLOATS[(abs(FLOATS) > 0.01) | (FLOATS == 0) | np.isnan(FLOATS)]
+    constants = np.full_like(values, constant)
+    with np.errstate(all="ignore"):
+        for operation in operations:
+            found = elementwise(lambda x, do=operation: do(x, constant), values)
+            assert_same(found, operation(values, constants), [values], ulps=1)
+            found = elementwise(lambda x, do=operation: do(constant, x), values)
+            assert_same(found, operation(constants, values), [values], ulps=1)
+
+
+def test_a_cast_to_f32_rounds_a_constant(apply):
+    def lost(x):
+        return kt.cast(kt.cast(2.0**24 + 1, "f32") + x, "f32") - 2.0**24
+
+    assert apply(lost, np.array([1, 2], "f")).tolist() == [0, 2]
+
+
 @pytest.mark.parametrize("run", [elementwise, by_reference])
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "floordiv", "mod", *COMPARISONS])
@@ -152,6 +199,7 @@ def test_integer_functions(run):
     for ours, theirs in [
         (lambda x, y: kt.maximum(x, -y), lambda x, y: np.maximum(x, -y)),
         (lambda x, y: kt.minimum(abs(x), y), lambda x, y: np.minimum(abs(x), y)),
+        (lambda x, y: x // 0 + y % 0 + x // -1 + y % -3, lambda x, y: -x + y % -3),
         (lambda x, y: kt.floor(x) ** 3 + y, lambda x, y: x**3 + y),
         (lambda x, y: kt.cast(x, "int32") + y, lambda x, y: x.astype("int32") + y),
         (lambda x, y: kt.cast(x, "f32") + 0 * y, lambda x, y: x.astype("f")),
