@@ -57,21 +57,29 @@ class OnlineRewriter {
     return id;
   }
 
-  /// Looks through negation, and scaling by what does not vary.
-  std::optional<Shift> find_shift(NodeId id) const {
+  /// Looks through negation, and scaling by what does not vary. `sign` is that of the scale so far,
+  /// or zero if only the call will tell.
+  std::optional<Shift> find_shift(NodeId id, int sign = 1) const {
     const Node& node = graph_[id];
     if (node.kind != Kind::Map) return {};
-    if (node.op == Op::Neg) return find_shift(node.operands[0]);
+    if (node.op == Op::Neg) return find_shift(node.operands[0], -sign);
     if (arity(node.op) != 2 || varies(node.operands[0]) == varies(node.operands[1])) return {};
     const bool fixed_first = varies(node.operands[1]);
     const NodeId moving = node.operands[fixed_first ? 1 : 0];
     const NodeId fixed = node.operands[fixed_first ? 0 : 1];
-    if (node.op == Op::Mul || (node.op == Op::Div && !fixed_first)) return find_shift(moving);
+    if (node.op == Op::Mul || (node.op == Op::Div && !fixed_first)) {
+      const Node& scale = graph_[fixed];
+      return find_shift(moving, !scale.is_known() ? 0 : scale.value.real < 0 ? -sign : sign);
+    }
     if (node.op != Op::Sub) return {};
+    // Against the other extreme, the exponent would be positive, and could overflow where the
+    // formula's does not.
+    const int rises = fixed_first ? -sign : sign;
+    const auto bounds_exponent = [&](Op op) { return op == Op::Maximum ? rises >= 0 : rises <= 0; };
     for (const NodeId candidate : graph_.reachable({&fixed, 1})) {
       const Node& leader = graph_[candidate];
       if (leader.kind == Kind::Reduce && leader.op != Op::Add && leader.bound == sum_.bound &&
-          leader.operands[0] == moving) {
+          leader.operands[0] == moving && bounds_exponent(leader.op)) {
         return Shift{id, candidate, fixed, fixed_first};
       }
     }

@@ -117,3 +117,13 @@ def test_paged_attention(preset):
     for schedule in None, kt.Schedule(algorithm).tile(p, 5):
         kernel = kt.compile(algorithm, kt.Machine(preset), schedule)
         assert_close(kernel(queries, keys, values, pages, lengths), wanted)
+
+
+def test_a_shift_between_the_extremes_does_not_overflow(machine):
+    x = kt.Input("x", j)
+    values = np.linspace(-60, 60, 100, dtype="f")
+    for sign in 1, -1:
+        middle = (kt.min(j, x[j]) + kt.max(j, x[j])) / 2
+        algorithm = one_func("centred", [x], (), kt.sum(j, kt.exp(sign * (x[j] - middle))))
+        kernel = kt.compile(algorithm, machine, kt.Schedule(algorithm).tile(j, 8))
+        assert kernel(values) == pytest.approx(np.exp(values.astype("d")).sum(), rel=1e-5)
