@@ -105,8 +105,9 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
                 .budget_exhausted = progress.ran_out(),
                 .notes = notes};
     for (size_t other = rank + 1; other < std::min(trials.size(), rank + 1 + kRunnersUp); ++other) {
-      tuned.runners_up.push_back(
-          {trials[other].schedule, std::llround(std::ceil(trials[other].usage.cycles))});
+      tuned.runners_up.push_back({trials[other].schedule,
+                                  std::llround(std::ceil(trials[other].usage.cycles)),
+                                  trials[other].usage.extrapolated});
     }
     for (const Trial& other : std::span(trials).first(std::min(trials.size(), kMostKeptTrials))) {
       if (!other.stopped)

@@ -29,6 +29,7 @@ struct RunnerUp {
   Schedule schedule;
   int64_t
       cycles;  ///< Emulated, or on the host measured. Over 8% behind, only the least it would take.
+  bool extrapolated = false;  ///< As in Report.
 };
 
 struct Tuned {
