@@ -34,13 +34,17 @@ std::optional<StoredResult> read_or_warn(const fs::path& path, const Algorithm& 
   }
 }
 
+bool is_extrapolated(const JsonValue& holder) {
+  const std::optional<JsonValue> label = holder.find("extrapolated");
+  return label && label->boolean();
+}
+
 Report read_report(const JsonValue& root) {
   Report report;
   for (const auto source : {Report::Source::Emulated, Report::Source::Measured}) {
     if (root.at("source").text() == to_string(source)) report.source = source;
   }
-  if (const auto extrapolated = root.find("extrapolated"))
-    report.extrapolated = extrapolated->boolean();
+  report.extrapolated = is_extrapolated(root);
   report.cycles = root.at("cycles").integer();
   report.seconds = root.at("seconds").number();
   report.bound_cycles = root.at("bound_cycles").integer();
@@ -84,7 +88,9 @@ Json to_json(const Tuned& tuned, const Machine& machine) {
             {"runners_up", Json::array()}};
   for (const Dim& dim : algorithm.dims()) json["sizes"][dim.name()] = tuned.sizes.at(dim.name());
   for (const RunnerUp& other : tuned.runners_up)
-    json["runners_up"].push_back({{"cycles", other.cycles}, {"schedule", to_json(other.schedule)}});
+    json["runners_up"].push_back({{"cycles", other.cycles},
+                                  {"extrapolated", other.extrapolated},
+                                  {"schedule", to_json(other.schedule)}});
   return json;
 }
 
@@ -107,7 +113,8 @@ StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
   for (const Dim& dim : algorithm.dims())
     tuned.sizes[dim.name()] = root.at("sizes").at(dim.name()).integer();
   for (const JsonValue& other : root.at("runners_up").items())
-    tuned.runners_up.push_back({schedule_in(other), other.at("cycles").integer()});
+    tuned.runners_up.push_back(
+        {schedule_in(other), other.at("cycles").integer(), is_extrapolated(other)});
   for (const JsonValue& trial : root.items_of("trials")) {
     const std::vector<JsonValue> cycles = trial.items();
     if (cycles.size() != 2) trial.refuse("must be a pair of numbers");
@@ -146,9 +153,17 @@ std::optional<StoredResult> ScheduleStore::find() const {
   std::error_code ignored;
   if (!fs::exists(path, ignored)) return {};
   std::optional<StoredResult> stored = read_or_warn(path, problem_.algorithm);
-  if (stored && !stored->is_labelled && stored->tuned.report.source == Report::Source::Emulated) {
-    stored->tuned.report.extrapolated =
-        emulate_plan(make_plan(problem_, machine_, stored->tuned.schedule)).extrapolated;
+  if (!stored || stored->is_labelled || stored->tuned.report.source != Report::Source::Emulated)
+    return stored;
+  const auto skips = [&](const Schedule& schedule) {
+    return emulate_plan(make_plan(problem_, machine_, schedule)).extrapolated;
+  };
+  try {
+    stored->tuned.report.extrapolated = skips(stored->tuned.schedule);
+    for (RunnerUp& other : stored->tuned.runners_up) other.extrapolated = skips(other.schedule);
+  } catch (const FitError& error) {
+    warn(fmt::format("ignoring a stored tuning result: {}", error.what()));
+    return {};
   }
   return stored;
 }

@@ -35,7 +35,7 @@ std::string summary(const Tuned& tuned, const Machine& machine) {
                               static_cast<double>(std::max<int64_t>(tuned.report.cycles, 1)) -
                           1;
     text += fmt::format(
-        "  {:+.2f}%  {}\n", 100 * behind,
+        "  {:+.2f}%{}  {}\n", 100 * behind, other.extrapolated ? " (extrapolated)" : "",
         join_as(
             other.schedule.data().directives,
             [](const Directive& directive) { return describe({directive.call}); }, " "));

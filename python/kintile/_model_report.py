@@ -28,6 +28,10 @@ class ModelReport:
         return sum(report.seconds for _, report in self.kernels)
 
     @property
+    def extrapolated(self) -> bool:
+        return any(report.extrapolated for _, report in self.kernels)
+
+    @property
     def dram_bytes(self) -> int:
         return sum(report.dram_bytes for _, report in self.kernels)
 
@@ -71,7 +75,7 @@ class ModelReport:
         return (
             f"{name[:39]:<40}{len(self.kernels):>6}{1e3 * self.seconds:>13.3f}"
             f"{self.dram_bytes / 2**20:>10.1f}{self.noc_bytes / 2**20:>10.1f}"
-            f"{self.utilization:>8.0%}  {limit}"
+            f"{self.utilization:>8.0%}  {limit}{' (time extrapolated)' * self.extrapolated}"
         )
 
 

@@ -117,3 +117,37 @@ def test_several_meshes(autotune, tmp_path):
     assert 'href="2x4/report.html"' in (tmp_path / "scaling.html").read_text()
     assert (tmp_path / "2x4/trace.json").exists()
     assert "--mesh" in autotune(*SMALL, "--mesh", "1x1,", status=2).stderr
+
+
+@pytest.mark.parametrize(("depth", "is_extrapolated"), [(256, False), (1 << 19, True)])
+def test_an_extrapolated_time_is_labelled(autotune, fresh_cache, tmp_path, depth, is_extrapolated):
+    algorithm, sizes = kt.kernels.matmul(), dict(i=32, j=32, k=depth)
+    schedule = (
+        kt.Schedule(algorithm)
+        .distribute("i", kt.Rows)
+        .distribute("j", kt.Cols)
+        .tile("i")
+        .tile("k", 8)
+    )
+    report = kt.emulate(algorithm, kt.Machine("dojo", (2, 2)), schedule, sizes)
+    assert (report.source, report.extrapolated) == ("emulated", is_extrapolated)
+    label = "emulated in part and extrapolated" if is_extrapolated else "emulated"
+    assert f"cycles, {label})" in repr(report)
+    assert ("time extrapolated" in repr(kt.ModelReport([("matmul", report)]))) == is_extrapolated
+
+    schedule.save(tmp_path / "summa.json")
+    flags = ["--op", "matmul", "--size", f"i=32,j=32,k={depth}", "--mesh", "2x2"]
+    flags += ["--schedule", tmp_path / "summa.json"]
+    for is_cached in False, True:
+        result = json.loads(autotune(*flags, "--json").stdout)
+        assert (result["cached"], result["extrapolated"]) == (is_cached, is_extrapolated)
+        assert any(other["extrapolated"] for other in result["runners_up"]) == is_extrapolated
+    # The first release stored no label.
+    (stored,) = (fresh_cache / "schedules").iterdir()
+    stored.write_text(re.sub(r'"extrapolated": ?\w+,', "", stored.read_text()))
+    text = autotune(*flags, "--out", tmp_path).stdout
+    assert f"cycles, {label})" in text
+    assert ("% (extrapolated)" in text) == is_extrapolated
+    assert f"<dt>time, {label}</dt>" in (tmp_path / "report.html").read_text()
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    assert trace["otherData"]["extrapolated"] == is_extrapolated
