@@ -128,7 +128,9 @@ bool Cursor::is_unmasked(const Compute& compute) const {
 }
 
 uint64_t Cursor::moment(int64_t steps_back) const {
-  uint64_t hash = hash_step(hash_step(1, position_), work_.shares[share_].id);
+  // A small seed could cancel the position, and a hash of zero swallows the zeros that follow it.
+  constexpr uint64_t kSeed = 0x243f6a8885a308d3;
+  uint64_t hash = hash_step(hash_step(kSeed, position_), work_.shares[share_].id);
   for (int depth = 0; depth < depth_; ++depth)
     hash = hash_step(hash, open_[depth].step - (depth + 1 == depth_ ? steps_back : 0));
   return hash;

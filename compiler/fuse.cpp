@@ -11,6 +11,16 @@ namespace {
 
 using Reasons = std::map<std::string, std::string>;
 
+bool is_read(const Algorithm& algorithm, const Tensor& tensor) {
+  bool found = false;
+  for (const Tensor& func : algorithm.data().funcs) {
+    for_each_node(*func.node().body, [&](const ExprNode& node) {
+      found |= node.as<TensorRead>() && node.as<TensorRead>()->tensor.name() == tensor.name();
+    });
+  }
+  return found;
+}
+
 std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& stored) {
   std::vector<StoredTensor> tensors;
   const auto add = [&](const Tensor& tensor, Role role) {
@@ -28,7 +38,10 @@ std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& st
   for (const Func& output : algorithm.outputs()) add(output, Role::Output);
   for (const Tensor& func : algorithm.data().funcs) {
     const bool is_output = std::ranges::count(algorithm.outputs(), func.name(), &Func::name) > 0;
-    if (stored.contains(func.name()) && !is_output) add(func, Role::Temporary);
+    const bool loses_digits =
+        stored_type(func, problem.float_type) != stored_type(func, DType::F32);
+    if (stored.contains(func.name()) && (!is_output || (loses_digits && is_read(algorithm, func))))
+      add(func, Role::Temporary);
   }
   return tensors;
 }

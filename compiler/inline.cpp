@@ -21,6 +21,10 @@ using Scope = std::map<std::string, NodeId>;
 /// The size of the inner part of each factored dim.
 using Factors = std::map<std::string, int64_t>;
 
+/// An index's affine form, or else its node; and the variables that the node uses. The form may
+/// lack one of those, as in `k % 1`, which is then not in scope wherever the form is.
+using IndexKey = std::tuple<Affine, NodeId, VarSet>;
+
 /// Thrown to start again with one more factored dim.
 struct MustFactor {
   std::string dim;
@@ -66,12 +70,21 @@ class Inliner {
         output.index.push_back(*affine_of(graph_, indices.back()));
       }
       output.value = instantiate(func, indices);
-      stage_.outputs.push_back(std::move(output));
+      stage_.outputs.push_back(output);
+      output.tensor = tensor_to_read(func.name());
+      if (output.tensor != tensor) stage_.outputs.push_back(std::move(output));
     }
     return std::move(stage_);
   }
 
  private:
+  /// A narrow output that other stages read has an f32 temporary of the same name, after it.
+  int tensor_to_read(const std::string& name) const {
+    const auto last = std::ranges::find(pipeline_.tensors.rbegin(), pipeline_.tensors.rend(), name,
+                                        &StoredTensor::name);
+    return static_cast<int>(pipeline_.tensors.rend() - last) - 1;
+  }
+
   int find_var(const std::string& name, const std::string& dim, int64_t size) {
     std::vector<Var>& vars = graph_.vars;
     const auto found = std::ranges::find(vars, name, &Var::name);
@@ -107,10 +120,10 @@ class Inliner {
   /// The Func's body at these indices.
   NodeId instantiate(const Tensor& func, const std::vector<NodeId>& indices) {
     auto& known = instances_[func.name()];
-    std::vector<std::pair<Affine, NodeId>> key;
+    std::vector<IndexKey> key;
     for (const NodeId index : indices) {
       const std::optional<Affine> form = affine_of(graph_, index);
-      key.emplace_back(form.value_or(Affine{}), form ? kNone : index);
+      key.emplace_back(form.value_or(Affine{}), form ? kNone : index, graph_[index].free);
     }
     if (const auto found = known.find(key); found != known.end()) return found->second;
     if (known.size() == kMostInstances) {
@@ -235,7 +248,7 @@ class Inliner {
     }
     const bool in_range = check_range(graph_, problem_, access);
     if (tensor.node().is_input || stored_.contains(tensor.name())) {
-      return make_read(graph_, access, in_range, pipeline_.find_tensor(tensor.name()), node.type);
+      return make_read(graph_, access, in_range, tensor_to_read(tensor.name()), node.type);
     }
     if (!in_range)
       throw MustStore{tensor.name(), "it is read at an index that may be out of range"};
@@ -268,7 +281,7 @@ class Inliner {
   const Factors& factors_;
   Stage stage_;
   Graph& graph_ = stage_.graph;
-  std::map<std::string, std::map<std::vector<std::pair<Affine, NodeId>>, NodeId>> instances_;
+  std::map<std::string, std::map<std::vector<IndexKey>, NodeId>> instances_;
   std::vector<std::string> open_funcs_;
 };
 

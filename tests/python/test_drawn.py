@@ -14,6 +14,35 @@ from drawn.shrink import report, shrink
 SEEDS = range(60)
 # Rare cases that longer runs have found.
 FOUND = {
+    "two loads have the same hash": Case(
+        dict(b=1, i=1, j=10, k=1),
+        dict(x0=Input(("k", "i", "j")), x1=Input(("j", "b")), x2=Input(())),
+        dict(f0=Func(("b", "j", "i", "k"), "x0[k, i, j] * x2[()] * kt.tanh(x1[j, b])")),
+        ("f0",),
+        machine="kt.Machine('wormhole', (4, 1), dead=[(2, 0)])",
+    ),
+    "an index has a dim that its affine form lacks": Case(
+        dict(b=1, k=1),
+        dict(x0=Input(("b", "k")), x1=Input((), "int64", into="b")),
+        dict(
+            f0=Func(("k",), "x0[x1[()], k]"),
+            f1=Func(("k",), "f0[k % k.size] - f0[k]"),
+            f2=Func(("k",), "kt.tanh(f1[k])"),
+        ),
+        ("f2",),
+        mode="gradient",
+    ),
+    "a narrow output is read by a later stage": Case(
+        dict(i=9, j=40),
+        dict(x0=Input(("i", "j"))),
+        dict(
+            f0=Func(("i",), "100 + kt.sum(j, x0[i, j])"),
+            f1=Func(("i", "j"), "f0[i] - 100 + x0[i, j]"),
+        ),
+        ("f0", "f1"),
+        calls=("stage('f0')",),
+        dtype="ml_dtypes.bfloat16",
+    ),
     "the parts of a sharded block arrive out of order": Case(
         dict(b=4, i=9, k=7, j=5),
         dict(x0=Input(("b", "i", "k")), x1=Input(("j", "i"))),

@@ -15,7 +15,7 @@ from drawn.schedules import draw_machine, with_drawn_schedule
 
 PRESETS = ["host", "host", "dojo", "softhier", "wse2", "wormhole"]
 MOST_POINTS = 400_000
-# One rounding of an output, which is all that the host adds in these types.
+# A type's largest relative error in one rounding. That of f32 is left to the usual allowance.
 ROUNDING = {"np.float32": 0, "ml_dtypes.bfloat16": 2**-8, "np.float16": 2**-11}
 
 
@@ -54,8 +54,9 @@ def draw_variants(seed):
     for mode in modes:
         preset = rng.choice(PRESETS)
         case = replace(program, mode=mode, machine=draw_machine(rng, preset))
-        if preset == "host" and mode == "values" and rng.random() < 0.2:
-            case = replace(case, dtype=rng.choice(list(ROUNDING)))
+        # A mesh rounds the operands of a contraction, which moves the kinks of a gradient.
+        if (preset == "host" or mode == "values") and rng.random() < 0.15:
+            case = replace(case, dtype=rng.choice(list(ROUNDING)[1:]))
         yield case, None if mode == "autograd" or rng.random() < 0.2 else rng.getrandbits(32)
 
 
@@ -74,15 +75,15 @@ def as_list(result):
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def oracle_results(case, arrays, real):
+def oracle_results(case, arrays, precision):
     """None if rounding may rightly change them by much."""
-    oracle = Oracle(case, arrays[: len(case.inputs)], real)
+    oracle = Oracle(case, arrays[: len(case.inputs)], precision)
     # Whether a NaN gets past a mask is left open.
     if any(np.isnan(tensor).any() for tensor in oracle.tensors.values()):
         return None
     if case.mode == "values":
         results = oracle.outputs()
-    elif oracle.is_near_a_kink and real is np.float64:
+    elif oracle.is_near_a_kink and precision is np.float64:
         return None
     else:
         results = oracle.input_gradients(arrays[len(case.inputs) :])
@@ -97,25 +98,31 @@ def kernel_results(case, built):
         saved = results[len(case.outputs) :]
         return as_list(kt.compile(backward, built.machine)(*built.arrays, *saved))
     kernel = kt.compile(built.algorithm, built.machine, built.schedule)
-    # An element that is never written must not pass by luck.
-    out = tuple(np.full_like(result, np.nan) for result in as_list(kernel(*built.arrays)))
+    # All bits set are a NaN, so an element that is never written cannot pass by luck.
+    out = tuple(as_list(kernel(*built.arrays)))
+    for array in out:
+        array.reshape(-1).view(np.uint8)[:] = 0xFF
     _, report = kernel.profile(*built.arrays, out=out)
     if report.source == "emulated":
         assert report.cycles >= report.bound_cycles, "the emulator beats the lower bound"
     return list(out)
 
 
-def first_difference(case, arrays, found, wanted):
-    in_f32 = None
+def first_difference(case, built, found, wanted):
+    # The host works in f32, and rounds to a narrower type only as it stores.
+    is_narrow = ROUNDING[case.dtype] and built.machine.name != "host"
+    precision = eval(case.dtype, vars(built)) if is_narrow else np.float32
+    rough = None
     for at, (ours, exact) in enumerate(zip(found, wanted, strict=True)):
         if ours.shape != exact.shape:
             return f"result {at} has the shape {ours.shape}, not {exact.shape}"
-        error = np.abs(ours.astype("d") - exact)
-        allowed = 2e-5 * np.abs(exact).max() + 2e-6 + ROUNDING[case.dtype] * np.abs(exact)
+        error, size = np.abs(ours.astype("d") - exact), np.abs(exact)
+        allowed = 2e-5 * size.max() + 2e-6
+        allowed += ROUNDING[case.dtype] * (4 * max(size.max(), 1) if is_narrow else size)
         if not (error <= allowed).all():
-            # An ill-conditioned formula loses as much in NumPy's own f32.
-            in_f32 = in_f32 or oracle_results(case, arrays, np.float32)
-            allowed += np.inf if in_f32 is None else 20 * np.abs(in_f32[at] - exact).max()
+            # An ill-conditioned formula loses as much in NumPy at that precision.
+            rough = rough or oracle_results(case, built.arrays, precision)
+            allowed += np.inf if rough is None else 20 * np.abs(rough[at] - exact).max()
         if not (error <= allowed).all():
             worst = np.unravel_index(np.argmax(error), error.shape)
             return (
@@ -130,7 +137,7 @@ def judge(case):
         wanted = oracle_results(case, built.arrays, np.float64)
         if wanted is None:
             return Verdict("undefined")
-        difference = first_difference(case, built.arrays, kernel_results(case, built), wanted)
+        difference = first_difference(case, built, kernel_results(case, built), wanted)
     except kt.ScheduleError as error:
         return Verdict("unfit" if "does not fit" in str(error) else "error", repr(error))
     except Exception as error:

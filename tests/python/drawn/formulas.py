@@ -45,7 +45,7 @@ class Drawer:
         steps = [self.map, self.reduce, self.contract, self.softmax, self.moments] * 2
         steps += [self.softmax, self.gather, self.scatter, self.shift, self.window, self.divide]
         steps += [self.reshape, self.alias, self.running_total, self.count]
-        for _ in range(self.rng.randint(1, 4)):
+        for _ in range(self.choose([1, 2, 2, 3, 3, 4, 5])):
             self.choose(steps)()
         others = [name for name in self.funcs if name in self.pool[:-1]]
         outputs = (self.pool[-1], *self.some(others, 0, 2 if self.chance(0.4) else 0))

@@ -72,8 +72,10 @@ class Value:
 
 
 class Oracle:
-    def __init__(self, case, inputs, real=np.float64):
-        self.case, self.real, self.axes = case, real, list(case.sizes)
+    def __init__(self, case, inputs, precision=np.float64):
+        """Each step is rounded to `precision`."""
+        real = np.float64 if precision is np.float64 else np.float32
+        self.case, self.real, self.precision, self.axes = case, real, precision, list(case.sizes)
         self.tensors = {
             name: array.astype(real) if tensor.is_float else array
             for (name, tensor), array in zip(case.inputs.items(), inputs, strict=True)
@@ -163,7 +165,7 @@ class Oracle:
         return Value(array, pull if tensor.dtype.kind == "f" else None)
 
     def rounded(self, array):
-        return array.astype(self.real) if array.dtype.kind == "f" else array
+        return array.astype(self.precision).astype(self.real) if array.dtype.kind == "f" else array
 
     def map(self, name, *nodes):
         operands = [self.evaluate(node) for node in nodes]

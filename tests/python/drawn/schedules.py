@@ -65,7 +65,7 @@ def with_drawn_schedule(rng, case):
     sizes = {dim: size_of(case, dim) for dim in dims}
     stored = [*algorithm.inputs, *algorithm.outputs]
     funcs = re.findall(r"^  (\w+)\(.*?\) = ", str(algorithm), re.MULTILINE)
-    forced = [name for name in re.findall(r"^stage (\w+):", text, re.MULTILINE)[:-1]]
+    forced = re.findall(r"^stage (\w+):", text, re.MULTILINE)[:-1]
     tensors = [tensor.name for tensor in stored] + forced
 
     calls = stage_calls(rng, sizes, tensors) if sizes else []
