@@ -30,6 +30,33 @@ void check_extents(const MappedStage& stage, const Blocking& blocking) {
   }
 }
 
+/// Tiles that have one place on an axis may differ on another, as `Tiles` snakes through a group.
+void check_rotations(const StagePlan& stage) {
+  const Program& program = stage.program;
+  for (const Instruction& instruction : program.code) {
+    const auto* combine = instruction.as<Combine>();
+    for (int scope = instruction.scope; combine && scope != 0;
+         scope = program.scopes[scope].parent) {
+      const Loop& loop = stage.nest.loops[program.scopes[scope].loop];
+      if (loop.rotation.empty()) continue;
+      const auto first_shard = [&](int tile) {
+        int64_t offset = 0;
+        for (const Axis axis : loop.rotation)
+          offset += stage.mapping.tiles[tile].seat.position(axis);
+        return offset % stage.mapping.shard_count(loop);
+      };
+      for (const std::vector<int>& team : teams_over(stage.mapping, combine->vars)) {
+        if (std::ranges::count(team, first_shard(team[0]), first_shard) == std::ssize(team))
+          continue;
+        reject(stage.nest.directives[loop.rotated_by],
+               "tiles that combine '{}' would be at different blocks; rotate over the same axes "
+               "that the dims are distributed over, or not at all",
+               program.buffers[combine->buffer].name);
+      }
+    }
+  }
+}
+
 void lay_out_memory(const Plan& plan, StagePlan& stage) {
   const MappedStage view = plan.view(stage);
   const Blocking blocking(view);
@@ -56,6 +83,7 @@ void fit_stage(const Plan& plan, const Stage& source, StagePlan& stage, const Cp
       lower_stage(plan.pipeline, source, stage.nest, spec, plan.problem.float_type, compensated);
   stage.mapping =
       map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
+  check_rotations(stage);
   stage.layout = choose_layout(
       stage.program, plan.pipeline, stage.nest, spec, cpu,
       [&](const Window& window) { return is_resident(window, stage.mapping, plan.placements); });

@@ -4,6 +4,7 @@ import inspect
 import re
 
 import kintile as kt
+import numpy as np
 import pytest
 from formulas import assert_close, normal, one_func, textbook_attention
 
@@ -168,3 +169,19 @@ def test_a_large_product_on_one_core_is_cut_into_blocks(algorithm):
     sizes = {"i": 2048, "j": 2048, "k": 2048}
     report = kt.estimate(algorithm, kt.Machine("host", (1, 1), sram_bytes=2**19), "default", sizes)
     assert report.sram_peak_bytes < 4 * 2048 * 2048
+
+
+@pytest.mark.parametrize("preset", ["host", "dojo", "softhier"])
+def test_tiles_that_combine_may_not_rotate_apart(preset):
+    p, b = kt.dims("p b")
+    x, y = kt.Input("x", p, b), kt.Func("y")
+    y[p] = kt.sum(b, x[p, b])
+    algorithm = kt.Algorithm("rows", [x], [y])
+    start = kt.Schedule(algorithm).group(1, 2).distribute(p, kt.Tiles).distribute(b, kt.Groups)
+    machine, values = kt.Machine(preset, (2, 2)), np.arange(32, dtype="f").reshape(8, 4)
+    # In the second row, the first of `Tiles` is the last of `Cols`.
+    with pytest.raises(kt.ScheduleError, match="combine 'y' would be at different blocks"):
+        kt.compile(algorithm, machine, start.rotate(p, kt.Cols))(values)
+    assert (
+        kt.compile(algorithm, machine, start.rotate(p, kt.Tiles))(values) == values.sum(1)
+    ).all()

@@ -50,7 +50,7 @@ def draw_variants(seed):
     """
     rng = random.Random(seed)
     program = draw_program(rng)
-    modes = ["values"] * 4 + ["gradient", rng.choice(["gradient", "gradient", "autograd"])]
+    modes = ["values"] * 9 + ["gradient"] * 2 + [rng.choice(["gradient", "autograd"])]
     for mode in modes:
         preset = rng.choice(PRESETS)
         case = replace(program, mode=mode, machine=draw_machine(rng, preset))
