@@ -3,13 +3,24 @@
 namespace kintile {
 namespace {
 
+/// An online sum beside an online contraction is its denominator, and need be no more exact.
+bool normalises_contraction(const Program& program, const Compute& compute) {
+  const auto is_online = [&](const Compute& sum) { return program.graph[sum.term].is_running; };
+  return is_online(compute) && std::ranges::any_of(program.code, [&](const Instruction& at) {
+           const auto* other = at.as<Compute>();
+           return other && other->is_contraction() && other->reduced == compute.reduced &&
+                  is_online(*other);
+         });
+}
+
 bool needs_carry(const Program& program, const Compute& compute, double longest) {
   // A kernel runs along one reduced variable, and is called for each point of the others.
   const bool in_parts =
       compute.start != Compute::Start::Fresh || std::popcount(compute.reduced) > 1;
   return compute.reduced != 0 && in_parts && compute.op == Op::Add && !compute.is_contraction() &&
          compute.scatter == kNone && is_float(program.buffers[compute.out].type) &&
-         volume(program.graph.whole_box(), compute.reduced) > longest;
+         volume(program.graph.whole_box(), compute.reduced) > longest &&
+         !normalises_contraction(program, compute);
 }
 
 void insert_at(std::vector<Instruction>& code, int position, Instruction instruction) {
