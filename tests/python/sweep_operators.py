@@ -29,7 +29,9 @@ FAILURES = VERDICTS[-2:]
 TRIALS_A_WORKER = 400
 
 
-def serve(pipe):
+def serve(pipe, parents_end):
+    # Reading then fails once the parent is gone.
+    parents_end.close()
     warnings.simplefilter("ignore")
     torch._logging.set_logs(all=logging.CRITICAL)
     log = logging.getLogger("kintile")
@@ -59,7 +61,7 @@ class Worker:
         if not self.process:
             self.pipe, theirs = multiprocessing.Pipe()
             context = multiprocessing.get_context("fork")
-            self.process = context.Process(target=serve, args=[theirs], daemon=True)
+            self.process = context.Process(target=serve, args=[theirs, self.pipe], daemon=True)
             self.process.start()
             theirs.close()
         self.served += 1
