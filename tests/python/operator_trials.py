@@ -204,10 +204,10 @@ def trials(name, setting, seed):
 class Fallbacks(logging.Handler):
     """Hears the backend say that it leaves an operation to PyTorch."""
 
-    count = 0
+    first = None
 
     def emit(self, record):
-        self.count += 1
+        self.first = self.first or record.getMessage()
 
 
 FALLBACKS = Fallbacks()
@@ -221,9 +221,9 @@ def judge(trial, backend):
         return None
     counters = torch._dynamo.utils.counters
     counters.clear()
-    FALLBACKS.count = 0
+    FALLBACKS.first = None
     verdict, reason = trial.verdict(backend, eager)
     is_whole = counters["stats"]["unique_graphs"] and not counters["graph_break"]
-    if verdict == "right" and (FALLBACKS.count or not is_whole):
-        verdict = "left to PyTorch"
+    if verdict == "right" and (FALLBACKS.first or not is_whole):
+        return "left to PyTorch", FALLBACKS.first or "Dynamo did not capture it whole"
     return verdict, reason and f"{reason}; {' '.join(trial.sample.summary().split())[:300]}"

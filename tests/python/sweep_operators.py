@@ -106,7 +106,7 @@ def parse():
     add("--part", type=int, nargs=2, default=[1, 1], metavar=("K", "N"), help="only part K of N")
     add("--timeout", type=float, default=300, help="seconds for one trial")
     add("--backend", default="kintile", help="another backend of torch.compile")
-    add("--verbose", action="store_true", help="print the verdict on every operator")
+    add("--verbose", action="store_true", help="print every verdict, and its reason")
     options = parser.parse_args()
     if unknown := set(options.operators) - set(OPERATORS):
         parser.error(f"the database has no operator {min(unknown)!r}")
@@ -135,7 +135,7 @@ def main():
         if options.verbose:
             print(f"{name}: {worst}", flush=True)
         for verdict, reason in found:
-            if verdict in FAILURES or (options.verbose and verdict == VERDICTS[3]):
+            if verdict in FAILURES or (options.verbose and verdict != "right"):
                 print(f"{verdict}: {name}, {reason}", flush=True)
     worker.stop()
     print(f"{len(names)} operators, {trial_count} trials, PyTorch {torch.__version__}")

@@ -45,7 +45,7 @@ def sweep(*arguments):
 def test_a_slice_of_the_database_is_right():
     done = sweep("sweep_operators.py", "--verbose", *SLICE.split())
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "roll: right" in done.stdout
+    assert "cumsum: right" in done.stdout
     assert "linalg.solve: left to PyTorch" in done.stdout
 
 
