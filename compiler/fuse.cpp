@@ -12,13 +12,8 @@ namespace {
 using Reasons = std::map<std::string, std::string>;
 
 bool is_read(const Algorithm& algorithm, const Tensor& tensor) {
-  bool found = false;
-  for (const Tensor& func : algorithm.data().funcs) {
-    for_each_node(*func.node().body, [&](const ExprNode& node) {
-      found |= node.as<TensorRead>() && node.as<TensorRead>()->tensor.name() == tensor.name();
-    });
-  }
-  return found;
+  return std::ranges::any_of(algorithm.data().funcs,
+                             [&](const Tensor& func) { return reads(func, tensor); });
 }
 
 std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& stored) {

@@ -53,6 +53,12 @@ std::set<std::string> reduced_dims(const Algorithm& algorithm) {
   return names;
 }
 
+bool is_extreme_of(const Tensor& func, const Tensor& term) {
+  const Reduction* reduction =
+      func.node().body ? func.node().body->node().as<Reduction>() : nullptr;
+  return reduction && reduction->op != Op::Add && reads(func, term);
+}
+
 class Inliner {
  public:
   Inliner(const Problem& problem, const Pipeline& pipeline, const std::set<std::string>& stored,
@@ -177,11 +183,14 @@ class Inliner {
     const NodeId first = build(node.operands[0], scope, guards);
     if (op == Op::Cast) return build_cast(node.type, first);
     const DType type = promoted_type(op, node.operands);
-    if (op == Op::Equal && is_float(type)) store_if_tied(node, first);
     if (op != Op::Select) {
       std::vector<NodeId> operands{promoted(first, type)};
       if (arity(op) == 2)
         operands.push_back(promoted(build(node.operands[1], scope, guards), type));
+      if (is_comparison(op) && is_float(type)) {
+        store_if_tied(node, operands, 0);
+        store_if_tied(node, operands, 1);
+      }
       return graph_.map(op, std::move(operands));
     }
     const auto branch = [&](bool taken) {
@@ -193,20 +202,26 @@ class Inliner {
     return graph_.map(op, {first, branch(true), branch(false)});
   }
 
-  /// A sum rounds differently in each stage, so it would not equal its own stored maximum.
-  void store_if_tied(const ExprNode& equal, NodeId first) const {
-    const auto* term = equal.operands[0].node().as<TensorRead>();
-    const auto* extreme = equal.operands[1].node().as<TensorRead>();
-    if (!term || !extreme || !stored_.contains(extreme->tensor.name()) ||
-        stored_.contains(term->tensor.name()))
-      return;
-    const auto is_sum = [&](NodeId id) {
-      return graph_[id].kind == Kind::Reduce && graph_[id].op == Op::Add;
+  /// A sum rounds differently in another stage, or under other variables, so a second evaluation
+  /// of it might not equal its own maximum. `side` is that of the sum in the comparison.
+  void store_if_tied(const ExprNode& test, const std::vector<NodeId>& operands, int side) const {
+    const auto* term = test.operands[side].node().as<TensorRead>();
+    const auto* other = test.operands[1 - side].node().as<TensorRead>();
+    if (!term || !other || stored_.contains(term->tensor.name())) return;
+    const bool is_stored = stored_.contains(other->tensor.name());
+    const bool is_tied = is_extreme_of(other->tensor, term->tensor) ||
+                         (is_stored && side == 0 && test.as<Elementwise>()->op == Op::Equal);
+    if (!is_tied) return;
+    const std::vector<NodeId> shared = graph_.reachable({&operands[1 - side], 1});
+    const auto is_second_sum = [&](NodeId id) {
+      return graph_[id].kind == Kind::Reduce && graph_[id].op == Op::Add &&
+             !std::ranges::binary_search(shared, id);
     };
-    if (std::ranges::any_of(graph_.reachable({&first, 1}), is_sum))
-      throw MustStore{
-          term->tensor.name(),
-          fmt::format("it is tested for being equal to the stored {}", extreme->tensor.name())};
+    if (std::ranges::any_of(graph_.reachable({&operands[side], 1}), is_second_sum)) {
+      throw MustStore{term->tensor.name(),
+                      fmt::format("it is tested for being equal to {}{}",
+                                  is_stored ? "the stored " : "", other->tensor.name())};
+    }
   }
 
   NodeId build_reduction(const Expr& expr, Scope scope, Guards guards) {
@@ -286,6 +301,14 @@ class Inliner {
 };
 
 }  // namespace
+
+bool reads(const Tensor& func, const Tensor& tensor) {
+  bool found = false;
+  for_each_node(*func.node().body, [&](const ExprNode& node) {
+    found |= node.as<TensorRead>() && node.as<TensorRead>()->tensor.name() == tensor.name();
+  });
+  return found;
+}
 
 Stage inline_funcs(const Problem& problem, const Pipeline& pipeline,
                    const std::set<std::string>& stored, const std::vector<Tensor>& funcs) {

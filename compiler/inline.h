@@ -16,4 +16,7 @@ struct MustStore {
 Stage inline_funcs(const Problem& problem, const Pipeline& pipeline,
                    const std::set<std::string>& stored, const std::vector<Tensor>& funcs);
 
+/// True if the Func's own formula reads the tensor.
+bool reads(const Tensor& func, const Tensor& tensor);
+
 }  // namespace kintile

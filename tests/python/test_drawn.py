@@ -14,6 +14,16 @@ from drawn.shrink import report, shrink
 SEEDS = range(60)
 # Rare cases that longer runs have found.
 FOUND = {
+    "a sum is evaluated twice, and tested against its maximum": Case(
+        dict(b=2, i=1, p=4, t=1),
+        dict(x0=Input(("b", "p")), x1=Input(("b", "i", "p"))),
+        dict(
+            f0=Func(("i",), "kt.sum((p, b), x1[b, i, p] * x0[b, p])"),
+            f1=Func((), "kt.max(t, f0[t])"),
+        ),
+        ("f1",),
+        mode="gradient",
+    ),
     "two loads have the same hash": Case(
         dict(b=1, i=1, j=10, k=1),
         dict(x0=Input(("k", "i", "j")), x1=Input(("j", "b")), x2=Input(())),

@@ -360,7 +360,8 @@ class Drawer:
             if self.chance(0.2):
                 self.define(without(dims, along), self.read(self.pool[-1], **{twin: dim}))
         else:
-            self.define(dims, f"kt.max({twin}, kt.sin({other} - 2 * {own}))")
+            term = self.choose([f"kt.sin({other} - 2 * {own})", other])
+            self.define(dims, f"kt.max({twin}, {term}) - {own} / 2")
 
     def running_total(self):
         tensor = self.tensor()
