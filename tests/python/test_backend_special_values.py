@@ -68,8 +68,9 @@ def assert_all_as_eager(functions, *inputs, ulps=0):
         is_right = found == theirs
         if found.is_floating_point():
             limits = torch.finfo(found.dtype)
-            # Kintile's exp flushes results below 1.7e-38.
-            near = torch.isclose(found.double(), theirs.double(), ulps * limits.eps, 2e-38 * ulps)
+            # Kintile's exp flushes results below 1.7e-38, and subnormal numbers are evenly spaced.
+            least = ulps * max(2e-38, limits.tiny * limits.eps)
+            near = torch.isclose(found.double(), theirs.double(), ulps * limits.eps, least)
             same_sign = (found.signbit() == theirs.signbit()) | name.startswith(EITHER_ZERO)
             # Eager's log1p of the least negative number is +0.
             same_sign |= (found != theirs) & (theirs == 0)
