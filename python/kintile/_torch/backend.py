@@ -74,7 +74,7 @@ def with_our_attention(function: Any) -> Any:
     return copy
 
 
-STAND_INS = {
+STAND_INS: dict[Any, Any] = {
     F.scaled_dot_product_attention: attention,
     F.multi_head_attention_forward: with_our_attention(F.multi_head_attention_forward),
 }
