@@ -10,7 +10,7 @@ namespace {
 using Halide::select;
 using Halide::Internal::VectorReduce;
 
-constexpr float kInf = std::numeric_limits<float>::infinity();
+constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr uint32_t kSignBit = 0x80000000;
 
 Value like(const Value& shape, double value) {

@@ -155,9 +155,11 @@ class Oracle:
 
     def read(self, name, indices):
         tensor = self.tensors[name]
-        # A select discards whatever is read out of range.
         places = [at.clip(0, size - 1) for at, size in zip(indices, tensor.shape, strict=True)]
         array = self.constant(tensor[tuple(places)])
+        # Unless a select discards it, a read out of range makes the program undefined.
+        for at, place in zip(indices, places, strict=True) if tensor.dtype.kind == "f" else ():
+            array = np.where(at == place, array, np.nan)
 
         def pull(gradient):
             np.add.at(self.gradients[name], tuple(places), gradient if places else gradient.item())
@@ -198,6 +200,9 @@ class Oracle:
         result = REDUCTIONS[name](terms, axes, keepdims=True)
         if name != "sum":
             self.note_gap(result, terms)
+            # Terms that tie by chance, and that f32 must round, need not tie there.
+            ties = (term.array == result).sum(axes, keepdims=True) > 1
+            self.is_near_a_kink |= bool((ties & (result != result.astype("f"))).any())
 
         def pull(gradient):
             wins = np.ones(terms.shape, bool) if name == "sum" else terms == result
