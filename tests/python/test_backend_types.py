@@ -149,3 +149,19 @@ def test_pooling_takes_eagers_indices(options):
     x = values[torch.randint(5, (3, 7, 8))]
     x[0] = -math.inf
     assert_as_eager(lambda x: F.max_pool2d(x, *options, return_indices=True), x)
+
+
+def test_strict_translates_what_is_slow_or_needs_exact_integers():
+    def run(pooled, places, table, rows):
+        return (
+            torch.nn.functional.max_unpool2d(pooled, places, 2),
+            torch.linspace(2**30 + 8, 2**30 - 1, 4, dtype=torch.long),
+            table.index_copy(0, rows, rows.float()),
+        )
+
+    pooled, places = torch.nn.functional.max_pool2d(torch.randn(2, 3, 4, 6), 2, return_indices=True)
+    others = torch.zeros(20_000), torch.randperm(20_000)[:4000]
+    strict = torch.compile(run, backend="kintile", options={"strict": True})
+    torch.testing.assert_close(strict(pooled, places, *others), run(pooled, places, *others))
+    with pytest.raises(IndexError, match="out of range"):
+        strict(pooled, places - 1000, *others)

@@ -34,8 +34,6 @@ KEPT_WHOLE = [
     # They take negative indices.
     aten.index_add.default,
     aten.index_copy.default,
-    aten.max_unpool2d.default,
-    aten.max_unpool3d.default,
     # It loses the strides that a write into a view must keep.
     aten.select_scatter.default,
 ]
@@ -102,6 +100,30 @@ def with_positions(
     return lambda x, dim, keepdim=False: (extreme(x, dim, keepdim), position(x, dim, keepdim))
 
 
+def unpool(x: Tensor, indices: Tensor, size: list[int], *_: Any) -> Tensor:
+    """A scatter refuses a negative index, as eager does."""
+    planes = x.shape[: -len(size)]
+    empty = x.new_zeros((*planes, math.prod(size)))
+    spread = empty.scatter(-1, indices.flatten(len(planes)), x.flatten(len(planes)))
+    return spread.reshape(*planes, *size)
+
+
+def integer_linspace(in_floats: Decomposition) -> Decomposition:
+    """Whole steps between integers are exact. Other integer results are left to PyTorch."""
+
+    def decompose(start: Any, end: Any, steps: Any, *, dtype: Any = None, **kwargs: Any) -> Any:
+        is_whole = all(
+            type(number) is int and abs(number) < 2**53 for number in (start, end, steps)
+        )
+        if dtype in (torch.int32, torch.int64) and is_whole and steps > 1:
+            step, rest = divmod(end - start, steps - 1)
+            if rest == 0:
+                return (torch.arange(steps, **kwargs) * step + start).to(dtype)
+        return in_floats(start, end, steps, dtype=dtype, **kwargs)
+
+    return decompose
+
+
 def if_floats(decomposition: Decomposition) -> Decomposition:
     """For one that computes in f32, which does not hold every integer."""
     return lambda *args, dtype=None, **kwargs: (
@@ -147,11 +169,14 @@ def decompositions(may_run: bool) -> dict[Any, Decomposition]:
         aten.index_fill.int_Tensor: index_fill,
         aten.cumsum.default: long_running_sum,
         aten.as_strided_scatter.default: overwrite,
+        aten.max_unpool2d.default: unpool,
+        aten.max_unpool3d.default: unpool,
         **random_numbers.DECOMPOSITIONS,
         **windows.DECOMPOSITIONS,
     }
     for op in table:
         if op.overloadpacket in (aten.linspace, aten.logspace):
             table[op] = if_floats(table[op])
+    table[aten.linspace.default] = integer_linspace(table[aten.linspace.default])
     table = {op: if_translatable(op, parts) for op, parts in table.items()}
     return table | {op: with_eagers_strides(op, table.get(op), may_run) for op in aten_operations()}

@@ -10,6 +10,7 @@ from torch.fx.node import map_arg
 # These define the operator, and fill the table.
 from kintile._torch import autograd, index_rules, pointwise_rules, tensor_rules  # noqa: F401
 from kintile._torch.builder import is_formula
+from kintile._torch.index_rules import TOO_SLOW
 from kintile._torch.random_numbers import is_seed
 from kintile._torch.rules import Rule, overflows, rule_for
 from kintile._torch.signature import TYPE_NAMES
@@ -100,7 +101,9 @@ def objection_to(node: Node, devices: set[str], reads_storage: bool) -> str | No
 
 
 class Fusion:
-    def __init__(self, graph: Graph, devices: set[str]) -> None:
+    def __init__(self, graph: Graph, devices: set[str], strict: bool) -> None:
+        # A strict caller would rather have a slow kernel than an error.
+        self._waived = (None, TOO_SLOW) if strict else (None,)
         self.rules: dict[Node, Rule] = {}
         self.objections: dict[Node, str] = {}
         self.stored: set[Node] = set()
@@ -139,8 +142,8 @@ class Fusion:
             self._bases[node] = self.base_of(node.all_input_nodes[0])
         elif node.op != "call_function" or node.target in (RUN, operator.getitem):
             self.stored.add(node)
-        elif objection := objection_to(node, devices, self._reads_storage):
-            self.objections[node] = objection
+        elif (objection := objection_to(node, devices, self._reads_storage)) not in self._waived:
+            self.objections[node] = str(objection)
             self.stored.add(node)
         else:
             self.rules[node] = rule_for(node.target)  # type: ignore[assignment]

@@ -17,6 +17,7 @@ from kintile._torch.tensor_rules import replaced
 
 # Except where floats are added, a write compares each of its indices with each place.
 MOST_COMPARISONS = 2**26
+TOO_SLOW = "it has too many indices to compare with every place"
 
 
 @rule("access", "embedding")
@@ -109,7 +110,7 @@ def element(at: Site, source: Any, index: Sequence[Any]) -> Value:
 
 def unless_few(places: Any, count: Any) -> str | None:
     are_many = guard_or_false(places * count > MOST_COMPARISONS)
-    return "it has too many indices to compare with every place" if are_many else None
+    return TOO_SLOW if are_many else None
 
 
 def unless_few_positions(

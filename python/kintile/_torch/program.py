@@ -34,7 +34,8 @@ class Program:
         # PyTorch then passes one list, and empties it, so that inputs can be freed early.
         self._boxed_call = True
         self.module, self.options = module, options
-        self.fusion = Fusion(module.graph, {"cpu", "meta"} if options.shapes_only else {"cpu"})
+        devices = {"cpu", "meta"} if options.shapes_only else {"cpu"}
+        self.fusion = Fusion(module.graph, devices, options.strict)
         self.steps: list[Step] = []
         self.done: set[Node] = set()
         self._refuse_or_list_fallbacks()
