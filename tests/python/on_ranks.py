@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 
 import formulas
 import kintile as kt
@@ -83,7 +82,7 @@ def shards():
 def drawn(seeds):
     for seed in range(*map(int, seeds.split(":"))):
         machine = f"kt.Machine('mpi', {MESH}, dead={[(0, 1)] * (seed % 5 == 0)})"
-        verdict = judge(replace(draw_scheduled(seed), machine=machine))
+        verdict = judge(draw_scheduled(seed, machine))
         assert not verdict.is_fault, f"seed {seed}: {verdict}"
 
 

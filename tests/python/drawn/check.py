@@ -64,11 +64,10 @@ def scheduled(case, seed):
     return case if seed is None else with_drawn_schedule(random.Random(seed), case)
 
 
-def draw_scheduled(seed):
-    """For values, on a mesh with room for any schedule."""
+def draw_scheduled(seed, machine="kt.Machine('dojo', (2, 2), sram_bytes=2**30)"):
+    """For values, with a schedule that is legal on that machine."""
     rng = random.Random(seed)
-    case = replace(draw_program(rng), machine="kt.Machine('dojo', (2, 2), sram_bytes=2**30)")
-    return with_drawn_schedule(rng, case)
+    return with_drawn_schedule(rng, replace(draw_program(rng), machine=machine))
 
 
 def as_list(result):
