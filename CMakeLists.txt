@@ -19,7 +19,7 @@ find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "")
 endif()
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers)
 if(KINTILE_SANITIZERS)
   # Generated kernels lack the marks that the check of function pointers reads.
   set(sanitizing -fsanitize=${KINTILE_SANITIZERS} -fno-sanitize=function -fno-sanitize-recover=all)

@@ -70,8 +70,12 @@ Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const
     case DType::F16:
       return body.let(float_cast(Halide::Float(32), bits_as(Halide::Float(16), stored)));
     case DType::Bool: return body.let(stored != make_zero(stored.type()));
-    default: return body.let(cast_to(value_type(type), stored));
+    case DType::F32:
+    case DType::F64:
+    case DType::Int32:
+    case DType::Int64: break;
   }
+  return body.let(cast_to(value_type(type), stored));
 }
 
 Value Arithmetic::to_memory(Body& body, const Value& value, DType type) {
@@ -141,8 +145,19 @@ Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b)
     case Op::Tanh: return vector_tanh(body, a, has_fma_);
     case Op::Erf: return vector_erf(body, a, has_fma_);
     case Op::Sin: return body.let(builtin("sin_f32", a));
-    default: return body.let(builtin("cos_f32", a));
+    case Op::Cos: return body.let(builtin("cos_f32", a));
+    case Op::Hash:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual:
+    case Op::And:
+    case Op::Or:
+    case Op::Not:
+    case Op::Cast:
+    case Op::Select: break;
   }
+  refuse_op(op, "floats");
 }
 
 Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& b) {
@@ -161,7 +176,30 @@ Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& 
     case Op::Hash: return body.let(cast_to(element, hash_of(body, a, b)));
     case Op::Neg: return body.let(minus_a);
     case Op::Abs: return body.let(select(a < zero, minus_a, a));
-    default: break;
+    case Op::FloorDiv:
+    case Op::Mod: break;
+    case Op::Div:
+    case Op::Pow:
+    case Op::Floor:
+    case Op::Exp:
+    case Op::Log:
+    case Op::Log2:
+    case Op::Log10:
+    case Op::Sqrt:
+    case Op::Rsqrt:
+    case Op::Tanh:
+    case Op::Erf:
+    case Op::Sin:
+    case Op::Cos:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual:
+    case Op::And:
+    case Op::Or:
+    case Op::Not:
+    case Op::Cast:
+    case Op::Select: refuse_op(op, "integers");
   }
   // Halide's remainder is never negative; Python's has the divisor's sign. The processor traps on
   // a divisor of zero, and of -1 under the lowest integer.

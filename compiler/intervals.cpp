@@ -34,7 +34,7 @@ Interval hull(std::initializer_list<Wide> values) {
 
 Interval truth(bool certain, bool possible) { return {certain, possible}; }
 
-Interval binary(Op op, Interval a, Interval b) {
+Interval binary(Op op, DType type, Interval a, Interval b) {
   const bool same_point = a.low == a.high && b.low == b.high && a.low == b.low;
   const bool meet = a.low <= b.high && b.low <= a.high;
   switch (op) {
@@ -62,7 +62,8 @@ Interval binary(Op op, Interval a, Interval b) {
     case Op::Less: return truth(a.high < b.low, a.low < b.high);
     case Op::LessEqual: return truth(a.high <= b.low, a.low <= b.high);
     case Op::Equal: return truth(same_point, meet);
-    default: return truth(!meet, !same_point);
+    case Op::NotEqual: return truth(!meet, !same_point);
+    default: return any_of_type(type);
   }
 }
 
@@ -130,7 +131,9 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box) {
       const Interval other = operand(2);
       return hull({taken.low, taken.high, other.low, other.high});
     }
-    default: return binary(node.op, a, operand(1));
+    default:
+      return arity(node.op) == 2 ? binary(node.op, node.type, a, operand(1))
+                                 : any_of_type(node.type);
   }
 }
 

@@ -245,15 +245,14 @@ class Evaluator::State {
         }
         return read(sources_[step.index], index.data());
       }
-      default: {
-        Scalar total = identity_of(step.op, step.type);
-        for (int64_t& at = variables[step.index] = 0; at < step.size; ++at) {
-          total = apply_op(step.op, step.type, total, term_of(step, variables));
-          if (++terms_ % 65536 == 0) poll_interrupt();
-        }
-        return total;
-      }
+      case Step::Kind::Reduce: break;
     }
+    Scalar total = identity_of(step.op, step.type);
+    for (int64_t& at = variables[step.index] = 0; at < step.size; ++at) {
+      total = apply_op(step.op, step.type, total, term_of(step, variables));
+      if (++terms_ % 65536 == 0) poll_interrupt();
+    }
+    return total;
   }
 
   Algorithm algorithm_;

@@ -1,10 +1,12 @@
 #include "dsl/scalar.h"
 
+#include <kintile/errors.h>
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
+#include "dsl/text.h"
 
 namespace kintile {
 namespace {
@@ -36,12 +38,9 @@ int64_t saturate(double value) {
 
 template <typename T>
 bool compare(Op op, T a, T b) {
-  switch (op) {
-    case Op::Less: return a < b;
-    case Op::LessEqual: return a <= b;
-    case Op::Equal: return a == b;
-    default: return a != b;
-  }
+  if (op == Op::Less) return a < b;
+  if (op == Op::LessEqual) return a <= b;
+  return (a == b) == (op == Op::Equal);
 }
 
 /// The remainder is exact, and the quotient follows from it: `a / b` may round up to a whole
@@ -77,8 +76,19 @@ double apply_real(Op op, double a, double b) {
     case Op::Tanh: return std::tanh(a);
     case Op::Erf: return std::erf(a);
     case Op::Sin: return std::sin(a);
-    default: return std::cos(a);
+    case Op::Cos: return std::cos(a);
+    case Op::Hash:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual:
+    case Op::And:
+    case Op::Or:
+    case Op::Not:
+    case Op::Cast:
+    case Op::Select: break;
   }
+  refuse_op(op, "floats");
 }
 
 uint32_t mixed(uint32_t word) {
@@ -111,13 +121,38 @@ int64_t apply_integer(Op op, int64_t a, int64_t b) {
     case Op::Or: return a | b;
     case Op::Not: return a ^ 1;
     case Op::Neg: return static_cast<int64_t>(0 - wrap_a);
-    default: return a < 0 ? static_cast<int64_t>(0 - wrap_a) : a;
+    case Op::Abs: return a < 0 ? static_cast<int64_t>(0 - wrap_a) : a;
+    case Op::Div:
+    case Op::Pow:
+    case Op::Floor:
+    case Op::Exp:
+    case Op::Log:
+    case Op::Log2:
+    case Op::Log10:
+    case Op::Sqrt:
+    case Op::Rsqrt:
+    case Op::Tanh:
+    case Op::Erf:
+    case Op::Sin:
+    case Op::Cos:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual:
+    case Op::Cast:
+    case Op::Select: break;
   }
+  refuse_op(op, "integers");
 }
 
 }  // namespace
 
 std::string_view op_name(Op op) { return kOpNames.at(static_cast<size_t>(op)); }
+
+void refuse_op(Op op, std::string_view operands) {
+  fail<RunError>("the compiler applied '{}' to {}, for which it has no meaning", op_name(op),
+                 operands);
+}
 
 std::optional<Op> find_op(std::string_view name) {
   const auto* found = std::ranges::find(kOpNames, name);
@@ -156,8 +191,9 @@ Scalar convert(Scalar value, DType from, DType to) {
     case DType::Int32:
       return {.integer =
                   is_float(from) ? saturate<int32_t>(real) : static_cast<int32_t>(value.integer)};
-    default: return {.integer = is_float(from) ? saturate<int64_t>(real) : value.integer};
+    case DType::Int64: break;
   }
+  return {.integer = is_float(from) ? saturate<int64_t>(real) : value.integer};
 }
 
 Scalar identity_of(Op op, DType type) {
@@ -176,8 +212,9 @@ Scalar load_element(const void* data, DType type, int64_t offset) {
       return {.real = static_cast<float>(static_cast<const _Float16*>(data)[offset])};
     case DType::Int32: return {.integer = static_cast<const int32_t*>(data)[offset]};
     case DType::Int64: return {.integer = static_cast<const int64_t*>(data)[offset]};
-    default: return {.integer = static_cast<const uint8_t*>(data)[offset] != 0};
+    case DType::Bool: break;
   }
+  return {.integer = static_cast<const uint8_t*>(data)[offset] != 0};
 }
 
 void store_element(void* data, DType type, int64_t offset, Scalar value) {
@@ -191,7 +228,8 @@ void store_element(void* data, DType type, int64_t offset, Scalar value) {
       static_cast<int32_t*>(data)[offset] = static_cast<int32_t>(value.integer);
       break;
     case DType::Int64: static_cast<int64_t*>(data)[offset] = value.integer; break;
-    default: static_cast<uint8_t*>(data)[offset] = static_cast<uint8_t>(value.integer != 0);
+    case DType::Bool:
+      static_cast<uint8_t*>(data)[offset] = static_cast<uint8_t>(value.integer != 0);
   }
 }
 

@@ -67,6 +67,10 @@ std::optional<Op> find_op(std::string_view name);
 /// "sum", "max" or "min", for Add, Maximum or Minimum.
 std::string_view reduction_name(Op op);
 
+/// For the cases that a switch over Op lists, but that the types of a checked formula rule out.
+/// Such switches have no default, so the compiler points at each one that a new Op must join.
+[[noreturn]] void refuse_op(Op op, std::string_view operands);
+
 /// A float value uses `real`; an integer or a bool uses `integer`.
 struct Scalar {
   double real = 0;

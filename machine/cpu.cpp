@@ -69,8 +69,10 @@ Cpu describe_cpu(Isa isa) {
     case Isa::Sse2: return {isa, 4, 16};
     case Isa::Avx2: return {isa, 8, 16};
     case Isa::Avx512: return {isa, 16, 32};
-    default: return {isa, 4, 32};
+    case Isa::Neon:
+    case Isa::RiscV: break;
   }
+  return {isa, 4, 32};
 }
 
 Cpu cpu_for_target(const std::string& target) {

@@ -11,7 +11,8 @@ Expr operand_gradient(const Expr& value, size_t at, const Expr& g) {
   const Expr& b = value.node().operands.back();
   const Expr& own = at == 0 ? a : b;
   const Expr& other = at == 0 ? b : a;
-  switch (value.node().as<Elementwise>()->op) {
+  const Op op = value.node().as<Elementwise>()->op;
+  switch (op) {
     case Op::Sub: return at == 0 ? g : g * -1.0;
     case Op::Mul: return g * other;
     case Op::Div: return at == 0 ? g / b : g * value / b * -1.0;
@@ -34,8 +35,22 @@ Expr operand_gradient(const Expr& value, size_t at, const Expr& g) {
     case Op::Erf: return g * exp(-(a * a)) * (2 * std::numbers::inv_sqrtpi);
     case Op::Sin: return g * cos(a);
     case Op::Cos: return g * sin(a) * -1.0;
-    default: return g;
+    case Op::Add:
+    case Op::Cast:
+    case Op::Select: return g;
+    // These are flat or give no float, so no gradient reaches them.
+    case Op::FloorDiv:
+    case Op::Floor:
+    case Op::Hash:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual:
+    case Op::And:
+    case Op::Or:
+    case Op::Not: break;
   }
+  refuse_op(op, "a gradient");
 }
 
 class ChainRule {

@@ -25,8 +25,10 @@ constexpr int64_t element_bytes(DType type) {
     case DType::F16: return 2;
     case DType::F32:
     case DType::Int32: return 4;
-    default: return 8;
+    case DType::Int64:
+    case DType::F64: break;
   }
+  return 8;
 }
 
 }  // namespace kintile
