@@ -10,7 +10,7 @@ endforeach()
 configure_file(machine/presets.cpp.in presets.cpp @ONLY)
 
 function(hash_sources result)
-  file(GLOB paths CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE paths CONFIGURE_DEPENDS ${ARGN})
   set(all "")
   foreach(path IN LISTS paths)
     file(SHA256 ${path} hash)
@@ -21,8 +21,8 @@ function(hash_sources result)
 endfunction()
 
 # A change to the code that fills a part of the cache must miss it, even within one version.
-hash_sources(KINTILE_GENERATOR_HASH codegen/* compiler/kernel_spec.*)
-hash_sources(KINTILE_SEARCH_HASH compiler/* cost/*)
+hash_sources(KINTILE_GENERATOR_HASH codegen/* compiler/kernel_spec.* dsl/scalar.* machine/cpu.*)
+hash_sources(KINTILE_SEARCH_HASH compiler/* cost/* dsl/scalar.* machine/*.cpp machine/*.h)
 configure_file(codegen/version.cpp.in version.cpp @ONLY)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${preset_files})

@@ -1,4 +1,4 @@
-// The limits that docs/limits.md lists. Past one, input is refused at once.
+// The limits that docs/files.md lists. Past one, input is refused at once.
 #pragma once
 
 #include <cstddef>
