@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "codegen/cache_dir.h"
 #include "dsl/signature.h"
 #include "runtime/defaults.h"
 #include "runtime/store.h"
@@ -76,18 +77,26 @@ Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machi
 }
 
 Plan Planner::plan(const Problem& problem, const Machine& machine) {
+  const std::optional<Schedule> stored =
+      uses_store_ && (!machine.is_host() || has_rows_as_tuned(problem))
+          ? ScheduleStore(problem, machine, given_).find_nearby()
+          : std::nullopt;
   // A schedule that was made for other sizes may not suit these, and then the search decides.
+  std::optional<std::string> objection;
   try {
-    const std::optional<Schedule> stored =
-        uses_store_ && (!machine.is_host() || has_rows_as_tuned(problem))
-            ? ScheduleStore(problem, machine, given_).find_nearby()
-            : std::nullopt;
     if (stored) return make_plan(problem, machine, *stored);
     if (machine.is_host()) return make_plan(problem, machine, for_similar_sizes(problem, machine));
-  } catch (const ValueError&) {
-    // A real fault is raised again below.
+  } catch (const ValueError& error) {
+    if (stored) objection = error.what();
   }
-  return make_plan(problem, machine, default_schedule(problem, machine, given_));
+  // A fault of the problem's own is raised here, and needs no warning.
+  Plan plan = make_plan(problem, machine, default_schedule(problem, machine, given_));
+  if (objection) {
+    warn(fmt::format("using the default schedule for {} at {}, as the tuned one cannot run: {}",
+                     problem.algorithm.name(), sizes_text(problem.algorithm, problem.sizes),
+                     *objection));
+  }
+  return plan;
 }
 
 Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes,
