@@ -3,6 +3,7 @@
 #include "compiler/blocks.h"
 #include "compiler/intervals.h"
 #include "compiler/loop_tree.h"
+#include "compiler/masks.h"
 #include "compiler/online.h"
 #include "compiler/scatter.h"
 #include "compiler/siblings.h"

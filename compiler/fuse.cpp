@@ -1,7 +1,8 @@
+#include "compiler/fuse.h"
+
 #include <algorithm>
 
 #include "compiler/inline.h"
-#include "compiler/stage.h"
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
 #include "dsl/signature.h"

@@ -1,18 +1,12 @@
 // Finds the index conditions under which work can be left out.
 #pragma once
 
-#include "compiler/graph.h"
+#include "compiler/program.h"
 
 namespace kintile {
 
 /// A condition on indices alone under which the reduction's term is its identity.
 NodeId hidden_condition(Graph& graph, NodeId reduction);
-
-/// A formula without its tests of indices, and the condition under which it may stand in.
-struct Unmasked {
-  NodeId when;
-  NodeId formula;
-};
 
 /// `is_operand` tells where the formula ends. Empty if it tests no index.
 std::optional<Unmasked> without_masks(Graph& graph, NodeId formula,

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "compiler/fuse.h"
 #include "compiler/lower.h"
 
 namespace kintile {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/plan.h"
-#include "dsl/json.h"
+#include "dsl/serialize.h"
 
 namespace kintile {
 

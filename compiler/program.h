@@ -4,7 +4,6 @@
 
 #include <variant>
 
-#include "compiler/masks.h"
 #include "compiler/nest.h"
 #include "machine/rates.h"
 
@@ -63,6 +62,12 @@ struct Store : Window {};
 struct Gather : Window {
   std::vector<int> index_buffers;  ///< For each axis; kNone where `index` holds.
   int wanted = kNone;              ///< A bool buffer; elements that are not wanted are zero.
+};
+
+/// A formula without its tests of indices, and the condition under which it may stand in.
+struct Unmasked {
+  NodeId when;
+  NodeId formula;
 };
 
 /// One call of a block kernel: out = finish(repair(out) (+) reduce(term)).

@@ -73,7 +73,4 @@ struct Pipeline {
   }
 };
 
-/// Fuses every Func into its readers, except those in `stored` and those that cannot be fused.
-Pipeline fuse(const Problem& problem, const std::set<std::string>& stored);
-
 }  // namespace kintile

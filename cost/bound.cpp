@@ -2,6 +2,7 @@
 
 #include <kintile/errors.h>
 
+#include "compiler/fuse.h"
 #include "compiler/intervals.h"
 #include "compiler/masks.h"
 #include "compiler/online.h"

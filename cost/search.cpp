@@ -1,5 +1,6 @@
 #include "cost/search.h"
 
+#include "compiler/fuse.h"
 #include "cost/bound.h"
 #include "cost/sizing.h"
 #include "cost/space.h"

@@ -2,15 +2,10 @@
 #pragma once
 
 #include "compiler/nest.h"
+#include "dsl/vectors.h"
 #include "machine/spec.h"
 
 namespace kintile {
-
-template <typename T>
-std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 class StageSpace {
  public:

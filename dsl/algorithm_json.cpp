@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "dsl/files.h"
-#include "dsl/json.h"
 #include "dsl/nodes.h"
+#include "dsl/serialize.h"
 #include "dsl/text.h"
 
 namespace kintile {

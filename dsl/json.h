@@ -57,10 +57,4 @@ Json json_header(std::string_view format, int version);
 /// Indented, with each element of a top-level list on one line.
 std::string json_text(const Json& document);
 
-Json to_json(const Expr& expr);
-Json to_json(const Algorithm& algorithm);
-Json to_json(const Schedule& schedule);
-/// Reads the list that `to_json` puts under "calls".
-Schedule schedule_from_calls(const JsonValue& calls, const Algorithm& algorithm);
-
 }  // namespace kintile

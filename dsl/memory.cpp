@@ -8,7 +8,7 @@
 #include <deque>
 #include <mutex>
 
-#include "dsl/scalar.h"
+#include "dsl/integers.h"
 #include "dsl/text.h"
 
 namespace kintile {

@@ -165,12 +165,6 @@ std::string_view reduction_name(Op op) {
   return op == Op::Maximum ? "max" : "min";
 }
 
-int64_t floor_div(int64_t a, int64_t b) {
-  if (b == 0) return 0;
-  if (b == -1) return static_cast<int64_t>(0 - static_cast<uint64_t>(a));
-  return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
-}
-
 Scalar apply_op(Op op, DType operands, Scalar a, Scalar b) {
   const bool real = is_float(operands);
   if (is_comparison(op)) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include "dsl/integers.h"
 
 namespace kintile {
 
@@ -91,9 +92,5 @@ Scalar identity_of(Op op, DType type);
 Scalar load_element(const void* data, DType type, int64_t offset);
 /// `value` must already have the type's kind, float or integer.
 void store_element(void* data, DType type, int64_t offset, Scalar value);
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
-int64_t floor_div(int64_t a, int64_t b);
 
 }  // namespace kintile

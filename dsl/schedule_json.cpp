@@ -1,6 +1,6 @@
 #include "dsl/directives.h"
 #include "dsl/files.h"
-#include "dsl/json.h"
+#include "dsl/serialize.h"
 
 namespace kintile {
 namespace {

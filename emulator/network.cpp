@@ -1,7 +1,7 @@
 #include "emulator/network.h"
 
 #include <utility>
-#include "dsl/scalar.h"
+#include "dsl/integers.h"
 
 namespace kintile {
 namespace {

@@ -4,7 +4,7 @@
 #include "codegen/version.h"
 #include "cost/search.h"
 #include "dsl/files.h"
-#include "dsl/json.h"
+#include "dsl/serialize.h"
 #include "dsl/signature.h"
 #include "runtime/stopwatch.h"
 

@@ -2,8 +2,8 @@
 
 #include "cost/model.h"
 #include "cost/report.h"
-#include "cost/space.h"
 #include "dsl/results.h"
+#include "dsl/vectors.h"
 #include "emulator/emulator.h"
 #include "runtime/host.h"
 #include "runtime/stopwatch.h"

@@ -5,7 +5,7 @@
 #include <kintile/autotune.h>
 
 #include "compiler/stage.h"
-#include "dsl/json.h"
+#include "dsl/serialize.h"
 
 namespace kintile {
 

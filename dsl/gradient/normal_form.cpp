@@ -1,7 +1,7 @@
 #include "dsl/gradient/normal_form.h"
 
-#include "dsl/json.h"
 #include "dsl/rewrite.h"
+#include "dsl/serialize.h"
 
 namespace kintile {
 namespace {

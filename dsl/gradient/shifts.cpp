@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "dsl/json.h"
 #include "dsl/rewrite.h"
+#include "dsl/serialize.h"
 
 namespace kintile {
 namespace {

@@ -1,7 +1,7 @@
 #include "dsl/gradient/gradient.h"
-#include "dsl/json.h"
 #include "dsl/nodes.h"
 #include "dsl/rewrite.h"
+#include "dsl/serialize.h"
 #include "python/bindings/bindings.h"
 
 namespace kintile::python {

@@ -1,5 +1,5 @@
-#include "dsl/json.h"
 #include "dsl/limits.h"
+#include "dsl/serialize.h"
 #include "kernels/catalog.h"
 #include "python/bindings/bindings.h"
 #include "schedules/catalog.h"

@@ -2,8 +2,8 @@
 
 #include "dsl/arrays.h"
 #include "dsl/files.h"
-#include "dsl/json.h"
 #include "dsl/memory.h"
+#include "dsl/serialize.h"
 #include "dsl/signature.h"
 #include "runtime/out_arrays.h"
 #include "runtime/ranks/executor.h"

@@ -6,7 +6,7 @@
 
 #include <cstdlib>
 
-#include "dsl/json.h"
+#include "dsl/serialize.h"
 
 namespace kintile {
 namespace {

@@ -1,0 +1,16 @@
+// Formulas, algorithms and schedules as JSON.
+#pragma once
+
+#include <kintile/schedule.h>
+
+#include "dsl/json.h"
+
+namespace kintile {
+
+Json to_json(const Expr& expr);
+Json to_json(const Algorithm& algorithm);
+Json to_json(const Schedule& schedule);
+/// Reads the list that `to_json` puts under "calls".
+Schedule schedule_from_calls(const JsonValue& calls, const Algorithm& algorithm);
+
+}  // namespace kintile
