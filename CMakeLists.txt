@@ -30,7 +30,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/generated.cmake)
 
-set(folders dsl dsl/gradient machine compiler cost codegen emulator runtime runtime/ranks autotune autotune/page kernels schedules ops)
+set(folders support dsl dsl/gradient machine compiler compiler/* cost search targets targets/* targets/cpu/codegen runtime autotune autotune/page kernels schedules ops)
 list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 
@@ -45,7 +45,7 @@ target_link_libraries(kintile PRIVATE
 
 # The core loads this library when it is first needed, and so links no MPI itself.
 if(MPI_CXX_FOUND)
-  add_library(kintile_mpi MODULE runtime/ranks/mpi/messenger.cpp)
+  add_library(kintile_mpi MODULE targets/mpi/library/messenger.cpp)
   target_include_directories(kintile_mpi PRIVATE ${PROJECT_SOURCE_DIR} include)
   target_link_libraries(kintile_mpi PRIVATE MPI::MPI_CXX)
   set_target_properties(kintile_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -7,7 +7,7 @@
 
 #include "dsl/evaluator.h"
 #include "dsl/nodes.h"
-#include "runtime/parallel.h"
+#include "support/parallel.h"
 
 namespace kintile {
 namespace {

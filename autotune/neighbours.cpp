@@ -1,8 +1,8 @@
 #include "autotune/neighbours.h"
 
 #include "cost/model.h"
-#include "cost/space.h"
-#include "dsl/interrupt.h"
+#include "search/space.h"
+#include "support/interrupt.h"
 
 namespace kintile {
 namespace {

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "dsl/arrays.h"
-#include "dsl/interrupt.h"
 #include "dsl/signature.h"
+#include "support/interrupt.h"
 
 namespace kintile {
 namespace {

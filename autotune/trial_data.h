@@ -1,7 +1,7 @@
 // The data that the tuner runs candidates on.
 #pragma once
 
-#include "runtime/executable.h"
+#include "targets/executable.h"
 
 namespace kintile {
 

@@ -6,7 +6,7 @@
 #include "autotune/picker.h"
 #include "autotune/trial_data.h"
 #include "dsl/signature.h"
-#include "emulator/emulator.h"
+#include "targets/mesh/emulator.h"
 
 namespace kintile {
 namespace {

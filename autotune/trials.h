@@ -3,8 +3,8 @@
 
 #include <kintile/autotune.h>
 
-#include "cost/search.h"
-#include "runtime/stopwatch.h"
+#include "search/search.h"
+#include "support/stopwatch.h"
 
 namespace kintile {
 

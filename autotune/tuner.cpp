@@ -5,9 +5,9 @@
 #include "autotune/trials.h"
 #include "cost/report.h"
 #include "dsl/signature.h"
-#include "emulator/emulator.h"
 #include "runtime/planner.h"
 #include "runtime/store.h"
+#include "targets/mesh/emulator.h"
 
 namespace kintile {
 namespace {

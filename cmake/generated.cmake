@@ -21,9 +21,9 @@ function(hash_sources result)
 endfunction()
 
 # A change to the code that fills a part of the cache must miss it, even within one version.
-hash_sources(KINTILE_GENERATOR_HASH codegen/* compiler/kernel_spec.* dsl/scalar.* machine/cpu.*)
-hash_sources(KINTILE_SEARCH_HASH compiler/* cost/* dsl/scalar.* machine/*.cpp machine/*.h)
-configure_file(codegen/version.cpp.in version.cpp @ONLY)
+hash_sources(KINTILE_GENERATOR_HASH targets/cpu/codegen/* dsl/scalar.* machine/cpu.*)
+hash_sources(KINTILE_SEARCH_HASH compiler/* cost/* search/* targets/* dsl/scalar.* machine/*.cpp machine/*.h)
+configure_file(support/version.cpp.in version.cpp @ONLY)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${preset_files})
 set(generated_sources ${PROJECT_BINARY_DIR}/presets.cpp ${PROJECT_BINARY_DIR}/version.cpp)

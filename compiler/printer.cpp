@@ -1,5 +1,5 @@
-#include "compiler/plan.h"
-#include "compiler/sharing.h"
+#include "compiler/memory/sharing.h"
+#include "compiler/pipeline.h"
 #include "dsl/nodes.h"
 #include "dsl/print.h"
 #include "dsl/signature.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "compiler/plan.h"
+#include "compiler/pipeline.h"
 
 namespace kintile {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <kintile/errors.h>
 
-#include "compiler/fuse.h"
-#include "compiler/intervals.h"
-#include "compiler/masks.h"
-#include "compiler/online.h"
-#include "compiler/price.h"
-#include "compiler/scatter.h"
+#include "compiler/analysis/intervals.h"
+#include "compiler/analysis/masks.h"
+#include "compiler/analysis/price.h"
+#include "compiler/analysis/scatter.h"
+#include "compiler/fuse/fuse.h"
+#include "compiler/lower/online.h"
 #include "dsl/nodes.h"
 
 namespace kintile {

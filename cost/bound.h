@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/stage.h"
+#include "compiler/ir/stage.h"
 #include "machine/spec.h"
 
 namespace kintile {

@@ -1,8 +1,8 @@
 // The closed-form cost model. It runs no emulation, and takes microseconds.
 #pragma once
 
-#include "compiler/plan.h"
-#include "cost/tally.h"
+#include "compiler/pipeline.h"
+#include "cost/trip_counts.h"
 #include "machine/usage.h"
 
 namespace kintile {

@@ -2,7 +2,7 @@
 
 #include <kintile/report.h>
 
-#include "compiler/plan.h"
+#include "compiler/pipeline.h"
 #include "machine/usage.h"
 
 namespace kintile {

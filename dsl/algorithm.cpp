@@ -5,7 +5,7 @@
 #include <set>
 
 #include "dsl/nodes.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "dsl/files.h"
 #include "dsl/nodes.h"
 #include "dsl/serialize.h"
-#include "dsl/text.h"
+#include "support/files.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -6,10 +6,10 @@
 #include <cstring>
 
 #include "dsl/arrays.h"
-#include "dsl/limits.h"
-#include "dsl/memory.h"
 #include "dsl/scalar.h"
-#include "dsl/text.h"
+#include "support/limits.h"
+#include "support/memory.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

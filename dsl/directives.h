@@ -6,7 +6,7 @@
 
 #include <variant>
 
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

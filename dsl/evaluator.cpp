@@ -10,11 +10,11 @@
 #include <unordered_map>
 
 #include "dsl/arrays.h"
-#include "dsl/interrupt.h"
-#include "dsl/limits.h"
 #include "dsl/nodes.h"
 #include "dsl/signature.h"
-#include "dsl/text.h"
+#include "support/interrupt.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <set>
 
-#include "dsl/limits.h"
 #include "dsl/nodes.h"
-#include "dsl/text.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

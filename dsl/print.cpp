@@ -1,7 +1,7 @@
 #include "dsl/print.h"
 
 #include "dsl/nodes.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

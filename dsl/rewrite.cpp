@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "dsl/limits.h"
-#include "dsl/text.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

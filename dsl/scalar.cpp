@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

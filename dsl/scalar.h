@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include "dsl/integers.h"
+#include "support/integers.h"
 
 namespace kintile {
 

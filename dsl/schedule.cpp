@@ -4,8 +4,8 @@
 #include <set>
 
 #include "dsl/directives.h"
-#include "dsl/limits.h"
 #include "dsl/nodes.h"
+#include "support/limits.h"
 
 namespace kintile {
 namespace {

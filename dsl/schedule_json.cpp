@@ -1,6 +1,6 @@
 #include "dsl/directives.h"
-#include "dsl/files.h"
 #include "dsl/serialize.h"
+#include "support/files.h"
 
 namespace kintile {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <kintile/schedule.h>
 
-#include "dsl/json.h"
+#include "support/json.h"
 
 namespace kintile {
 

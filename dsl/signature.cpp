@@ -6,9 +6,9 @@
 #include <set>
 
 #include "dsl/arrays.h"
-#include "dsl/limits.h"
 #include "dsl/nodes.h"
-#include "dsl/text.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

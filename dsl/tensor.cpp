@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "dsl/limits.h"
 #include "dsl/nodes.h"
-#include "dsl/text.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -3,7 +3,7 @@
 #include <kintile/errors.h>
 #include <kintile/kernels.h>
 
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <kintile/kernels.h>
 
-#include "dsl/options.h"
+#include "support/options.h"
 
 namespace kintile {
 

@@ -12,7 +12,7 @@
 #include <map>
 #include <vector>
 
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

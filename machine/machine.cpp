@@ -3,12 +3,12 @@
 
 #include <algorithm>
 
-#include "dsl/files.h"
-#include "dsl/limits.h"
-#include "dsl/text.h"
 #include "machine/cpu.h"
-#include "machine/threads.h"
 #include "machine/topology.h"
+#include "support/files.h"
+#include "support/limits.h"
+#include "support/text.h"
+#include "support/threads.h"
 
 namespace kintile {
 namespace {

@@ -5,12 +5,12 @@
 #include <cmath>
 #include <sstream>
 
-#include "dsl/files.h"
-#include "dsl/limits.h"
-#include "dsl/options.h"
-#include "dsl/text.h"
 #include "machine/cpu.h"
 #include "machine/table.h"
+#include "support/files.h"
+#include "support/limits.h"
+#include "support/options.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

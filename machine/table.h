@@ -6,9 +6,9 @@
 #include <cmath>
 
 #include <kintile/errors.h>
-#include "dsl/limits.h"
-#include "dsl/text.h"
 #include "machine/spec.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace kintile {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "codegen/fork_safe_mutex.h"
 #include "dsl/batch.h"
 #include "dsl/directives.h"
 #include "dsl/results.h"
 #include "machine/spec.h"
+#include "support/fork_safe_mutex.h"
 
 namespace kintile {
 namespace {

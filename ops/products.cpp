@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "dsl/signature.h"
-#include "dsl/text.h"
 #include "ops/batched.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

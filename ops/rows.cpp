@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <span>
 
-#include "dsl/text.h"
 #include "ops/batched.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -1,12 +1,12 @@
 #include "runtime/defaults.h"
 
-#include "codegen/cache_dir.h"
-#include "codegen/version.h"
-#include "cost/search.h"
-#include "dsl/files.h"
 #include "dsl/serialize.h"
 #include "dsl/signature.h"
-#include "runtime/stopwatch.h"
+#include "search/search.h"
+#include "support/cache_dir.h"
+#include "support/files.h"
+#include "support/stopwatch.h"
+#include "support/version.h"
 
 namespace kintile {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/plan.h"
+#include "compiler/pipeline.h"
 
 namespace kintile {
 

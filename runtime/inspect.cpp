@@ -1,13 +1,13 @@
 #include <kintile/kernel.h>
 
-#include "codegen/generate.h"
-#include "compiler/plan_json.h"
 #include "cost/model.h"
 #include "cost/report.h"
-#include "dsl/files.h"
-#include "dsl/interrupt.h"
-#include "emulator/emulator.h"
 #include "runtime/planner.h"
+#include "support/files.h"
+#include "support/interrupt.h"
+#include "targets/cpu/codegen/generate.h"
+#include "targets/cpu/plan_json.h"
+#include "targets/mesh/emulator.h"
 
 namespace kintile {
 namespace {

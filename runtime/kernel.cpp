@@ -1,14 +1,14 @@
 #include <kintile/kernel.h>
 
-#include "codegen/fork_safe_mutex.h"
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
 #include "dsl/signature.h"
-#include "runtime/executable.h"
 #include "runtime/out_arrays.h"
 #include "runtime/planner.h"
-#include "runtime/ranks/call.h"
+#include "runtime/rank_calls.h"
 #include "runtime/store.h"
+#include "support/fork_safe_mutex.h"
+#include "targets/executable.h"
 
 namespace kintile {
 namespace {

@@ -4,7 +4,7 @@
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
 #include "dsl/signature.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 

@@ -1,7 +1,7 @@
 // Checks of the arrays that a caller passes as `out`.
 #pragma once
 
-#include "compiler/stage.h"
+#include "compiler/ir/stage.h"
 
 namespace kintile {
 

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "codegen/cache_dir.h"
 #include "dsl/signature.h"
 #include "runtime/defaults.h"
 #include "runtime/store.h"
+#include "support/cache_dir.h"
 
 namespace kintile {
 namespace {

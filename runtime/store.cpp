@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cmath>
 
-#include "codegen/cache_dir.h"
 #include "dsl/directives.h"
-#include "dsl/files.h"
 #include "dsl/signature.h"
-#include "emulator/emulator.h"
 #include "machine/spec.h"
+#include "support/cache_dir.h"
+#include "support/files.h"
+#include "targets/mesh/emulator.h"
 
 namespace kintile {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <kintile/autotune.h>
 
-#include "compiler/stage.h"
+#include "compiler/ir/stage.h"
 #include "dsl/serialize.h"
 
 namespace kintile {

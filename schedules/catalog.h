@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "dsl/options.h"
+#include "support/options.h"
 
 namespace kintile {
 

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <kintile/kintile.h>
 
-#include "compiler/plan.h"
+#include "compiler/pipeline.h"
 
 namespace kintile {
 

@@ -4,7 +4,7 @@
 #include "cost/bound.h"
 #include "cost/model.h"
 #include "cost/report.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile::page {
 

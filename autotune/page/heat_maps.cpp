@@ -1,6 +1,6 @@
 #include "autotune/page/figures.h"
 #include "autotune/page/svg.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile::page {
 namespace {

@@ -4,7 +4,7 @@
 #include "autotune/page/svg.h"
 #include "cost/report.h"
 #include "dsl/signature.h"
-#include "emulator/emulator.h"
+#include "targets/mesh/emulator.h"
 
 namespace kintile {
 namespace page {

@@ -3,7 +3,7 @@
 
 #include <kintile/autotune.h>
 
-#include "emulator/recording.h"
+#include "targets/mesh/recording.h"
 
 namespace kintile::page {
 

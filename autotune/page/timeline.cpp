@@ -1,7 +1,7 @@
 #include <cmath>
 #include "autotune/page/figures.h"
 #include "autotune/page/svg.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile::page {
 namespace {

@@ -2,7 +2,7 @@
 #include "autotune/page/figures.h"
 #include "autotune/page/page.h"
 #include "cost/report.h"
-#include "dsl/json.h"
+#include "support/json.h"
 
 namespace kintile::page {
 

@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 
 #include "autotune/program/request.h"
-#include "codegen/version.h"
-#include "dsl/text.h"
+#include "support/text.h"
+#include "support/version.h"
 
 namespace kintile {
 

@@ -7,10 +7,10 @@
 #include "autotune/program/request.h"
 #include "autotune/program/scaling.h"
 #include "dsl/directives.h"
-#include "dsl/files.h"
-#include "dsl/interrupt.h"
 #include "machine/cpu.h"
 #include "runtime/store.h"
+#include "support/files.h"
+#include "support/interrupt.h"
 
 namespace kintile {
 namespace {

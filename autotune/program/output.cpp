@@ -4,10 +4,10 @@
 
 #include "autotune/page/page.h"
 #include "dsl/directives.h"
-#include "dsl/files.h"
 #include "dsl/signature.h"
 #include "kernels/catalog.h"
 #include "schedules/catalog.h"
+#include "support/files.h"
 
 namespace kintile {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <sstream>
 
-#include "dsl/limits.h"
 #include "kernels/catalog.h"
 #include "schedules/catalog.h"
+#include "support/limits.h"
 
 namespace kintile {
 namespace {

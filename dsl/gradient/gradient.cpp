@@ -5,7 +5,7 @@
 #include "dsl/gradient/normal_form.h"
 #include "dsl/gradient/shifts.h"
 #include "dsl/gradient/transpose.h"
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile {
 namespace {

@@ -4,7 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "dsl/text.h"
+#include "support/text.h"
 
 namespace kintile::python {
 

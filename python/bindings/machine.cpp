@@ -1,7 +1,7 @@
-#include "dsl/limits.h"
-#include "dsl/options.h"
 #include "machine/spec.h"
 #include "python/bindings/bindings.h"
+#include "support/limits.h"
+#include "support/options.h"
 
 namespace kintile::python {
 namespace {

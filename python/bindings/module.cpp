@@ -1,6 +1,6 @@
-#include "codegen/version.h"
-#include "dsl/interrupt.h"
 #include "python/bindings/tensors.h"
+#include "support/interrupt.h"
+#include "support/version.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>

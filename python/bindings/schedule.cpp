@@ -1,8 +1,8 @@
-#include "dsl/limits.h"
 #include "dsl/serialize.h"
 #include "kernels/catalog.h"
 #include "python/bindings/bindings.h"
 #include "schedules/catalog.h"
+#include "support/limits.h"
 
 namespace kintile::python {
 namespace {

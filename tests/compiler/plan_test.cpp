@@ -1,10 +1,10 @@
 #include <random>
 
-#include "compiler/dealing.h"
-#include "compiler/intervals.h"
-#include "compiler/script.h"
-#include "dsl/files.h"
+#include "compiler/analysis/intervals.h"
+#include "compiler/distribute/partition.h"
+#include "compiler/trace/trace.h"
 #include "machine/topology.h"
+#include "support/files.h"
 #include "tests/support.h"
 
 namespace kintile {

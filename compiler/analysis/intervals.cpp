@@ -1,0 +1,197 @@
+#include "compiler/analysis/intervals.h"
+
+#include <kintile/expr.h>
+
+#include <array>
+#include <deque>
+#include <limits>
+
+namespace kintile {
+namespace {
+
+using Wide = __int128;
+
+constexpr Interval kAnyInteger{std::numeric_limits<int64_t>::min(),
+                               std::numeric_limits<int64_t>::max()};
+constexpr Interval kAnyInt32{std::numeric_limits<int32_t>::min(),
+                             std::numeric_limits<int32_t>::max()};
+constexpr Interval kAnyBool{0, 1};
+/// These walks have no memo, so they give up on large trees.
+constexpr int kLargestTree = 512;
+/// With this, and sizes below 2^40, no product in an affine form overflows.
+constexpr int64_t kLargestReach = int64_t{1} << 58;
+
+Interval any_of_type(DType type) {
+  if (type == DType::Bool) return kAnyBool;
+  return type == DType::Int32 ? kAnyInt32 : kAnyInteger;
+}
+
+Interval hull(std::initializer_list<Wide> values) {
+  const auto [low, high] = std::minmax(values);
+  if (low < kAnyInteger.low || high > kAnyInteger.high) return kAnyInteger;
+  return {static_cast<int64_t>(low), static_cast<int64_t>(high)};
+}
+
+Interval truth(bool certain, bool possible) { return {certain, possible}; }
+
+Interval binary(Op op, DType type, Interval a, Interval b) {
+  const bool same_point = a.low == a.high && b.low == b.high && a.low == b.low;
+  const bool meet = a.low <= b.high && b.low <= a.high;
+  switch (op) {
+    case Op::Add: return hull({Wide{a.low} + b.low, Wide{a.high} + b.high});
+    case Op::Sub: return hull({Wide{a.low} - b.high, Wide{a.high} - b.low});
+    case Op::Mul:
+      return hull(
+          {Wide{a.low} * b.low, Wide{a.low} * b.high, Wide{a.high} * b.low, Wide{a.high} * b.high});
+    case Op::FloorDiv:
+      if (b.low < 1) return kAnyInteger;
+      return hull({floor_div(a.low, b.low), floor_div(a.low, b.high), floor_div(a.high, b.low),
+                   floor_div(a.high, b.high)});
+    case Op::Mod:
+      if (b.low < 1) return kAnyInteger;
+      if (b.low == b.high && floor_div(a.low, b.low) == floor_div(a.high, b.low)) {
+        const Wide base = Wide{floor_div(a.low, b.low)} * b.low;
+        return hull({a.low - base, a.high - base});
+      }
+      return {0, b.high - 1};
+    case Op::Minimum:
+    case Op::And: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+    case Op::Maximum:
+    case Op::Or: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Op::Hash: return {0, (1 << kHashBits) - 1};
+    case Op::Less: return truth(a.high < b.low, a.low < b.high);
+    case Op::LessEqual: return truth(a.high <= b.low, a.low <= b.high);
+    case Op::Equal: return truth(same_point, meet);
+    case Op::NotEqual: return truth(!meet, !same_point);
+    default: return any_of_type(type);
+  }
+}
+
+/// The quotient and remainder by a positive divisor, if both are affine.
+std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& value,
+                                            int64_t divisor) {
+  Affine quotient;
+  Affine remainder{{}, value.constant};
+  for (const Affine::Term term : value.terms) {
+    if (term.factor % divisor == 0) {
+      quotient.terms.push_back({term.var, term.factor / divisor});
+    } else {
+      remainder.terms.push_back(term);
+    }
+  }
+  const Range range = remainder.over(graph.whole_box());
+  quotient.constant = floor_div(range.begin, divisor);
+  if (floor_div(range.end - 1, divisor) != quotient.constant) return {};
+  remainder.constant -= quotient.constant * divisor;
+  return std::array{quotient, remainder};
+}
+
+/// `a + scale * b`, unless its values could overflow.
+std::optional<Affine> checked_sum(const Graph& graph, const Affine& a, const Affine& b,
+                                  int64_t scale) {
+  const auto reach = [&](const Affine& form) {
+    double total = std::abs(static_cast<double>(form.constant));
+    for (const auto [var, factor] : form.terms) {
+      total +=
+          std::abs(static_cast<double>(factor)) * static_cast<double>(graph.vars[var].size + 1);
+    }
+    return total;
+  };
+  if (reach(a) + std::abs(static_cast<double>(scale)) * reach(b) >
+      static_cast<double>(kLargestReach))
+    return {};
+  return a.plus(b, scale);
+}
+
+}  // namespace
+
+Interval interval_of(const Graph& graph, NodeId id, BoxView box) {
+  const Node& node = graph[id];
+  if (node.is_known()) return {node.value.integer, node.value.integer};
+  if (node.kind == Kind::Index) return {box[node.ref].begin, box[node.ref].end - 1};
+  if (node.kind != Kind::Map || node.tree_size > kLargestTree ||
+      is_float(graph[node.operands[0]].type)) {
+    return any_of_type(node.type);
+  }
+  const auto operand = [&](size_t at) { return interval_of(graph, node.operands[at], box); };
+  const Interval a = operand(0);
+  switch (node.op) {
+    case Op::Not: return {1 - a.high, 1 - a.low};
+    case Op::Neg: return hull({-Wide{a.low}, -Wide{a.high}});
+    case Op::Abs:
+      return hull(
+          {std::max({Wide{a.low}, -Wide{a.high}, Wide{0}}), std::max(-Wide{a.low}, Wide{a.high})});
+    case Op::Cast: {
+      const Interval any = any_of_type(node.type);
+      return a.is_inside(any.low, any.high) ? a : any;
+    }
+    case Op::Select: {
+      if (a.low == a.high) return operand(a.low == 1 ? 1 : 2);
+      const Interval taken = operand(1);
+      const Interval other = operand(2);
+      return hull({taken.low, taken.high, other.low, other.high});
+    }
+    default:
+      return arity(node.op) == 2 ? binary(node.op, node.type, a, operand(1))
+                                 : any_of_type(node.type);
+  }
+}
+
+std::optional<Affine> affine_of(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (is_float(node.type) || node.has_data || node.has_param) return {};
+  if (node.is_known()) return checked_sum(graph, {{}, node.value.integer}, {}, 0);
+  if (node.kind == Kind::Index) return Affine::of(node.ref);
+  if (node.tree_size > kLargestTree || arity(node.op) > 2) return {};
+  const std::optional<Affine> a = affine_of(graph, node.operands[0]);
+  if (a && node.op == Op::Neg) return checked_sum(graph, {}, *a, -1);
+  if (!a || arity(node.op) != 2) return {};
+  const std::optional<Affine> b = affine_of(graph, node.operands[1]);
+  if (!b) return {};
+  if (node.op == Op::Add || node.op == Op::Sub) {
+    return checked_sum(graph, *a, *b, node.op == Op::Add ? 1 : -1);
+  }
+  if (node.op == Op::Mul && a->terms.empty()) return checked_sum(graph, {}, *b, a->constant);
+  if (!b->terms.empty()) return {};
+  if (node.op == Op::Mul) return checked_sum(graph, {}, *a, b->constant);
+  if ((node.op != Op::FloorDiv && node.op != Op::Mod) || b->constant < 1) return {};
+  const auto parts = divide(graph, *a, b->constant);
+  if (!parts) return {};
+  return (*parts)[node.op == Op::Mod ? 1 : 0];
+}
+
+double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<const int64_t> cell,
+                        int work_limit, double undecided) {
+  const VarSet vars = graph[hidden].free;
+  const double whole = volume(box, vars);
+  double visible = 0;
+  // Breadth first, so that the work limit leaves only small parts undecided.
+  std::deque<Box> open{std::move(box)};
+  for (; !open.empty(); open.pop_front()) {
+    Box& part = open.front();
+    const Interval truth = interval_of(graph, hidden, part);
+    if (truth.low == 1) continue;
+    int widest = kNone;
+    for (const int var : Members{vars}) {
+      if (part[var].size() > cell[var] &&
+          (widest == kNone || part[var].size() > part[widest].size())) {
+        widest = var;
+      }
+    }
+    if (truth.high == 0 || widest == kNone) {
+      visible += volume(part, vars);
+    } else if (--work_limit < 0) {
+      double cells = inf;  // Across the part. The fewer they are, the more they round up.
+      for (const int var : Members{vars})
+        cells = std::min(cells, static_cast<double>(ceil_div(part[var].size(), cell[var])));
+      visible += undecided * (1 + 1 / cells) * volume(part, vars);
+    } else {
+      const Range range = part[widest];
+      for (const int half : {0, 1})
+        open.emplace_back(part)[widest] = even_part(range, half, 2, cell[widest]);
+    }
+  }
+  return whole > 0 ? visible / whole : 0;
+}
+
+}  // namespace kintile

@@ -1,0 +1,30 @@
+// Seats the live tiles of a mesh in groups.
+#pragma once
+
+#include <array>
+
+#include "compiler/ir/nest.h"
+#include "machine/spec.h"
+
+namespace kintile {
+
+struct Seat {
+  Coord tile;
+  std::array<int, 4> positions;  ///< By Axis.
+
+  int position(Axis axis) const { return positions[static_cast<size_t>(axis)]; }
+};
+
+struct Grid {
+  std::array<int, 4> counts{};  ///< By Axis. Every group has at least this many.
+  std::vector<Seat> seats;
+
+  int count(Axis axis) const { return counts[static_cast<size_t>(axis)]; }
+  /// True if the seat has a place on each of `axes`, and is the first on the others.
+  bool takes_part(const Seat& seat, const std::vector<Axis>& axes) const;
+};
+
+/// An axis that the nest rotates over is folded, so that its ring closes without a long hop.
+Grid make_grid(const MachineSpec& machine, const Nest& nest);
+
+}  // namespace kintile

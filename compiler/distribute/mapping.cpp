@@ -1,0 +1,181 @@
+#include "compiler/distribute/mapping.h"
+
+#include <numeric>
+
+#include "compiler/distribute/partition.h"
+#include "machine/topology.h"
+
+namespace kintile {
+namespace {
+
+constexpr double kMostCyclicBlocks = 1 << 20;
+/// A share's id has this many bits for each split.
+constexpr int kIdBits = 20;
+
+/// Kept variables take as many parts as they can fill; reduced ones factor the rest.
+void add_splits(const Stage& stage, const Spread& spread, int count, std::vector<Split>& splits) {
+  std::vector<Split> made{{}};
+  for (const int var : spread.vars) {
+    Split& split = has(stage.reduced, var) ? made.emplace_back() : made.front();
+    split.vars.push_back(var);
+    split.set |= bit(var);
+  }
+  if (made.front().vars.empty()) made.erase(made.begin());
+  const Box whole = stage.graph.whole_box();
+  for (Split& split : made) {
+    split.axis = spread.axis;
+    split.directive = spread.directive;
+    split.cyclic = spread.cyclic;
+    split.parts = count;
+    const double room = std::max(volume(whole, split.set), 1.0);
+    while (&split != &made.back() && (split.parts > room || count % split.parts != 0))
+      --split.parts;
+    split.stride = count /= split.parts;
+    splits.push_back(split);
+  }
+}
+
+class Dealer {
+ public:
+  Dealer(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph,
+         NodeId hidden)
+      : stage_(stage),
+        nest_(nest),
+        machine_(machine),
+        profile_(graph, hidden, nest.distributed & ~stage.reduced) {}
+
+  std::vector<Share> cut(const std::vector<Share>& shares, const Split& split, int part) const {
+    std::vector<Share> result;
+    const bool is_reduced = (split.set & stage_.reduced) != 0;
+    for (const Share& share : shares) {
+      int64_t id = is_reduced ? share.id : share.id << kIdBits;
+      for (Box& box :
+           is_reduced ? cut_reduced(share.box, split, part) : cut_kept(share.box, split, part)) {
+        result.push_back({id++, std::move(box)});
+      }
+    }
+    return result;
+  }
+
+ private:
+  const Loop* first_loop(int var) const {
+    const auto found = std::ranges::find(nest_.loops, var, &Loop::var);
+    return found == nest_.loops.end() ? nullptr : &*found;
+  }
+
+  /// Cuts fall on whole vectors or engine blocks, where that costs little balance.
+  int64_t grain(const Box& box, const Split& split) const {
+    constexpr double kLeastGrainsEach = 4;
+    // A mesh cuts a single dim exactly as it cuts a placed tensor.
+    if (!machine_.is_host && split.vars.size() == 1) return 1;
+    const int64_t wanted = machine_.is_host ? 2 * machine_.vector.lanes : machine_.matrix.rows;
+    const bool enough =
+        volume(box, split.set) >= kLeastGrainsEach * static_cast<double>(wanted * split.parts);
+    return enough ? wanted : 1;
+  }
+
+  std::vector<Box> cut_reduced(Box box, const Split& split, int part) const {
+    Range& range = box[split.vars[0]];
+    const Loop* loop = first_loop(split.vars[0]);
+    if (loop && loop->dealt) {
+      range.begin += part * loop->size;
+    } else {
+      range = even_part(range, part, split.parts, grain(box, split));
+    }
+    if (range.empty() && part > 0) return {};
+    return {box};
+  }
+
+  std::vector<Box> cut_kept(const Box& box, const Split& split, int part) const {
+    if (!split.cyclic)
+      return deal_run(box, split.vars, part, split.parts, grain(box, split), profile_);
+    std::vector<int64_t> blocks;
+    double count = 1;
+    for (const int var : split.vars) {
+      blocks.push_back(first_loop(var) ? first_loop(var)->size : 1);
+      count *= static_cast<double>(ceil_div(stage_.graph.vars[var].size, blocks.back()));
+    }
+    if (count > kMostCyclicBlocks) {
+      fail<FitError>(
+          "{}: it deals {:.0f} blocks, and the limit is {:.0f}; tile its dims in larger blocks",
+          describe(nest_.directives[split.directive]), count, kMostCyclicBlocks);
+    }
+    return deal_cyclic(box, split.vars, part, split.parts, blocks);
+  }
+
+  const Stage& stage_;
+  const Nest& nest_;
+  const MachineSpec& machine_;
+  WorkProfile profile_;
+};
+
+}  // namespace
+
+int64_t Mapping::shard_count(const Loop& loop) const {
+  int64_t shards = 1;
+  for (const Axis axis : loop.rotation) shards = std::lcm(shards, grid.count(axis));
+  return shards;
+}
+
+int64_t Mapping::dealt_over(const Loop& loop) const {
+  return loop.dealt ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1;
+}
+
+Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
+                  const Graph& graph, NodeId hidden) {
+  Mapping mapping{make_grid(machine, nest), {}, {}, std::vector<int64_t>(graph.vars.size())};
+  std::vector<Axis> axes;
+  for (const Spread& spread : nest.spreads) {
+    if (spread.vars.empty()) continue;
+    add_splits(stage, spread, mapping.grid.count(spread.axis), mapping.splits);
+    axes.push_back(spread.axis);
+  }
+  if (stage.outputs.empty()) return mapping;
+
+  const Dealer dealer(stage, nest, machine, graph, hidden);
+  // Neighbouring seats agree on their first parts, so the cuts of the last seat are kept.
+  std::vector<std::vector<Share>> cuts{{{0, graph.whole_box()}}};
+  std::vector<int> parts;
+  for (const Seat& seat : mapping.grid.seats) {
+    if (!mapping.grid.takes_part(seat, axes)) continue;
+    for (size_t level = 0; level < mapping.splits.size(); ++level) {
+      const int part = mapping.splits[level].part_of(seat);
+      if (level < parts.size() && parts[level] == part) continue;
+      parts.resize(level);
+      cuts.resize(level + 1);
+      parts.push_back(part);
+      cuts.push_back(dealer.cut(cuts.back(), mapping.splits[level], part));
+    }
+    if (cuts.back().empty()) continue;
+    mapping.tiles.push_back({seat, cuts.back()});
+    mapping.most_shares = std::max(mapping.most_shares, static_cast<int64_t>(cuts.back().size()));
+    for (const Share& share : cuts.back()) {
+      for (size_t var = 0; var < share.box.size(); ++var)
+        mapping.spans[var] = std::max(mapping.spans[var], share.box[var].size());
+    }
+  }
+  return mapping;
+}
+
+std::vector<std::vector<int>> teams_over(const Mapping& mapping, VarSet vars) {
+  std::map<std::vector<int>, std::vector<int>> by_other_parts;
+  for (size_t tile = 0; tile < mapping.tiles.size(); ++tile) {
+    std::vector<int> key;
+    for (const Split& split : mapping.splits) {
+      if ((split.set & vars) == 0) key.push_back(split.part_of(mapping.tiles[tile].seat));
+    }
+    by_other_parts[key].push_back(static_cast<int>(tile));
+  }
+  const auto is_first = [&](int tile) {
+    return starts_at_zero(mapping.tiles[tile].shares[0].box, vars);
+  };
+  std::vector<std::vector<int>> teams;
+  for (auto& [key, team] : by_other_parts) {
+    std::ranges::sort(team, snake_order, [&](int tile) { return mapping.tiles[tile].seat.tile; });
+    std::ranges::rotate(team, std::ranges::find_if(team, is_first));
+    teams.push_back(std::move(team));
+  }
+  return teams;
+}
+
+}  // namespace kintile

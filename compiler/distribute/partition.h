@@ -1,0 +1,34 @@
+// Deals a box of flattened variables out in parts.
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace kintile {
+
+/// How much visible work lies before each index of each variable.
+class WorkProfile {
+ public:
+  /// `hidden` may be kNone, for work that is spread evenly.
+  WorkProfile(const Graph& graph, NodeId hidden, VarSet vars);
+
+  bool is_even(int var) const { return sums_[var].empty(); }
+  double before(int var, int64_t index) const;
+  double within(int var, Range range) const {
+    return before(var, range.end) - before(var, range.begin);
+  }
+
+ private:
+  std::vector<std::vector<double>> sums_;  ///< At the edges of equal buckets.
+  std::vector<int64_t> bucket_sizes_;
+};
+
+/// Flattens `vars`, outermost first, and cuts them into runs of equal work. The innermost is cut
+/// at multiples of `grain`. Returns the boxes of run `part`, which has index zero if it is first.
+std::vector<Box> deal_run(const Box& box, const std::vector<int>& vars, int64_t part, int64_t parts,
+                          int64_t grain, const WorkProfile& profile);
+
+/// Every `parts`th block of the flattened `vars`, from block `part`.
+std::vector<Box> deal_cyclic(const Box& box, const std::vector<int>& vars, int64_t part,
+                             int64_t parts, const std::vector<int64_t>& block_sizes);
+
+}  // namespace kintile

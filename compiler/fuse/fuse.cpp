@@ -1,0 +1,115 @@
+#include "compiler/fuse/fuse.h"
+
+#include <algorithm>
+
+#include "compiler/fuse/inline.h"
+#include "dsl/arrays.h"
+#include "dsl/nodes.h"
+#include "dsl/signature.h"
+
+namespace kintile {
+namespace {
+
+using Reasons = std::map<std::string, std::string>;
+
+bool is_read(const Algorithm& algorithm, const Tensor& tensor) {
+  return std::ranges::any_of(algorithm.data().funcs,
+                             [&](const Tensor& func) { return reads(func, tensor); });
+}
+
+std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& stored) {
+  std::vector<StoredTensor> tensors;
+  const auto add = [&](const Tensor& tensor, Role role) {
+    const Shape shape = shape_of(tensor, problem.sizes);
+    const size_t at = tensors.size();
+    // A temporary stays f32, so that staging changes no more than the order of rounding.
+    const DType floats = role == Role::Temporary ? DType::F32 : problem.float_type;
+    tensors.push_back(
+        {tensor.name(), role, stored_type(tensor, floats), tensor.node().dtype.has_value(),
+         dim_names(tensor.dims()), shape,
+         at < problem.strides.size() ? problem.strides[at] : row_major_strides(shape)});
+  };
+  const Algorithm& algorithm = problem.algorithm;
+  for (const Input& input : algorithm.inputs()) add(input, Role::Input);
+  for (const Func& output : algorithm.outputs()) add(output, Role::Output);
+  for (const Tensor& func : algorithm.data().funcs) {
+    const bool is_output = std::ranges::count(algorithm.outputs(), func.name(), &Func::name) > 0;
+    const bool loses_digits =
+        stored_type(func, problem.float_type) != stored_type(func, DType::F32);
+    if (stored.contains(func.name()) && (!is_output || (loses_digits && is_read(algorithm, func))))
+      add(func, Role::Temporary);
+  }
+  return tensors;
+}
+
+/// A batch variable is not reduced, indexes no tensor's last two axes, and is not all that one side
+/// of a contraction has to itself.
+VarSet find_batch(const Stage& stage) {
+  const Graph& graph = stage.graph;
+  VarSet batch = 0;
+  VarSet inner = stage.reduced;
+  const auto note = [&](const std::vector<Affine>& index) {
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      (axis + 2 < index.size() ? batch : inner) |= index[axis].vars();
+    }
+  };
+  const std::vector<NodeId> live = graph.reachable(stage.roots());
+  for (const StageOutput& output : stage.outputs) note(output.index);
+  for (const NodeId id : live) note(graph[id].index);
+  batch &= ~inner;
+  for (const NodeId id : live) {
+    if (!graph[id].contraction) continue;
+    const std::vector<NodeId>& sides = graph[graph[id].operands[0]].operands;
+    for (const int side : {0, 1}) {
+      const VarSet own = graph[sides[side]].free & ~graph[sides[1 - side]].free & ~graph[id].bound;
+      if (is_subset(own, batch)) batch &= ~own;
+    }
+  }
+  return batch;
+}
+
+Pipeline cut_into_stages(const Problem& problem, const Reasons& stored) {
+  Pipeline pipeline{list_tensors(problem, stored), {}};
+  std::set<std::string> names;
+  for (const auto& [name, reason] : stored) names.insert(name);
+  const auto add_stage = [&](const std::vector<Tensor>& funcs, const std::string& name) {
+    Stage stage = inline_funcs(problem, pipeline, names, funcs);
+    stage.func = name;
+    if (!name.empty()) stage.forced_because = stored.at(name);
+    stage.batch = find_batch(stage);
+    pipeline.stages.push_back(std::move(stage));
+  };
+  for (const Tensor& func : problem.algorithm.data().funcs) {
+    if (stored.contains(func.name())) add_stage({func}, func.name());
+  }
+  std::vector<Tensor> rest;
+  for (const Func& output : problem.algorithm.outputs()) {
+    if (!stored.contains(output.name())) rest.push_back(output);
+  }
+  if (!rest.empty()) add_stage(rest, "");
+  return pipeline;
+}
+
+/// Adds to `stored` until everything else fuses.
+Pipeline cut_storing(const Problem& problem, Reasons& stored) {
+  while (true) {
+    try {
+      return cut_into_stages(problem, stored);
+    } catch (const MustStore& need) {
+      stored[need.func] = need.reason;
+    }
+  }
+}
+
+}  // namespace
+
+Pipeline fuse(const Problem& problem, const std::set<std::string>& stored) {
+  Reasons forced;
+  Pipeline most_fused = cut_storing(problem, forced);
+  if (stored.empty()) return most_fused;
+  Reasons reasons;
+  for (const std::string& name : stored) reasons[name] = forced[name];
+  return cut_storing(problem, reasons);
+}
+
+}  // namespace kintile

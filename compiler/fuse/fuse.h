@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/ir/stage.h"
+
+namespace kintile {
+
+/// Fuses every Func into its readers, except those in `stored` and those that cannot be fused.
+Pipeline fuse(const Problem& problem, const std::set<std::string>& stored);
+
+}  // namespace kintile

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/ir/stage.h"
+
+namespace kintile {
+
+/// Thrown when a Func cannot be fused. The caller stores it and starts again.
+struct MustStore {
+  std::string func;
+  std::string reason;
+};
+
+/// Builds the graph of a stage that computes `funcs`. It reads the inputs and the Funcs in `stored`
+/// from the pipeline's tensors, and inlines the others. A dim that an index divides evenly becomes
+/// two variables, so that the index is affine.
+Stage inline_funcs(const Problem& problem, const Pipeline& pipeline,
+                   const std::set<std::string>& stored, const std::vector<Tensor>& funcs);
+
+/// True if the Func's own formula reads the tensor.
+bool reads(const Tensor& func, const Tensor& tensor);
+
+}  // namespace kintile

@@ -1,0 +1,174 @@
+#include "compiler/ir/graph.h"
+
+#include <array>
+#include <tuple>
+
+namespace kintile {
+namespace {
+
+constexpr int kMostCountedNodes = 1 << 20;
+
+/// What makes two nodes the same. Floats go by their bits, for NaN and the two zeros.
+auto identity(const Node& node) {
+  return std::tuple_cat(
+      std::tie(node.kind, node.type, node.op, node.operands, node.ref, node.index, node.clipped,
+               node.contraction, node.bound, node.free, node.value.integer),
+      std::tuple(std::bit_cast<uint64_t>(node.value.real)));
+}
+
+uint64_t hash_of(const Node& node) {
+  uint64_t hash =
+      hash_step(static_cast<uint64_t>(node.kind) << 8 | static_cast<uint64_t>(node.op), node.ref);
+  hash = hash_step(hash, node.value.integer ^ std::bit_cast<int64_t>(node.value.real));
+  for (const NodeId operand : node.operands) hash = hash_step(hash, operand);
+  for (const Affine& index : node.index) hash = hash_step(hash, index.constant);
+  return hash_step(hash, node.free);
+}
+
+}  // namespace
+
+Box Graph::whole_box() const {
+  Box box;
+  for (const Var& var : vars) box.push_back({0, var.size});
+  return box;
+}
+
+NodeId Graph::add(Node node) {
+  node.has_data = node.kind >= Kind::Read && node.kind != Kind::Map;
+  node.has_param = node.kind == Kind::Param;
+  node.is_running = node.kind >= Kind::Running;
+  node.tree_size = 1;
+  // A Reduce may be told to vary with more than its term does.
+  if (node.kind != Kind::Reduce) node.free = node.kind == Kind::Index ? bit(node.ref) : 0;
+  for (const Affine& index : node.index) node.free |= index.vars();
+  std::array<Scalar, 3> values;
+  for (size_t at = 0; at < node.operands.size(); ++at) {
+    const Node& operand = nodes_[node.operands[at]];
+    node.free |= operand.free & ~node.bound;
+    node.has_data |= operand.has_data;
+    node.has_param |= operand.has_param;
+    node.is_running |= operand.is_running && node.kind != Kind::Reduce;
+    node.tree_size = std::min(node.tree_size + operand.tree_size, kMostCountedNodes);
+    if (at < values.size()) values[at] = operand.value;
+  }
+  if (node.kind == Kind::Map) node.value = node.is_known() ? apply(node, values) : Scalar{};
+
+  const uint64_t hash = hash_of(node);
+  for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
+    if (identity(nodes_[match->second]) == identity(node)) return match->second;
+  }
+  by_hash_.emplace(hash, size());
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+NodeId Graph::real(double value) { return add({.value = {.real = value}}); }
+
+NodeId Graph::integer(int64_t value) {
+  return add({.type = DType::Int64, .value = {.integer = value}});
+}
+
+NodeId Graph::boolean(bool value) {
+  return add({.type = DType::Bool, .value = {.integer = value}});
+}
+
+NodeId Graph::index(int var) {
+  return add({.kind = Kind::Index, .type = DType::Int64, .ref = var});
+}
+
+NodeId Graph::map(Op op, std::vector<NodeId> operands) {
+  const Node& first = nodes_[operands[0]];
+  if (op == Op::Select && first.is_known()) return operands[first.value.integer != 0 ? 1 : 2];
+  if (op == Op::And || op == Op::Or) {
+    if (operands[0] == operands[1]) return operands[0];
+    for (const int side : {0, 1}) {
+      const Node& known = nodes_[operands[side]];
+      if (!known.is_known()) continue;
+      return (known.value.integer != 0) == (op == Op::And) ? operands[1 - side] : operands[side];
+    }
+  }
+  DType type = is_comparison(op) ? DType::Bool : nodes_[operands.back()].type;
+  if (type != DType::Bool) type = is_float(type) ? DType::F32 : DType::Int64;
+  const bool constant = std::ranges::all_of(
+      operands, [&](NodeId operand) { return nodes_[operand].kind == Kind::Constant; });
+  const NodeId id =
+      add({.kind = Kind::Map, .type = type, .op = op, .operands = std::move(operands)});
+  return constant ? add({.type = type, .value = nodes_[id].value}) : id;
+}
+
+NodeId Graph::cast(DType type, NodeId operand) {
+  if (nodes_[operand].type == type) return operand;
+  const NodeId id = add({.kind = Kind::Map, .type = type, .op = Op::Cast, .operands = {operand}});
+  if (nodes_[operand].kind != Kind::Constant) return id;
+  return add({.type = type, .value = nodes_[id].value});
+}
+
+NodeId Graph::reduce(Op op, VarSet bound, NodeId term) {
+  const DType type = is_float(nodes_[term].type) ? DType::F32 : DType::Int64;
+  return add({.kind = Kind::Reduce, .type = type, .op = op, .operands = {term}, .bound = bound});
+}
+
+void Graph::rewrite(std::span<NodeId> roots, const std::function<NodeId(NodeId)>& change) {
+  std::vector<NodeId> rebuilt(size(), kNone);
+  for (const NodeId id : reachable(roots)) {
+    std::vector<NodeId> operands = nodes_[id].operands;
+    for (NodeId& operand : operands) operand = rebuilt[operand];
+    NodeId same = id;
+    if (operands != nodes_[id].operands) {
+      Node node = nodes_[id];
+      node.operands = operands;
+      same = node.kind == Kind::Map && node.op != Op::Cast ? map(node.op, operands) : add(node);
+    }
+    rebuilt[id] = change(same);
+    if (const auto label = labels.find(id); label != labels.end()) {
+      labels.emplace(rebuilt[id], label->second);
+    }
+  }
+  for (NodeId& root : roots) root = rebuilt[root];
+}
+
+NodeId Graph::replace(NodeId root, NodeId from, NodeId to) {
+  rewrite({&root, 1}, [&](NodeId id) { return id == from ? to : id; });
+  return root;
+}
+
+std::vector<NodeId> Graph::reachable(std::span<const NodeId> roots) const {
+  std::vector<bool> seen(size());
+  for (const NodeId root : roots) seen[root] = true;
+  std::vector<NodeId> found;
+  for (NodeId id = size(); id-- > 0;) {
+    if (!seen[id]) continue;
+    found.push_back(id);
+    for (const NodeId operand : nodes_[id].operands) seen[operand] = true;
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+Scalar Graph::apply(const Node& node, std::span<const Scalar> operands) const {
+  const DType type = nodes_[node.operands[0]].type;
+  if (node.op == Op::Select) return operands[operands[0].integer != 0 ? 1 : 2];
+  if (node.op == Op::Cast) return convert(operands[0], type, node.type);
+  return apply_op(node.op, type, operands[0], operands[1]);
+}
+
+Scalar Graph::evaluate(NodeId id, std::span<const double> params) const {
+  if (nodes_[id].is_known()) return nodes_[id].value;
+  if (nodes_[id].kind == Kind::Param) return {.real = params[nodes_[id].ref]};
+  std::vector<Scalar> values(id + 1);
+  for (const NodeId at : reachable({&id, 1})) {
+    const Node& node = nodes_[at];
+    std::array<Scalar, 3> operands;
+    std::ranges::transform(node.operands, operands.begin(),
+                           [&](NodeId from) { return values[from]; });
+    values[at] = node.kind == Kind::Map ? apply(node, operands) : evaluate(at, params);
+  }
+  return values[id];
+}
+
+bool Graph::is_constant(NodeId id, double value) const {
+  return nodes_[id].is_known() &&
+         convert(nodes_[id].value, nodes_[id].type, DType::F64).real == value;
+}
+
+}  // namespace kintile

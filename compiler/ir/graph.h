@@ -1,0 +1,112 @@
+// A stage's formulas with every fused Func inlined. Equal nodes are one node, and a node's
+// operands have lower ids than it has.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "compiler/ir/box.h"
+#include "dsl/scalar.h"
+
+namespace kintile {
+
+using NodeId = int;
+
+struct Var {
+  std::string name;
+  /// What a schedule calls it. The two parts of a factored dim share this.
+  std::string dim;
+  int64_t size;
+};
+
+enum class Kind : uint8_t {
+  Constant,
+  Size,  ///< Known at this shape, but passed to kernels so that they serve every shape.
+  Param,
+  Index,
+  Read,    ///< Of a stored tensor, at affine indices.
+  Gather,  ///< Operands: the condition under which it is read, then one index for each axis.
+  Map,
+  Reduce,    ///< Operands: the term, then the repair if it is online.
+  Running,   ///< The unfinished result of the reduction that is its operand, this block included.
+  Previous,  ///< The same, before this block.
+  Total,     ///< In a repair: the reduction's own total so far.
+};
+
+struct Node {
+  Kind kind = Kind::Constant;
+  DType type = DType::F32;
+  Op op = Op::Add;
+  std::vector<NodeId> operands;
+  Scalar value;
+  int ref = kNone;            ///< The variable, param or tensor.
+  std::vector<Affine> index;  ///< Of a Read.
+  bool clipped = false;       ///< A Read that is out of range only where a select discards it.
+  bool contraction = false;   ///< A sum whose term is the product of two matrices.
+  VarSet bound = 0;           ///< What a Reduce runs over.
+  VarSet free = 0;            ///< What it varies with. `add` fills this in from the operands.
+
+  // Derived by `add`.
+  bool has_data = false;  ///< It reads a tensor or a reduction.
+  bool has_param = false;
+  bool is_running = false;  ///< It changes from one block of a reduction to the next.
+  int tree_size = 1;        ///< Saturating.
+
+  /// The same for every element of a call.
+  bool is_uniform() const { return !has_data && free == 0; }
+  /// Its `value` is filled in.
+  bool is_known() const { return is_uniform() && !has_param; }
+  NodeId repair() const { return operands.size() > 1 ? operands[1] : kNone; }
+};
+
+class Graph {
+ public:
+  std::vector<Var> vars;
+  /// The Func that a node came from, for printing.
+  std::map<NodeId, std::string> labels;
+
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  Box whole_box() const;
+
+  NodeId add(Node node);
+  NodeId real(double value);
+  NodeId integer(int64_t value);
+  NodeId boolean(bool value);
+  NodeId index(int var);
+  /// Operands must already be promoted. Folds constants, and selects whose condition is known.
+  NodeId map(Op op, std::vector<NodeId> operands);
+  NodeId cast(DType type, NodeId operand);
+  NodeId reduce(Op op, VarSet bound, NodeId term);
+
+  /// Rebuilds what is under `roots`, operands first, and updates them. `change` gets each node
+  /// once its operands are rebuilt, and returns what stands for it.
+  void rewrite(std::span<NodeId> roots, const std::function<NodeId(NodeId)>& change);
+  NodeId replace(NodeId root, NodeId from, NodeId to);
+
+  /// The nodes under `roots`, in order of id.
+  std::vector<NodeId> reachable(std::span<const NodeId> roots) const;
+
+  /// The value of a uniform node.
+  Scalar evaluate(NodeId id, std::span<const double> params) const;
+
+  bool is_constant(NodeId id, double value) const;
+  bool is_map(NodeId id, Op op) const {
+    return nodes_[id].kind == Kind::Map && nodes_[id].op == op;
+  }
+
+ private:
+  Scalar apply(const Node& node, std::span<const Scalar> operands) const;
+
+  std::vector<Node> nodes_;
+  std::unordered_multimap<uint64_t, NodeId> by_hash_;
+};
+
+constexpr uint64_t hash_step(uint64_t hash, uint64_t value) {
+  return std::rotl((hash ^ value) * 0x9e3779b97f4a7c15, 29);
+}
+
+}  // namespace kintile

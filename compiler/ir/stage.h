@@ -1,0 +1,76 @@
+// An algorithm at given sizes, cut into stages.
+#pragma once
+
+#include <kintile/algorithm.h>
+
+#include <set>
+
+#include "compiler/ir/graph.h"
+
+namespace kintile {
+
+struct Problem {
+  Algorithm algorithm;
+  Sizes sizes;  ///< Of every dim.
+  DType float_type = DType::F32;
+  /// In elements, for the inputs and then the outputs. Those that are left out are row-major.
+  std::vector<Shape> strides;
+};
+
+enum class Role : uint8_t { Input, Output, Temporary };
+
+/// A tensor that exists whole, in DRAM or sharded over SRAM.
+struct StoredTensor {
+  std::string name;
+  Role role;
+  DType type;
+  bool declared_type;
+  std::vector<std::string> dims;
+  Shape shape;
+  Shape strides;
+};
+
+struct StageOutput {
+  int tensor;
+  std::vector<Affine> index;
+  NodeId value;
+
+  VarSet vars() const {
+    VarSet set = 0;
+    for (const Affine& form : index) set |= form.vars();
+    return set;
+  }
+};
+
+/// One loop nest. Its outputs are whole before the next stage starts.
+struct Stage {
+  /// The Func that it stores, or empty for the outputs that have no stage of their own.
+  std::string func;
+  /// Why it cannot be fused, if it cannot.
+  std::string forced_because;
+  Graph graph;
+  std::vector<StageOutput> outputs;  ///< Without the empty ones.
+  VarSet reduced = 0;
+  /// Independent instances of the work, which run one at a time unless the schedule tiles them.
+  VarSet batch = 0;
+
+  std::vector<NodeId> roots() const {
+    std::vector<NodeId> values;
+    values.reserve(outputs.size());
+    for (const StageOutput& output : outputs) values.push_back(output.value);
+    return values;
+  }
+};
+
+struct Pipeline {
+  /// The inputs, the outputs, then the temporaries.
+  std::vector<StoredTensor> tensors;
+  std::vector<Stage> stages;
+
+  int find_tensor(const std::string& name) const {
+    const auto found = std::ranges::find(tensors, name, &StoredTensor::name);
+    return found == tensors.end() ? kNone : static_cast<int>(found - tensors.begin());
+  }
+};
+
+}  // namespace kintile

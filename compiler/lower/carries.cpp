@@ -1,0 +1,55 @@
+#include "compiler/lower/carries.h"
+
+namespace kintile {
+namespace {
+
+/// An online sum beside an online contraction is its denominator, and need be no more exact.
+bool normalises_contraction(const Program& program, const Compute& compute) {
+  const auto is_online = [&](const Compute& sum) { return program.graph[sum.term].is_running; };
+  return is_online(compute) && std::ranges::any_of(program.code, [&](const Instruction& at) {
+           const auto* other = at.as<Compute>();
+           return other && other->is_contraction() && other->reduced == compute.reduced &&
+                  is_online(*other);
+         });
+}
+
+bool needs_carry(const Program& program, const Compute& compute, double longest) {
+  // A kernel runs along one reduced variable, and is called for each point of the others.
+  const bool in_parts =
+      compute.start != Compute::Start::Fresh || std::popcount(compute.reduced) > 1;
+  return compute.reduced != 0 && in_parts && compute.op == Op::Add && !compute.is_contraction() &&
+         compute.scatter == kNone && is_float(program.buffers[compute.out].type) &&
+         volume(program.graph.whole_box(), compute.reduced) > longest &&
+         !normalises_contraction(program, compute);
+}
+
+void insert_at(std::vector<Instruction>& code, int position, Instruction instruction) {
+  for (Instruction& other : code) {
+    if (auto* begin = std::get_if<LoopBegin>(&other.what); begin && begin->end >= position)
+      ++begin->end;
+    if (auto* end = std::get_if<LoopEnd>(&other.what); end && end->begin >= position) ++end->begin;
+  }
+  code.insert(code.begin() + position, std::move(instruction));
+}
+
+}  // namespace
+
+void add_carries(Program& program, double longest) {
+  std::vector<Instruction>& code = program.code;
+  for (size_t at = 0; at < code.size(); ++at) {
+    auto* compute = std::get_if<Compute>(&code[at].what);
+    if (!compute || !needs_carry(program, *compute, longest)) continue;
+    const int total = compute->out;
+    const auto carry = static_cast<int>(program.buffers.size());
+    compute->carry = carry;
+    program.buffers.push_back(program.buffers[total]);
+    program.buffers.back().name += ".carry";
+    const auto alloc = std::ranges::find_if(code, [&](const Instruction& other) {
+      return other.as<Alloc>() && other.as<Alloc>()->buffer == total;
+    });
+    insert_at(code, static_cast<int>(alloc - code.begin()), {Alloc{carry}, alloc->scope});
+    ++at;
+  }
+}
+
+}  // namespace kintile

@@ -1,0 +1,103 @@
+#include "compiler/lower/loop_tree.h"
+
+namespace kintile {
+
+LoopTree::LoopTree(Program& program, const Nest& nest)
+    : program_(program), nest_(nest), bodies_(1), values_(1) {
+  program_.scopes = {{.innermost = std::vector<int>(program.graph.vars.size(), kNone)}};
+}
+
+int LoopTree::open(int parent, int loop, bool in_pass) {
+  Scope scope = program_.scopes[parent];
+  scope.parent = parent;
+  scope.loop = loop;
+  scope.in_pass |= in_pass;
+  scope.innermost[nest_.loops[loop].var] = loop;
+  ++scope.depth;
+  program_.scopes.push_back(std::move(scope));
+  bodies_.emplace_back();
+  values_.emplace_back();
+  return static_cast<int>(bodies_.size()) - 1;
+}
+
+void LoopTree::close(int scope, NodeId hidden) {
+  append(program_.scopes[scope].parent, LoopBegin{scope, hidden});
+}
+
+int LoopTree::add_buffer(const std::string& name, DType type, VarSet vars, int scope,
+                         std::vector<BufferAxis> axes) {
+  for (const int var : Members{axes.empty() ? vars : 0}) axes.push_back({Affine::of(var)});
+  for (size_t loop = 0; loop < nest_.loops.size(); ++loop) {
+    const Loop& dealt = nest_.loops[loop];
+    if (!dealt.dealt || !has(vars, dealt.var) || is_open(static_cast<int>(loop), scope)) continue;
+    reject(nest_.directives[dealt.directive],
+           "'{}' would have to hold all of a tile's blocks of '{}', which are dealt cyclically; "
+           "tile that dim first, or distribute it without cyclic",
+           name, program_.graph.vars[dealt.var].dim);
+  }
+  std::string unique = name;
+  for (int copy = 2; std::ranges::count(program_.buffers, unique, &Buffer::name) > 0; ++copy) {
+    unique = fmt::format("{}.{}", name, copy);
+  }
+  program_.buffers.push_back({unique, type, std::move(axes), vars, scope});
+  const int buffer = static_cast<int>(program_.buffers.size()) - 1;
+  append(scope, Alloc{buffer});
+  return buffer;
+}
+
+int LoopTree::find(NodeId id, int scope) const {
+  for (; scope != kNone; scope = program_.scopes[scope].parent) {
+    if (const auto found = values_[scope].find(id); found != values_[scope].end())
+      return found->second;
+  }
+  return kNone;
+}
+
+void LoopTree::forget_running(int scope, int first_buffer) {
+  std::erase_if(values_[scope], [&](const auto& value) {
+    return program_.graph[value.first].is_running && value.second >= first_buffer;
+  });
+}
+
+bool LoopTree::is_open(int loop, int scope) const {
+  // The loops over one variable open in the nest's order.
+  return program_.scopes[scope].innermost[nest_.loops[loop].var] >= loop;
+}
+
+int LoopTree::next_loop(VarSet vars, int scope) const {
+  for (int loop = 0; loop < static_cast<int>(nest_.loops.size()); ++loop) {
+    if (has(vars, nest_.loops[loop].var) && !is_open(loop, scope)) return loop;
+  }
+  return kNone;
+}
+
+int LoopTree::hoisted(VarSet vars, int scope, int limit) const {
+  while (scope != limit && scope != 0 && !has(vars, nest_.loops[program_.scopes[scope].loop].var)) {
+    scope = program_.scopes[scope].parent;
+  }
+  return scope;
+}
+
+int LoopTree::outside(int loop, int scope) const {
+  int result = scope;
+  for (; scope != 0; scope = program_.scopes[scope].parent) {
+    if (program_.scopes[scope].loop >= loop) result = program_.scopes[scope].parent;
+  }
+  return result;
+}
+
+void LoopTree::flatten() { flatten(0); }
+
+void LoopTree::flatten(int scope) {
+  std::vector<Instruction>& code = program_.code;
+  for (Instruction& instruction : bodies_[scope]) {
+    const auto begin = static_cast<int>(code.size());
+    code.push_back(std::move(instruction));
+    if (!code.back().as<LoopBegin>()) continue;
+    flatten(code.back().as<LoopBegin>()->body);
+    std::get<LoopBegin>(code[begin].what).end = static_cast<int>(code.size());
+    code.push_back({LoopEnd{begin}, scope});
+  }
+}
+
+}  // namespace kintile

@@ -1,0 +1,70 @@
+#include "compiler/lower/ownership.h"
+
+namespace kintile {
+namespace {
+
+VarSet own_vars(const Program& program, const Instruction& instruction) {
+  if (const auto* compute = instruction.as<Compute>()) return compute->kept | compute->reduced;
+  if (const auto* combine = instruction.as<Combine>())
+    return program.buffers[combine->buffer].vars | combine->vars;
+  const Window* window = window_of(instruction);
+  return window ? program.buffers[window->buffer].vars : ~VarSet{0};
+}
+
+void find_owners(Program& program, VarSet distributed) {
+  // For each buffer, the variables of which only the first part's tile needs it.
+  std::vector<VarSet> spared(program.buffers.size(), distributed);
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (auto at = program.code.rbegin(); at != program.code.rend(); ++at) {
+      at->first_part_only = distributed & ~own_vars(program, *at);
+      for (const int buffer : writes_of(*at)) at->first_part_only &= spared[buffer];
+      for (const int buffer : reads_of(*at)) {
+        changed |= !is_subset(spared[buffer], at->first_part_only);
+        spared[buffer] &= at->first_part_only;
+      }
+    }
+  }
+}
+
+void keep_in_step(Program& program, const Nest& nest, int position) {
+  const Instruction& instruction = program.code[position];
+  const VarSet vars = instruction.as<Combine>()->vars;
+  for (int at = 0; at < position; ++at) {
+    auto* begin = std::get_if<LoopBegin>(&program.code[at].what);
+    if (!begin || begin->end < position) continue;
+    if (begin->hidden != kNone && (program.graph[begin->hidden].free & vars) != 0)
+      begin->hidden = kNone;
+    const Loop& loop = nest.loops[program.scopes[begin->body].loop];
+    for (const Spread& spread : nest.spreads) {
+      const auto is_combined = [&](int var) { return has(vars, var); };
+      const auto crosses = [&](Axis axis) { return axes_overlap(axis, spread.axis); };
+      if (!std::ranges::any_of(spread.vars, is_combined) ||
+          !std::ranges::any_of(loop.rotation, crosses))
+        continue;
+      reject(nest.directives[loop.rotated_by],
+             "tiles that combine '{}' because of {} would be at different blocks; rotate over "
+             "another axis, or not at all",
+             program.buffers[instruction.as<Combine>()->buffer].name,
+             describe(nest.directives[spread.directive]));
+    }
+  }
+}
+
+}  // namespace
+
+void assign_owners(Program& program, const Nest& nest) {
+  find_owners(program, nest.distributed);
+  for (int at = 0; at < static_cast<int>(program.code.size()); ++at) {
+    auto* combine = std::get_if<Combine>(&program.code[at].what);
+    if (!combine) continue;
+    combine->to_all = std::any_of(
+        program.code.begin() + at + 1, program.code.end(), [&](const Instruction& later) {
+          return std::ranges::count(reads_of(later), combine->buffer) > 0 &&
+                 !is_subset(combine->vars, later.first_part_only);
+        });
+    keep_in_step(program, nest, at);
+  }
+}
+
+}  // namespace kintile

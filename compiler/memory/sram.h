@@ -1,0 +1,65 @@
+// Block sizes, and the memory that they need.
+#pragma once
+
+#include "targets/cpu/layout.h"
+
+namespace kintile {
+
+/// The parts of a stage that the cost model and the Plan are both made from.
+struct MappedStage {
+  const Pipeline& pipeline;
+  const Placements& placements;
+  const MachineSpec& machine;
+  const Nest& nest;
+  const Program& program;
+  const Mapping& mapping;
+  const Layout& layout;
+};
+
+using Extents = std::array<int64_t, kMaxVars>;
+
+/// The largest block of each loop, and the most blocks that it runs.
+class Blocking {
+ public:
+  explicit Blocking(const MappedStage& stage);
+
+  /// The longest range of each variable in a scope.
+  Extents extents_in(int scope) const;
+  /// How often a tile enters a scope, at most.
+  double entries(int scope) const;
+  /// How many blocks a loop runs each time it is entered, at most.
+  int64_t trips(int loop) const { return trips_[loop]; }
+  /// How many instances of a buffer are in flight.
+  int slots(int buffer) const { return slots_[buffer]; }
+  /// Of one tile, shards included.
+  double sram_bytes() const { return sram_bytes_; }
+
+ private:
+  /// Takes away second slots until the buffers fit: of outer loops first, then the smallest.
+  void fit_slots();
+
+  const MappedStage& stage_;
+  std::vector<int64_t> blocks_;
+  std::vector<int64_t> trips_;
+  std::vector<int> slots_;
+  double sram_bytes_ = 0;
+};
+
+struct BufferMemory {
+  Extents strides{};  ///< By axis, in elements.
+  int64_t panel_stride = 0;
+  int slots = 0;  ///< Zero for a buffer that lies in its tensor.
+  double slot_bytes = 0;
+  int64_t offset = 0;  ///< Of its first slot, in the tile's SRAM.
+
+  double bytes() const { return slots * slot_bytes; }
+  int64_t slot_offset(int slot) const { return offset + slot * static_cast<int64_t>(slot_bytes); }
+};
+
+/// All but the offset.
+BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int buffer);
+
+/// Throws a FitError that lists the buffers, and names a change that would fit.
+[[noreturn]] void refuse_overflow(const MappedStage& stage);
+
+}  // namespace kintile

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "compiler/pipeline.h"
+
+namespace kintile {
+
+/// Leaves out blocks of a loop, from its second on, to shorten a run that is only timed.
+struct Skip {
+  int loop = kNone;
+  int64_t blocks = 0;
+};
+
+/// Steps one tile through a stage's Program. It runs the loops, skips empty and hidden blocks and
+/// what other tiles own, and stops at each instruction that is left. It can be paused at any of
+/// them, so one thread can take turns on many tiles.
+class Cursor {
+ public:
+  Cursor(const StagePlan& stage, const TileWork& work, Skip skip = {});
+
+  /// Null at the end.
+  const Instruction* next();
+
+  int position() const { return position_; }
+  BoxView box() const { return box_at(depth_); }
+  /// The ranges in a scope that is open.
+  BoxView box_in(int scope) const { return box_at(stage_.program.scopes[scope].depth); }
+
+  /// A guess at the ranges that an open scope will have next. False if this is the share's last.
+  bool guess_next(int scope, Box& next) const;
+
+  /// True if the Compute here must overwrite its result.
+  bool is_fresh(const Compute& compute) const;
+  /// True if the Compute here may use its unmasked formula.
+  bool is_unmasked(const Compute& compute) const;
+
+  /// The same on all tiles that are at this instruction and iteration. `steps_back` goes to an
+  /// earlier iteration of the innermost loop.
+  uint64_t moment(int64_t steps_back = 0) const;
+
+ private:
+  struct OpenLoop {
+    int var;
+    int64_t size;
+    int64_t step;
+  };
+
+  BoxView box_at(int depth) const {
+    return BoxView(boxes_).subspan(depth * var_count_, var_count_);
+  }
+  /// Moves the innermost open loop to its next block with work. False at its end.
+  bool advance(const LoopBegin& begin);
+  bool is_hidden(const LoopBegin& begin) const;
+  /// Cuts hidden ends off the innermost open loop's block.
+  void trim(const LoopBegin& begin, Range& range);
+
+  const StagePlan& stage_;
+  const TileWork& work_;
+  Skip skip_;
+  size_t var_count_;
+  std::vector<Range> boxes_;  ///< One box for each depth.
+  std::vector<OpenLoop> open_;
+  int share_ = -1;
+  int position_;
+  int depth_ = 0;
+};
+
+}  // namespace kintile

@@ -1,0 +1,281 @@
+#include "search/search.h"
+
+#include "compiler/fuse/fuse.h"
+#include "cost/bound.h"
+#include "dsl/nodes.h"
+#include "search/sizing.h"
+#include "search/space.h"
+
+namespace kintile {
+namespace {
+
+bool has_loops(const Directives& calls) {
+  return std::ranges::any_of(calls, [](const Directive& call) {
+    return !call.as<FetchCall>() && !call.as<RegistersCall>();
+  });
+}
+
+bool is_open(const Directive& directive) {
+  if (const auto* group = directive.as<GroupCall>()) return !group->rows || !group->cols;
+  if (const auto* fetch = directive.as<FetchCall>()) return !fetch->buffers;
+  return directive.as<TileCall>() && !directive.as<TileCall>()->size;
+}
+
+/// It gives a block size, and leaves no size open.
+bool is_fixed(const Directives& calls) {
+  return std::ranges::none_of(calls, is_open) &&
+         std::ranges::any_of(calls,
+                             [](const Directive& call) { return call.as<TileCall>() != nullptr; });
+}
+
+class StageSearch {
+ public:
+  StageSearch(Judge& judge, const StageSpace& space, const Effort& effort, int64_t modelled_before)
+      : judge_(judge), space_(space), effort_(effort), modelled_before_(modelled_before) {}
+
+  std::vector<Candidate> run(const Directives& given) {
+    has_loops(given) ? complete(given) : derive(given);
+    std::ranges::stable_sort(found_, {}, &Candidate::cycles);
+    std::set<std::string> seen;
+    std::erase_if(found_, [&](const Candidate& candidate) {
+      const bool is_new = seen.insert(join_as(candidate.calls,
+                                              [](const Directive& d) { return to_string(d.call); }))
+                              .second;
+      return !is_new || (candidate.cycles == inf && seen.size() > 1);
+    });
+    return std::move(found_);
+  }
+
+ private:
+  bool stopped() const {
+    const bool has_one = std::ranges::any_of(
+        found_, [](const Candidate& candidate) { return candidate.cycles < inf; });
+    return effort_.proceed && !effort_.proceed(modelled_before_ + judge_.modelled()) && has_one;
+  }
+
+  /// Returns the best cycles.
+  double fill(const Directives& calls) {
+    Sizing sizing(judge_, calls);
+    std::vector<Candidate> candidates = sizing.descend(effort_.sizes_each, space_.masked());
+    const double best = candidates[0].cycles;
+    if (effort_.exhaustive && best < inf) candidates = sizing.all();
+    found_.insert(found_.end(), candidates.begin(), candidates.end());
+    return best;
+  }
+
+  double try_derived(const Directives& calls) {
+    try {
+      return stopped() ? inf : fill(calls);
+    } catch (const ScheduleError&) {
+      if (found_.empty()) throw;
+      return inf;
+    }
+  }
+
+  /// A schedule that does not fix its blocks, and cannot fit, gets loops over its other dims too.
+  void complete(Directives calls) {
+    if (std::ranges::any_of(calls, is_open)) calls = space_.with_batch_loops(calls);
+    const bool fits = fill_all_open(calls) < inf;
+    // What fits a rank's memory may still be too large for its caches.
+    if (is_fixed(calls) || (fits && !judge_.machine().is_mpi)) return;
+    if (!fits) found_.clear();
+    fill_all_open(space_.with_all_loops(calls));
+  }
+
+  /// Tries the open group sizes, then each open number of buffers in turn.
+  double fill_all_open(Directives calls) {
+    const std::vector<GroupCall> shapes = space_.group_choices(calls);
+    std::vector<OpenSize*> open_buffers;
+    GroupCall* group = nullptr;
+    for (Directive& directive : calls) {
+      if (directive.as<GroupCall>()) group = &std::get<GroupCall>(directive.call);
+      if (auto* fetch = std::get_if<FetchCall>(&directive.call); fetch && !fetch->buffers) {
+        open_buffers.push_back(&(fetch->buffers = 2));
+      }
+    }
+    double best = group ? inf : fill(calls);
+    const auto keep_best = [&](auto& slot, const auto& options) {
+      auto chosen = options.front();
+      for (const auto& option : options) {
+        slot = option;
+        const double cycles = stopped() ? inf : fill(calls);
+        if (cycles < best) chosen = option;
+        best = std::min(best, cycles);
+      }
+      slot = chosen;
+    };
+    if (group) keep_best(*group, shapes);
+    for (OpenSize* buffers : open_buffers) keep_best(*buffers, std::vector<int64_t>{2, 1, 3});
+    return best;
+  }
+
+  void derive(const Directives& extras) {
+    struct Tried {
+      double cycles;
+      Directives distribution;
+      Directives calls;
+    };
+    const std::vector<Directives> orders = space_.orders();
+    std::vector<Directives> distributions = space_.distributions();
+    distributions.resize(std::min(effort_.distributions, distributions.size()));
+    std::vector<Tried> tried;
+    for (const Directives& distribution : distributions) {
+      const Directives calls = joined(distribution, orders[0]);
+      tried.push_back({try_derived(joined(calls, extras)), distribution, calls});
+    }
+    std::ranges::stable_sort(tried, {}, &Tried::cycles);
+    tried.resize(std::min(tried.size(), effort_.finalists));
+    for (Tried& finalist : tried) {
+      const auto try_instead = [&](const Directives& calls) {
+        const double cycles = try_derived(joined(calls, extras));
+        if (cycles < finalist.cycles) finalist = {cycles, finalist.distribution, calls};
+      };
+      for (const Directives& order : std::span(orders).subspan(1))
+        try_instead(joined(finalist.distribution, order));
+      // These seldom win by the model, so a short search needs them only to make things fit.
+      if (effort_.sizes_each == 1 && finalist.cycles < inf) continue;
+      const Directives plain = finalist.calls;
+      for (const Directive& rotation : space_.rotations(finalist.distribution))
+        try_instead(joined(plain, {rotation}));
+      const Directives best = finalist.calls;
+      for (const Directives& fetches :
+           extras.empty() ? space_.bufferings() : std::vector<Directives>())
+        try_instead(joined(best, fetches));
+    }
+  }
+
+  Judge& judge_;
+  const StageSpace& space_;
+  const Effort& effort_;
+  int64_t modelled_before_;
+  std::vector<Candidate> found_;
+};
+
+Staging search_stages(const Problem& problem, const MachineSpec& machine, ScheduleParts parts,
+                      const Effort& effort, int64_t& modelled) {
+  const Pipeline pipeline = fuse(problem, parts.stored());
+  Staging staging{.placements = parts.placements};
+  std::vector<Nest> nests;
+  for (const Stage& stage : pipeline.stages) {
+    Judge judge(problem, machine, pipeline, parts.placements, nests);
+    const StageSpace space(pipeline, stage, machine, problem.float_type, parts.placements);
+    staging.funcs.push_back(stage.func);
+    staging.stages.push_back(
+        StageSearch(judge, space, effort, modelled).run(parts.stages[stage.func]));
+    nests.push_back(resolve_nest(pipeline, stage, staging.stages.back()[0].calls));
+    modelled += judge.modelled();
+  }
+  return staging;
+}
+
+/// Funcs whose storing may save more than it costs: those that a contraction makes or reads.
+std::vector<std::string> worth_storing(const Problem& problem, const std::set<std::string>& stored,
+                                       bool desperate) {
+  std::set<std::string> labels;
+  const Pipeline pipeline = fuse(problem, stored);
+  for (const Stage& stage : pipeline.stages) {
+    const Graph& graph = stage.graph;
+    for (const NodeId id : graph.reachable(stage.roots())) {
+      if (graph[id].kind != Kind::Reduce || (!graph[id].contraction && !desperate)) continue;
+      std::vector<NodeId> near = graph[graph[id].operands[0]].operands;
+      near.push_back(id);
+      for (const NodeId node : near) {
+        if (graph.labels.contains(node)) labels.insert(graph.labels.at(node));
+      }
+    }
+  }
+  std::vector<std::string> names;
+  for (const Tensor& func : problem.algorithm.data().funcs) {
+    if (labels.contains(func.name()) && pipeline.find_tensor(func.name()) == kNone)
+      names.push_back(func.name());
+  }
+  return names;
+}
+
+/// To write a Func and read it back. It is infinite if the Func dwarfs the kernel's own arrays, so
+/// that memory grows no faster than they do.
+double round_trip_cycles(const Problem& problem, const MachineSpec& machine,
+                         const std::string& name) {
+  constexpr double kMostGrowth = 2;
+  const auto elements_of = [&](const Tensor& tensor) {
+    double elements = 1;
+    for (const Dim& dim : tensor.dims())
+      elements *= static_cast<double>(problem.sizes.at(dim.name()));
+    return elements;
+  };
+  const Algorithm& algorithm = problem.algorithm;
+  double own = 0;
+  for (const Input& input : algorithm.inputs()) own += elements_of(input);
+  for (const Func& output : algorithm.outputs()) own += elements_of(output);
+  const double elements =
+      elements_of(*std::ranges::find(algorithm.data().funcs, name, &Tensor::name));
+  return elements > kMostGrowth * own
+             ? inf
+             : 2 * sizeof(float) * elements / dram_bytes_per_cycle(machine);
+}
+
+}  // namespace
+
+double Staging::cycles() const {
+  double total = 0;
+  for (const std::vector<Candidate>& candidates : stages) total += candidates[0].cycles;
+  return total;
+}
+
+Schedule Staging::schedule(const Algorithm& algorithm, const std::vector<size_t>& choice) const {
+  Directives outputs;
+  Directives others;
+  for (size_t at = 0; at < stages.size(); ++at) {
+    Directives& calls = funcs[at].empty() ? outputs : others;
+    if (!funcs[at].empty()) calls.push_back({StageCall{funcs[at]}});
+    calls = joined(std::move(calls), stages[at][choice[at]].calls);
+  }
+  return make_schedule(algorithm, joined(joined(outputs, placements), others));
+}
+
+SearchResult search_schedules(const Problem& problem, const MachineSpec& machine,
+                              const Schedule& given, const Effort& effort) {
+  constexpr size_t kMostStagings = 12;
+  /// A fused schedule this near the bound leaves nothing for storing to win.
+  constexpr double kNearEnough = 1.15;
+  /// Below this many cycles, a short search is itself the larger cost.
+  constexpr double kTooShort = 1e6;
+  ScheduleParts parts = split_schedule(given);
+  SearchResult result;
+  result.stagings.push_back(search_stages(problem, machine, parts, effort, result.modelled));
+  double best = result.stagings[0].cycles();
+  if (std::ranges::any_of(parts.stages, [](const auto& stage) { return !stage.second.empty(); }) ||
+      (effort.sizes_each == 1 && best < kTooShort)) {
+    return result;
+  }
+
+  const std::vector<std::string> funcs = worth_storing(problem, parts.stored(), best == inf);
+  const double bound = funcs.empty() ? 0 : lower_bound(problem, machine, {}).cycles;
+  for (const std::string& func : funcs) {
+    const double extra = best == inf ? 0 : round_trip_cycles(problem, machine, func);
+    if (best < kNearEnough * bound || (machine.is_host ? bound + extra : extra) >= best ||
+        result.stagings.size() == kMostStagings)
+      continue;
+    ScheduleParts more = parts;
+    more.stages[func];
+    result.stagings.push_back(search_stages(problem, machine, more, effort, result.modelled));
+    if (result.stagings.back().cycles() < best || best == inf) parts = more;
+    best = std::min(best, result.stagings.back().cycles());
+  }
+  std::ranges::stable_sort(result.stagings, {}, &Staging::cycles);
+  return result;
+}
+
+Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
+                           const Schedule& given) {
+  ScheduleParts parts = split_schedule(given);
+  const auto is_scheduled = [&](const Stage& stage) { return is_fixed(parts.stages[stage.func]); };
+  if (!parts.stages.empty() &&
+      std::ranges::all_of(fuse(problem, parts.stored()).stages, is_scheduled)) {
+    return given;
+  }
+  const Staging best = search_schedules(problem, machine, given, kQuickEffort).stagings[0];
+  return best.schedule(problem.algorithm, std::vector<size_t>(best.stages.size()));
+}
+
+}  // namespace kintile

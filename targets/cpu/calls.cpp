@@ -1,0 +1,305 @@
+#include "targets/cpu/calls.h"
+
+#include <limits>
+
+#include "compiler/analysis/intervals.h"
+#include "compiler/lower/online.h"
+
+namespace kintile {
+namespace {
+
+using Operand = KernelSpec::Operand;
+using Term = KernelSpec::Term;
+
+/// Adds an operand whose `steps` are in bytes. `lane_size` is that of the dim along the lanes.
+int add_operand(KernelCall& call, Operand operand, Address address, int64_t panel_stride,
+                int64_t lane_size) {
+  const int64_t unit = operand.source == Operand::Source::Memory ? element_bytes(operand.type) : 1;
+  const KernelAxis lanes = call.spec.form == KernelSpec::Form::Along ? kK : kN;
+  call.words.resize(std::max<size_t>(call.words.size(), kFirstOperand));
+  call.words.push_back(0);
+  for (const KernelAxis axis : {kM, kN, kK}) {
+    const auto step = std::ranges::find(address.steps, call.dims[axis], &Address::Step::dim);
+    const int64_t stride = step == address.steps.end() ? 0 : step->bytes / unit;
+    operand.varies[axis] = stride != 0;
+    if (axis == lanes && stride != 0 && stride != 1 && lane_size > 1)
+      operand.step = Operand::Step::Strided;
+    if (axis == lanes && panel_stride != 0) operand.step = Operand::Step::Panel;
+    if (axis == kK && call.spec.contraction &&
+        (stride == 1 || (panel_stride != 0 && stride == call.spec.panel_width)))
+      operand.k_stride = stride;
+    operand.rows_adjoin |= axis == kM && stride == 1 && call.spec.contraction;
+    operand.columns_adjoin |= axis == kN && lanes == kK && stride == 1;
+    call.words.push_back(axis == lanes && panel_stride != 0 ? panel_stride : stride);
+  }
+  call.spec.operands.push_back(operand);
+  call.addresses.push_back(std::move(address));
+  return static_cast<int>(call.addresses.size()) - 1;
+}
+
+class ComputeCallBuilder {
+ public:
+  ComputeCallBuilder(const LaidOutStage& stage, int position)
+      : stage_(stage),
+        position_(position),
+        graph_(stage.program.graph),
+        compute_(*stage.program.code[position].as<Compute>()),
+        roles_(stage.layout.roles[position]),
+        whole_(graph_.whole_box()) {}
+
+  KernelCall build(bool unmasked) {
+    KernelSpec& spec = call_.spec;
+    call_.dims = {roles_.m, roles_.n, roles_.k};
+    for (const int var : Members{compute_.kept | compute_.reduced}) {
+      if (std::ranges::count(call_.dims, var) > 0) continue;
+      (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
+    }
+    if (compute_.reduced != 0)
+      spec.form = roles_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
+    spec.op = compute_.op;
+    spec.contraction = compute_.is_contraction();
+    spec.may_continue = compute_.start != Compute::Start::Fresh || !call_.outer_reduced.empty();
+    spec.narrow_integers = compute_.reduced == 0 || is_float(graph_[compute_.term].type);
+    spec.rows = roles_.rows;
+    spec.vectors = roles_.vectors;
+
+    buffer_operand(compute_.out);
+    if (compute_.term_out != kNone) spec.term_out = buffer_operand(compute_.term_out);
+    if (compute_.carry != kNone) spec.carry = buffer_operand(compute_.carry);
+    const bool has_finish = compute_.finish != kNone;
+    spec.term = add_formula(unmasked && !has_finish ? compute_.unmasked->formula : compute_.term);
+    spec.repair = add_formula(compute_.repair);
+    spec.finish =
+        add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish);
+    choose_next_block();
+    return std::move(call_);
+  }
+
+ private:
+  int operand(Operand::Source source, DType type, Address address, int64_t panel_stride = 0) {
+    const int lane = roles_.lane_var();
+    return add_operand(call_, {source, type}, std::move(address), panel_stride,
+                       lane == kNone ? 1 : graph_.vars[lane].size);
+  }
+
+  int buffer_operand(int buffer) {
+    if (buffer == compute_.out && !call_.addresses.empty()) return 0;
+    const BufferLayout& layout = stage_.layout.buffers[buffer];
+    if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
+    const int index = operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer),
+                              stage_.memory[buffer].panel_stride);
+    call_.spec.operands[index].reads_ahead = is_fetched_ahead(buffer);
+    return operands_[buffer] = index;
+  }
+
+  void choose_next_block() {
+    const int source = stage_.layout.asks_ahead[position_];
+    if (source == kNone) return;
+    const Window& window = *window_of(stage_.program.code[source]);
+    const Buffer& buffer = stage_.program.buffers[window.buffer];
+    if (stage_.layout.buffers[window.buffer].streams_along_rows) {
+      call_.spec.operands[operands_.at(window.buffer)].reads_ahead = true;
+      return;
+    }
+    NextBlock next{buffer.scope, stage_.address_of(window), kNone,
+                   element_bytes(stage_.pipeline.tensors[window.tensor].type)};
+    for (const auto [var, bytes] : next.address.steps) {
+      if (std::ranges::count(call_.dims, var) == 0) continue;
+      if (bytes == next.element_bytes && graph_.vars[var].size > 1 && next.run_var == kNone) {
+        next.run_var = var;
+      } else {
+        next.other_var = var;
+        next.other_bytes = bytes;
+      }
+    }
+    if (next.run_var == kNone) return;
+    next.in_place = stage_.layout.buffers[window.buffer].in_place == source;
+    next.reads_runs_in_turn = next.run_var == roles_.k;
+    // With little work for each line, the lines of one register block are too many to ask at once.
+    call_.spec.ahead = volume(whole_, compute_.kept & ~buffer.vars) <= kLittleReuse
+                           ? KernelSpec::Ahead::Often
+                           : KernelSpec::Ahead::EachRegisterBlock;
+    call_.next_block = std::move(next);
+  }
+
+  /// By its last pass a block is in the cache, so memory is idle and can fetch the next, and the
+  /// lines that the pass will then write.
+  bool is_fetched_ahead(int buffer) const {
+    const std::vector<Instruction>& code = stage_.program.code;
+    const int source = stage_.layout.buffers[buffer].in_place;
+    if (compute_.term_ops < kOpsThatHideMemory || source == kNone || !roles_.along ||
+        compute_.is_contraction() || !has(stage_.program.buffers[buffer].vars, roles_.m) ||
+        has(stage_.nest.looped, roles_.k)) {
+      return false;
+    }
+    if (!code[source].as<Load>()) return buffer == compute_.term_out;
+    const auto last = std::find_if(code.rbegin(), code.rend(), [&](const Instruction& at) {
+      return at.as<Compute>() && at.as<Compute>()->reduced != 0 &&
+             std::ranges::count(reads_of(at), buffer) > 0;
+    });
+    return last != code.rend() && last->as<Compute>() == &compute_;
+  }
+
+  bool is_truncated(NodeId id) const {
+    for (NodeId user = id + 1; user < graph_.size(); ++user) {
+      const bool truncates = (graph_.is_map(user, Op::Cast) && !is_float(graph_[user].type)) ||
+                             graph_.is_map(user, Op::FloorDiv) || graph_.is_map(user, Op::Floor);
+      if (truncates && std::ranges::binary_search(graph_.reachable({&user, 1}), id)) return true;
+    }
+    return false;
+  }
+
+  Term term_of(NodeId id) {
+    const Node& node = graph_[id];
+    const auto from = [&](int index) {
+      return Term{Term::Kind::Operand, node.type, Op::Add, {index}};
+    };
+    const auto leaf = std::ranges::find(compute_.operands, id, &std::pair<NodeId, int>::first);
+    if (leaf != compute_.operands.end()) {
+      return leaf->second == kNone ? Term{Term::Kind::Total, node.type}
+                                   : from(buffer_operand(leaf->second));
+    }
+    if (node.kind == Kind::Constant) return {.type = node.type, .value = node.value};
+    if (node.kind == Kind::Index)
+      return from(operand(Operand::Source::Index, node.type, {kNone, 0, {{node.ref, 1}}}));
+    if (node.is_uniform()) {
+      const int index = operand(Operand::Source::Uniform, node.type, {});
+      call_.uniforms.emplace_back(kFirstOperand + index * kWordsPerOperand, id);
+      return from(index);
+    }
+    Term term{Term::Kind::Map, node.type, node.op};
+    for (const NodeId source : node.operands) term.operands.push_back(terms_.at(source));
+    term.decides_integer = node.op == Op::Log && is_truncated(id);
+    term.never_positive = node.op == Op::Exp && is_below_its_maximum(graph_, node.operands[0]);
+    return term;
+  }
+
+  /// Terms are numbered in the order of the formula, so that a spec does not depend on node ids.
+  int add_formula(NodeId id) {
+    using Int32 = std::numeric_limits<int32_t>;
+    if (id == kNone) return kNone;
+    if (const auto known = terms_.find(id); known != terms_.end()) return known->second;
+    const Node& node = graph_[id];
+    const bool is_leaf =
+        std::ranges::count(compute_.operands, id, &std::pair<NodeId, int>::first) > 0;
+    if (!is_leaf && !node.is_uniform()) {
+      for (const NodeId source : node.operands) add_formula(source);
+    }
+    if (node.type == DType::Int64 &&
+        !interval_of(graph_, id, whole_).is_inside(Int32::min() + 1, Int32::max())) {
+      call_.spec.narrow_integers = false;
+    }
+    call_.spec.terms.push_back(term_of(id));
+    return terms_[id] = static_cast<int>(call_.spec.terms.size()) - 1;
+  }
+
+  const LaidOutStage& stage_;
+  int position_;
+  const Graph& graph_;
+  const Compute& compute_;
+  const Roles& roles_;
+  Box whole_;
+  KernelCall call_;
+  std::map<NodeId, int> terms_;
+  std::map<int, int> operands_;  ///< By buffer.
+};
+
+/// By the buffer's axes.
+Address axis_address(int origin, int64_t offset, std::span<const int64_t> strides, DType type) {
+  Address address{origin, offset * element_bytes(type), {}};
+  for (int axis = 0; axis < std::ssize(strides); ++axis) {
+    if (strides[axis] != 0) address.steps.push_back({axis, strides[axis] * element_bytes(type)});
+  }
+  return address;
+}
+
+Address in_tensor(const LaidOutStage& stage, const Window& window) {
+  const Shape& strides = stage.strides_of(window.tensor);
+  return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
+                      window_origin(stage.program, window, strides),
+                      window_strides(stage.program, window, strides),
+                      stage.pipeline.tensors[window.tensor].type);
+}
+
+Address by_variable(const Buffer& buffer, const Address& by_axis) {
+  Affine bytes{{}, by_axis.offset};
+  for (const auto [axis, step] : by_axis.steps) bytes = bytes.plus(buffer.axes[axis].form, step);
+  Address address{by_axis.origin, bytes.constant, {}};
+  for (const auto [var, step] : bytes.terms) address.steps.push_back({var, step});
+  return address;
+}
+
+Address in_buffer(const LaidOutStage& stage, int buffer) {
+  const std::span strides =
+      std::span(stage.memory[buffer].strides).first(stage.program.buffers[buffer].axes.size());
+  return axis_address(buffer, 0, strides, stage.layout.buffers[buffer].type);
+}
+
+}  // namespace
+
+const Shape& LaidOutStage::strides_of(int tensor) const {
+  const Placement* placement = placements.find(tensor);
+  return placement ? placement->strides : pipeline.tensors[tensor].strides;
+}
+
+Address LaidOutStage::address_of(int buffer) const {
+  const int in_place = layout.buffers[buffer].in_place;
+  return by_variable(program.buffers[buffer],
+                     in_place == kNone ? in_buffer(*this, buffer)
+                                       : in_tensor(*this, *window_of(program.code[in_place])));
+}
+
+Address LaidOutStage::address_of(const Window& window) const {
+  return by_variable(program.buffers[window.buffer], in_tensor(*this, window));
+}
+
+KernelCall compute_call(const LaidOutStage& stage, int position, bool unmasked) {
+  return ComputeCallBuilder(stage, position).build(unmasked);
+}
+
+KernelCall copy_call(const LaidOutStage& stage, int position) {
+  const Window& window = *window_of(stage.program.code[position]);
+  const bool is_load = stage.program.code[position].as<Load>() != nullptr;
+  const Buffer& buffer = stage.program.buffers[window.buffer];
+  const BufferLayout& layout = stage.layout.buffers[window.buffer];
+  // A result that already lies in one output may be copied to a second.
+  const Address near = layout.in_place == kNone
+                           ? in_buffer(stage, window.buffer)
+                           : in_tensor(stage, *window_of(stage.program.code[layout.in_place]));
+  std::array sides{std::pair(near, layout.type),
+                   std::pair(in_tensor(stage, window), stage.pipeline.tensors[window.tensor].type)};
+  if (!is_load) std::swap(sides[0], sides[1]);
+
+  const Box whole = stage.program.graph.whole_box();
+  const auto size_of = [&](int axis) {
+    return axis == kNone ? 1 : buffer.axes[axis].form.over(whole).size();
+  };
+  const auto contiguous_axis = [&](const auto& side) {
+    for (const auto [axis, bytes] : side.first.steps) {
+      if (bytes == element_bytes(side.second) && size_of(axis) > 1) return axis;
+    }
+    return kNone;
+  };
+  KernelCall call;
+  auto& [m, n, k] = call.dims;
+  n = is_load || contiguous_axis(sides[0]) == kNone ? layout.lane_axis : contiguous_axis(sides[0]);
+  m = size_of(n) > 1 && contiguous_axis(sides[1]) != n ? contiguous_axis(sides[1]) : kNone;
+  if (m != kNone && contiguous_axis(sides[0]) == n) call.spec.form = KernelSpec::Form::Transpose;
+  const bool choose_m = m == kNone;
+  for (int axis = 0; choose_m && axis < std::ssize(buffer.axes); ++axis) {
+    if (axis != n && (m == kNone || size_of(axis) > 1)) m = axis;
+  }
+  for (int axis = 0; axis < std::ssize(buffer.axes); ++axis) {
+    if (axis != m && axis != n) call.outer_kept.push_back(axis);
+  }
+
+  call.spec.panel_width = is_load ? layout.panel_width : 0;
+  add_operand(call, {.type = sides[0].second}, sides[0].first,
+              is_load ? stage.memory[window.buffer].panel_stride : 0, size_of(n));
+  add_operand(call, {.type = sides[1].second}, sides[1].first, 0, size_of(n));
+  call.spec.terms = {{Term::Kind::Operand, sides[1].second, Op::Add, {1}}};
+  call.spec.term = 0;
+  return call;
+}
+
+}  // namespace kintile

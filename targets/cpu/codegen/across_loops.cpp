@@ -1,0 +1,208 @@
+// Reductions whose lanes run along a kept axis. A matrix product is one.
+
+#include <algorithm>
+#include <numeric>
+
+#include "targets/cpu/codegen/accumulators.h"
+#include "targets/cpu/codegen/lookahead.h"
+
+namespace kintile::ir {
+namespace {
+
+constexpr int kUnroll = 4;
+constexpr int kRoundsBetweenPauses = 4;
+
+/// A register block. Rows past `rows` repeat the last one, and are not stored.
+struct Tile {
+  Value m;
+  Value n;
+  Value rows;
+  int height;
+  int vectors;
+  Value valid;  ///< Defined for the masked vector at the edge.
+};
+
+void store_tile(Body& body, const KernelContext& kernel, const Totals& totals, const Tile& tile,
+                const std::vector<Anchor>& anchors) {
+  const int count = tile.height * tile.vectors;
+  if (kernel.operands.is_light(kernel.spec.finish) && !tile.valid.defined()) {
+    return totals.for_each_start(body, [&](Body& start, bool fresh) {
+      for (int row = 0; row < tile.height; ++row) {
+        start.when(row < tile.rows, [&](Body& inner) {
+          for (int at = 0; at < tile.vectors; ++at) {
+            const Site site{
+                .anchor = &anchors[row], .lanes = kernel.lanes, .n_shift = at * kernel.lanes};
+            totals.put(inner, site, totals.settled(inner, totals.get(row * tile.vectors + at)),
+                       fresh);
+          }
+        });
+      }
+    });
+  }
+  // A heavy formula is compiled once, and loops over the totals.
+  const int together =
+      std::gcd(tile.vectors, kernel.operands.interleaving(kernel.spec.finish, kernel.lanes));
+  const int parts = tile.vectors / together;
+  const int lanes = together * kernel.lanes;
+  Totals::in_memory(body, kernel, count, [&](Body& outer, const Totals& spilled) {
+    for (int at = 0; at < count; ++at)
+      spilled.set(outer, at, totals.settled(outer, totals.get(at)));
+    outer.loop(tile.rows * parts, [&](Body& inner, const Value& at) {
+      const Anchor anchor =
+          kernel.operands.anchor(inner, tile.m + at / parts, tile.n + at % parts * lanes);
+      const Value total = inner.let(spilled.elements(at * lanes, lanes));
+      totals.for_each_start(inner, [&](Body& start, bool fresh) {
+        totals.put(start, {.anchor = &anchor, .lanes = lanes, .valid = tile.valid}, total, fresh);
+      });
+    });
+  });
+}
+
+/// Asks early for what a contraction will need from far away: the block of the result that it is
+/// about to add to, and one line of each row of the next strip.
+void prefetch_nearby(Body& body, const KernelContext& kernel, const Tile& tile) {
+  const Operands& operands = kernel.operands;
+  if (kernel.spec.repair != kNone || kernel.spec.finish != kNone) return;
+  const int width = tile.vectors * kernel.lanes;
+  const Value k =
+      body.let(Halide::min(tile.n / width * kLineElements, operands.word(kExtentK) - 1));
+  for (int row = 0; row < tile.height; ++row) {
+    for (int n = 0; n < width; n += kLineElements) {
+      body.add(prefetch(
+          operands.address(0, tile.m + row, tile.n + (n + std::min(width, kLineElements) - 1)),
+          Cache::L1));
+    }
+    for (int at = 1; at < std::ssize(kernel.spec.operands); ++at) {
+      const KernelSpec::Operand& operand = kernel.spec.operands[at];
+      if (operand.k_stride == 1 && operand.varies[kM] &&
+          kernel.spec.ahead != KernelSpec::Ahead::Often)
+        body.add(
+            prefetch(operands.address(at, tile.m + (tile.height + row), tile.n, k), Cache::L1));
+    }
+  }
+}
+
+/// The processor's own prefetcher loses track of many rows, and stops at the end of each page.
+void prefetch_along_rows(Body& body, const KernelContext& kernel, const Tile& tile,
+                         const Value& k) {
+  constexpr int64_t kLeadBytes = 1536;
+  for (int at = 1; at < std::ssize(kernel.spec.operands); ++at) {
+    const KernelSpec::Operand& operand = kernel.spec.operands[at];
+    const int64_t bytes = operand.reads_ahead
+                              ? int64_t{tile.vectors} * kernel.lanes * element_bytes(operand.type)
+                              : 0;
+    for (int64_t line = 0; line < bytes; line += kLineBytes) {
+      body.add(prefetch(
+          kernel.operands.address(at, tile.m, tile.n, k) + index_constant(kLeadBytes + line),
+          Cache::L2));
+    }
+  }
+}
+
+/// Rows that lie next to each other need one pointer, if none of them has to repeat another.
+Value row_of(const Tile& tile, int row) {
+  return Halide::Internal::is_const(tile.rows) ? tile.m + row
+                                               : tile.m + Halide::min(tile.rows - 1, row);
+}
+
+void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead,
+                 const Tile& tile) {
+  const bool is_main = kernel.spec.contraction && !tile.valid.defined();
+  // With strides that are unknown, unrolling runs out of registers for addresses.
+  const auto steps_evenly = [](const KernelSpec::Operand& operand) {
+    return !operand.varies[kK] || operand.k_stride != 0;
+  };
+  const bool unrolls = is_main && Halide::Internal::is_const(tile.rows) &&
+                       std::ranges::all_of(kernel.spec.operands, steps_evenly);
+  const int unroll = unrolls ? kUnroll : 1;
+  const bool streams = std::ranges::any_of(kernel.spec.operands, &KernelSpec::Operand::reads_ahead);
+  if (is_main && !streams) prefetch_nearby(body, kernel, tile);
+  std::vector<Anchor> anchors;
+  for (int row = 0; row < tile.height; ++row)
+    anchors.push_back(kernel.operands.anchor(body, row_of(tile, row), tile.n));
+
+  const int count = tile.height * tile.vectors;
+  Totals::in_registers(body, kernel, count, [&](Body& outer, const Totals& totals) {
+    const auto add_terms = [&](Body& inner, const Value& k) {
+      if (is_main) prefetch_along_rows(inner, kernel, tile, k);
+      for (int row = 0; row < tile.height; ++row) {
+        for (int at = 0; at < tile.vectors; ++at) {
+          totals.add(inner, row * tile.vectors + at,
+                     {&anchors[row], kernel.lanes, k, at * kernel.lanes, tile.valid});
+        }
+      }
+    };
+    const auto add_round = [&](Body& inner, const Value& round) {
+      for (int step = 0; step < unroll; ++step) add_terms(inner, inner.let(round * unroll + step));
+    };
+    totals.clear(outer, count);
+    const Value& extent = kernel.operands.word(kExtentK);
+    if (kernel.spec.contraction) {
+      ahead.loop(outer, extent / unroll, kRoundsBetweenPauses * kUnroll / unroll, add_round);
+    } else {
+      totals.accumulate(outer, count, extent, add_terms);
+    }
+    if (unroll > 1) {
+      outer.loop(extent % unroll, [&](Body& inner, const Value& step) {
+        add_terms(inner, extent / unroll * unroll + step);
+      });
+    }
+    store_tile(outer, kernel, totals, tile, anchors);
+  });
+}
+
+void reduce_strip(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Value& m,
+                  const Value& rows, int height) {
+  const KernelSpec& spec = kernel.spec;
+  const int vectors = spec.contraction ? spec.vectors : 1;
+  const KernelContext main =
+      kernel.widened(spec.contraction ? 1 : kernel.operands.interleaving(spec.term, kernel.lanes));
+  const int width = vectors * main.lanes;
+  const Value& extent = kernel.operands.word(kExtentN);
+  const Value whole = body.let(extent / width);
+  body.loop(whole, [&](Body& inner, const Value& step) {
+    reduce_tile(inner, main, ahead, {m, step * width, rows, height, vectors, {}});
+  });
+  Value done = body.let(whole * width);
+  if (main.lanes > 2 * kernel.lanes) {
+    const KernelContext pair = kernel.widened(2);
+    const Value fits = body.let(done + pair.lanes <= extent);
+    body.when(fits, [&](Body& inner) {
+      reduce_tile(inner, pair, ahead, {m, done, rows, height, 1, {}});
+    });
+    done = body.let(Halide::select(fits, done + pair.lanes, done));
+  }
+  body.loop((extent - done + kernel.lanes - 1) / kernel.lanes, [&](Body& inner, const Value& step) {
+    const Value n = inner.let(done + step * kernel.lanes);
+    reduce_tile(inner, kernel, ahead, {m, n, rows, height, 1, inner.let(extent - n)});
+  });
+}
+
+}  // namespace
+
+void emit_across(Body& body, const KernelContext& kernel) {
+  const int tall = kernel.spec.rows;
+  const Value& extent = kernel.operands.word(kExtentM);
+  // Rows that are left over go to one or two lower blocks, which waste less than a tall one.
+  const int low = tall >= 5 ? (2 * tall + 2) / 3 : tall;
+  const Value rest = body.let(extent % tall);
+  const Value borrows = low < tall && tall < extent && 0 < rest && rest + tall <= 2 * low;
+  const Value tall_strips = body.let(extent / tall - Halide::cast<int64_t>(borrows));
+  const Value low_strips = body.let((extent - tall_strips * tall + low - 1) / low);
+  const Value pauses = (tall_strips + low_strips) *
+                       (kernel.operands.word(kExtentN) / (kernel.spec.vectors * kernel.lanes)) *
+                       Lookahead::pauses_in(kernel.spec, kernel.operands.word(kExtentK) / kUnroll,
+                                            kRoundsBetweenPauses);
+  Lookahead::with(body, kernel, pauses, [&](Body& outer, const Lookahead& ahead) {
+    outer.loop(tall_strips, [&](Body& inner, const Value& strip) {
+      reduce_strip(inner, kernel, ahead, inner.let(strip * tall), index_constant(tall), tall);
+    });
+    if (tall == 1) return;
+    outer.loop(low_strips, [&](Body& inner, const Value& strip) {
+      const Value m = inner.let(tall_strips * tall + strip * low);
+      reduce_strip(inner, kernel, ahead, m, inner.let(Halide::min(extent - m, low)), low);
+    });
+  });
+}
+
+}  // namespace kintile::ir

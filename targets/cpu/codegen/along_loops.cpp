@@ -1,0 +1,161 @@
+// Reductions whose lanes run along the reduced axis: dot products, and reductions of rows.
+
+#include <algorithm>
+#include <bit>
+
+#include "targets/cpu/codegen/accumulators.h"
+#include "targets/cpu/codegen/lookahead.h"
+
+namespace kintile::ir {
+namespace {
+
+constexpr int kVectorsBetweenPauses = 8;
+
+bool stores_vectors(const KernelSpec& spec) {
+  return spec.vectors % kFoldedTogether == 0 && spec.operands[0].columns_adjoin;
+}
+
+/// Adds the terms from `first` to the end of the axis, a vector at a time.
+void add_rest(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Totals& totals,
+              const std::vector<Anchor>& anchors, const Value& first) {
+  const auto add_vectors = [&](Body& inner, const Value& k, const Value& valid) {
+    for (int at = 0; at < std::ssize(anchors); ++at)
+      totals.add(inner, at, {&anchors[at], kernel.lanes, k, 0, valid});
+  };
+  const Value& extent = kernel.operands.word(kExtentK);
+  const Value vectors = body.let((extent - first) / kernel.lanes);
+  ahead.loop(body, vectors, kVectorsBetweenPauses, [&](Body& inner, const Value& step) {
+    add_vectors(inner, inner.let(first + step * kernel.lanes), {});
+  });
+  const Value done = body.let(first + vectors * kernel.lanes);
+  body.when(done < extent,
+            [&](Body& inner) { add_vectors(inner, done, inner.let(extent - done)); });
+}
+
+/// Adds most of a row into the one total, in wide vectors. Returns how far it got.
+Value add_wide(Body& body, const KernelContext& kernel, const Totals& totals, const Anchor& row) {
+  const Operands& operands = kernel.operands;
+  const int lanes = kernel.lanes * operands.interleaving(kernel.spec.term, kernel.lanes);
+  const Value rounds = body.let(operands.word(kExtentK) / lanes);
+  totals.accumulate(body, 1, rounds, [&](Body& inner, const Value& round) {
+    const Value k = inner.let(round * lanes);
+    operands.read_ahead(inner, {&row, lanes, k});
+    totals.add(inner, 0, {&row, lanes, k});
+  });
+  return body.let(rounds * lanes);
+}
+
+/// Of a whole register block whose results lie side by side.
+void store_vectors(Body& body, const KernelContext& kernel, const Totals& totals,
+                   const std::vector<Anchor>& anchors) {
+  std::vector<Value> results;
+  for (int first = 0; first < std::ssize(anchors); first += kFoldedTogether) {
+    std::vector<Value> group;
+    for (int at = 0; at < kFoldedTogether; ++at) group.push_back(body.let(totals.get(first + at)));
+    results.push_back(totals.settled(body, totals.fold_each(body, group)));
+  }
+  const Operands columns = kernel.operands.along_columns();
+  totals.for_each_start(body, [&](Body& start, bool fresh) {
+    for (size_t at = 0; at < results.size(); ++at) {
+      totals.through(columns).put(
+          start, {.anchor = &anchors[at * kFoldedTogether], .lanes = kFoldedTogether}, results[at],
+          fresh);
+    }
+  });
+}
+
+void store_scalars(Body& body, const KernelContext& kernel, const Totals& totals,
+                   const std::vector<Anchor>& anchors) {
+  const Operands& operands = kernel.operands;
+  const auto count = static_cast<int>(anchors.size());
+  const int cols = kernel.spec.vectors;
+  const KernelContext scalar{kernel.spec, operands, 1};
+  const Value& m = anchors[0].m;
+  const Value& n = anchors[0].n;
+  Totals::in_memory(body, scalar, count, [&](Body& outer, const Totals& results) {
+    for (int at = 0; at < count;) {
+      std::vector<Value> group(std::bit_floor<unsigned>(std::min(kFoldedTogether, count - at)));
+      const int first = at;
+      for (Value& vector : group) vector = outer.let(totals.get(at++));
+      results.set_elements(outer, first, totals.settled(outer, totals.fold_each(outer, group)));
+    }
+    const Value rows_here = outer.let(Halide::min(operands.word(kExtentM) - m, kernel.spec.rows));
+    const Value cols_here = outer.let(Halide::min(operands.word(kExtentN) - n, cols));
+    totals.for_each_start(outer, [&](Body& start, bool fresh) {
+      const auto put = [&](Body& inner, const Value& row, const Value& col) {
+        const Anchor anchor = operands.anchor(inner, m + row, n + col);
+        totals.put(inner, {.anchor = &anchor, .lanes = 1},
+                   inner.let(results.elements(row * cols + col, 1)), fresh);
+      };
+      const auto in_loops = [&](Body& edge) {
+        edge.loop(rows_here, [&](Body& line, const Value& row) {
+          line.loop(cols_here, [&](Body& inner, const Value& col) { put(inner, row, col); });
+        });
+      };
+      const auto unrolled = [&](Body& inner) {
+        for (int at = 0; at < count; ++at)
+          put(inner, index_constant(at / cols), index_constant(at % cols));
+      };
+      if (count == 1) return unrolled(start);
+      if (stores_vectors(kernel.spec) || !operands.is_light(kernel.spec.finish))
+        return in_loops(start);
+      start.when(rows_here * cols_here == count, unrolled, in_loops);
+    });
+  });
+}
+
+void store_tile(Body& body, const KernelContext& kernel, const Totals& totals,
+                const std::vector<Anchor>& anchors) {
+  const KernelSpec& spec = kernel.spec;
+  const auto as_scalars = [&](Body& inner) { store_scalars(inner, kernel, totals, anchors); };
+  if (!stores_vectors(spec) || !kernel.operands.is_light(spec.finish)) return as_scalars(body);
+  body.when(
+      anchors[0].m + spec.rows <= kernel.operands.word(kExtentM) &&
+          anchors[0].n + spec.vectors <= kernel.operands.word(kExtentN),
+      [&](Body& inner) { store_vectors(inner, kernel, totals, anchors); }, as_scalars);
+}
+
+/// A register block of dot products, or one row's reduction.
+void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Value& m,
+                 const Value& n) {
+  const Operands& operands = kernel.operands;
+  const int cols = kernel.spec.vectors;
+  const int count = kernel.spec.rows * cols;
+  std::vector<Anchor> anchors;
+  for (int at = 0; at < count; ++at) {
+    anchors.push_back(operands.anchor(body, Halide::min(m + at / cols, operands.word(kExtentM) - 1),
+                                      Halide::min(n + at % cols, operands.word(kExtentN) - 1)));
+  }
+  Totals::in_registers(body, kernel, count, [&](Body& inner, const Totals& totals) {
+    totals.clear(inner, count);
+    const Value done =
+        kernel.spec.contraction ? index_constant(0) : add_wide(inner, kernel, totals, anchors[0]);
+    add_rest(inner, kernel, ahead, totals, anchors, done);
+    store_tile(inner, kernel, totals, anchors);
+  });
+}
+
+}  // namespace
+
+void emit_along(Body& body, const KernelContext& kernel) {
+  const KernelSpec& spec = kernel.spec;
+  const auto blocks = [&](KernelWord extent, int size) {
+    return body.let((kernel.operands.word(extent) + size - 1) / size);
+  };
+  const Value cols = blocks(kExtentN, spec.vectors);
+  const Value rows = blocks(kExtentM, spec.rows);
+  const Value pauses = rows * cols *
+                       Lookahead::pauses_in(spec, kernel.operands.word(kExtentK) / kernel.lanes,
+                                            kVectorsBetweenPauses);
+  Lookahead::with(body, kernel, pauses, [&](Body& whole, const Lookahead& ahead) {
+    // n is the longer side, so its rows stream past while those of m stay in the cache.
+    whole.loop(cols, [&](Body& outer, const Value& col) {
+      outer.loop(rows, [&](Body& inner, const Value& row) {
+        reduce_tile(inner, kernel, ahead, inner.let(row * spec.rows),
+                    inner.let(col * spec.vectors));
+      });
+    });
+  });
+}
+
+}  // namespace kintile::ir

@@ -1,0 +1,105 @@
+#include "targets/cpu/codegen/generate.h"
+
+#include <kintile/errors.h>
+
+#include "support/text.h"
+#include "targets/cpu/codegen/loops.h"
+
+namespace kintile {
+namespace {
+
+using Halide::Target;
+using Form = KernelSpec::Form;
+
+Target target_of(const Cpu& cpu) {
+  Target target(Target::Linux, Target::X86, 64, {Target::NoAsserts, Target::NoRuntime});
+  if (cpu.isa == Isa::Neon) target.arch = Target::ARM;
+  if (cpu.isa == Isa::RiscV) {
+    target.arch = Target::RISCV;
+    target.set_feature(Target::RVV);
+    target.vector_bits = 32 * cpu.lanes;
+  }
+  if (cpu.isa == Isa::Avx2 || cpu.isa == Isa::Avx512)
+    target.set_features({Target::SSE41, Target::AVX, Target::AVX2, Target::FMA, Target::F16C});
+  if (cpu.isa == Isa::Avx512) target.set_features({Target::AVX512, Target::AVX512_Skylake});
+  return target;
+}
+
+int lanes_of(const KernelSpec& spec, const Cpu& cpu) {
+  constexpr int kWidestTranspose = 8;
+  if (spec.form == Form::Transpose) return std::min(cpu.lanes, kWidestTranspose);
+  const bool scatters =
+      spec.form == Form::Map && spec.operands[0].step == KernelSpec::Operand::Step::Strided;
+  return scatters ? 1 : cpu.lanes;
+}
+
+Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target& target,
+                           const std::string& symbol = kKernelSymbol) {
+  int names = 0;
+  ir::Body body(names);
+  const ir::Operands operands(body, spec, cpu.isa != Isa::Sse2);
+  const ir::KernelContext kernel{spec, operands, lanes_of(spec, cpu)};
+  switch (spec.form) {
+    case Form::Map: ir::emit_map(body, kernel); break;
+    case Form::Transpose: ir::emit_transpose(body, kernel); break;
+    case Form::Across: ir::emit_across(body, kernel); break;
+    case Form::Along: ir::emit_along(body, kernel); break;
+  }
+  const std::vector<Halide::Internal::LoweredArgument> parameters{
+      {ir::kWords, Halide::Argument::InputScalar, Halide::Handle(), 0, {}}};
+  const auto linkage = target.has_feature(Target::JIT) ? Halide::LinkageType::ExternalPlusArgv
+                                                       : Halide::LinkageType::External;
+  const ir::Stmt code = Halide::Internal::LetStmt::make(
+      ir::kHiddenZero, ir::load(Halide::Int(64), ir::kWords, static_cast<int>(kAlwaysZero)),
+      body.finish());
+  Halide::Module module(symbol, target);
+  module.append(
+      Halide::Internal::LoweredFunc(symbol, parameters, code, linkage, Halide::NameMangling::C));
+  // Without this, every float operation would assume that there is no NaN or infinity.
+  module.set_any_strict_float(true);
+  return module;
+}
+
+template <typename Action>
+auto reporting_failure(Action action) {
+  try {
+    return action();
+  } catch (const Halide::Error& error) {
+    fail<RunError>("Halide could not compile a block kernel: {}", error.what());
+  }
+}
+
+}  // namespace
+
+void write_object(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
+  reporting_failure([&] {
+    make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::object, path}});
+  });
+}
+
+void write_listings(const KernelSpec& spec, const Cpu& cpu, const std::string& stem) {
+  reporting_failure([&] {
+    make_module(spec, cpu, target_of(cpu), stem.substr(stem.rfind('/') + 1))
+        .compile({{Halide::OutputFileType::llvm_assembly, stem + ".ll"},
+                  {Halide::OutputFileType::assembly, stem + ".s"}});
+  });
+}
+
+KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu) {
+  return reporting_failure([&] {
+    const Halide::Module module = make_module(
+        spec, cpu, target_of(cpu).without_feature(Target::NoRuntime).with_feature(Target::JIT));
+    static std::mutex mutex;
+    static auto* kept = new std::vector<Halide::Internal::JITModule>;
+    const std::scoped_lock lock(mutex);
+    return reinterpret_cast<KernelFunction>(
+        kept->emplace_back(module, module.functions().front()).main_function());
+  });
+}
+
+std::string backend_version(const Cpu& cpu) {
+  return fmt::format("Halide {}.{}.{} {}", HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
+                     HALIDE_VERSION_PATCH, target_of(cpu).to_string());
+}
+
+}  // namespace kintile

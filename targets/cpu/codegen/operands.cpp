@@ -1,0 +1,198 @@
+#include "targets/cpu/codegen/operands.h"
+
+#include <numeric>
+
+namespace kintile::ir {
+
+using Operand = KernelSpec::Operand;
+using Term = KernelSpec::Term;
+
+constexpr int kTranscendental = 12;  // Instructions.
+
+Value Site::mask() const {
+  if (!valid.defined() || lanes == 1) return {};
+  return ramp(0, 1, lanes) < splat(Halide::cast<int32_t>(Halide::min(valid, lanes)), lanes);
+}
+
+Operands::Operands(Body& body, const KernelSpec& spec, bool has_fma)
+    : spec_(spec),
+      arithmetic_(spec.narrow_integers, has_fma),
+      lane_axis_(spec.form == KernelSpec::Form::Along ? kK : kN),
+      words_(spec.operands.size()) {
+  int at = 0;
+  const auto next = [&] { return body.let(load(Halide::Int(64), kWords, at++)); };
+  while (at < kFirstOperand) header_.push_back(next());
+  for (size_t operand = 0; operand < words_.size(); ++operand) {
+    std::ranges::generate(words_[operand], next);
+    // Known strides save registers in the inner loop.
+    const Operand& known = spec.operands[operand];
+    if (known.step == Operand::Step::Unit) words_[operand][1 + lane_axis_] = index_constant(1);
+    if (known.rows_adjoin) words_[operand][1 + kM] = index_constant(1);
+    if (known.columns_adjoin) words_[operand][1 + kN] = index_constant(1);
+    if (known.k_stride != 0) words_[operand][1 + kK] = index_constant(known.k_stride);
+    for (const KernelAxis axis : {kM, kN, kK}) {
+      if (!known.varies[axis]) words_[operand][1 + axis] = index_constant(0);
+    }
+  }
+}
+
+Operands Operands::along_columns() const {
+  Operands turned = *this;
+  turned.lane_axis_ = kN;
+  return turned;
+}
+
+bool Operands::is_strided(int operand) const {
+  const Operand& known = spec_.operands[operand];
+  return spec_.form == KernelSpec::Form::Along && lane_axis_ == kN
+             ? !known.columns_adjoin
+             : known.step == Operand::Step::Strided;
+}
+
+Value Operands::address(int operand, const Value& m, const Value& n, const Value& k) const {
+  const Operand& known = spec_.operands[operand];
+  Value across = n * stride(operand, kN);
+  if (known.step == Operand::Step::Panel) {
+    const Value width = index_constant(spec_.panel_width);
+    across = n / width * stride(operand, kN) + n % width;
+  }
+  return words_[operand][0] + (m * stride(operand, kM) + across + k * stride(operand, kK)) *
+                                  index_constant(element_bytes(known.type));
+}
+
+Anchor Operands::anchor(Body& body, const Value& m, const Value& n) const {
+  Anchor anchor{body.let(m), body.let(n), {}};
+  for (int at = 0; at < std::ssize(spec_.operands); ++at) {
+    const bool in_memory = spec_.operands[at].source == Operand::Source::Memory;
+    anchor.pointers.push_back(in_memory ? body.pointer(address(at, anchor.m, anchor.n)) : "");
+  }
+  return anchor;
+}
+
+Value Operands::index_at(int operand, const Site& site) const {
+  const Operand& known = spec_.operands[operand];
+  const bool strided = is_strided(operand);
+  const Value step = strided ? stride(operand, lane_axis_) : index_constant(1);
+  Value first = site.k * stride(operand, kK);
+  if (!known.varies[lane_axis_]) return first;
+  if (site.n_shift != 0) first = strided ? first + step * site.n_shift : first + site.n_shift;
+  if (!strided || !site.mask().defined()) return ramp(first, step, site.lanes);
+  // Lanes outside the block read its last element again.
+  const Value lane = Halide::min(ramp(index_constant(0), index_constant(1), site.lanes),
+                                 splat(site.valid - 1, site.lanes));
+  return splat(first, site.lanes) + lane * splat(step, site.lanes);
+}
+
+Value Operands::read(Body& body, int operand, const Site& site) const {
+  const Operand& known = spec_.operands[operand];
+  const Halide::Type type = arithmetic_.value_type(known.type);
+  const Value& word = words_[operand][0];
+  if (known.source == Operand::Source::Uniform) {
+    const Value value = type.is_float()  ? bits_as(type, Halide::cast<uint32_t>(word))
+                        : type.is_bool() ? word != 0
+                                         : cast_to(type, word);
+    return body.let(splat(value, site.lanes));
+  }
+  if (known.source == Operand::Source::Index) {
+    const Value first = word + site.anchor->m * stride(operand, kM) +
+                        (site.anchor->n + site.n_shift) * stride(operand, kN) +
+                        site.k * stride(operand, kK);
+    const Value one = Halide::Internal::make_one(type);
+    return body.let(known.varies[lane_axis_] ? ramp(cast_to(type, first), one, site.lanes)
+                                             : splat(cast_to(type, first), site.lanes));
+  }
+  const bool masked = known.varies[lane_axis_] && !is_strided(operand) && site.mask().defined();
+  Value stored = body.let(load(Arithmetic::memory_type(known.type), site.anchor->pointers[operand],
+                               index_at(operand, site), masked ? site.mask() : Value()));
+  // Masked lanes are undefined, and an integer may go on to be a divisor.
+  if (masked && !is_float(known.type))
+    stored = Halide::select(site.mask(), stored, Halide::Internal::make_zero(stored.type()));
+  return arithmetic_.from_memory(body, splat(stored, site.lanes), known.type);
+}
+
+void Operands::write(Body& body, int operand, const Site& site, const Value& value) const {
+  Value index = index_at(operand, site);
+  // A result of size one along the lanes has only its first lane valid.
+  if (index.type().lanes() != site.lanes) index = ramp(index, index_constant(1), site.lanes);
+  body.add(store(site.anchor->pointers[operand], index,
+                 Arithmetic::to_memory(body, value, spec_.operands[operand].type), site.mask()));
+}
+
+void Operands::read_ahead(Body& body, const Site& site) const {
+  for (int at = 0; at < std::ssize(spec_.operands); ++at) {
+    const Operand& operand = spec_.operands[at];
+    const int64_t bytes = operand.reads_ahead ? site.lanes * element_bytes(operand.type) : 0;
+    for (int64_t line = 0; line < bytes; line += kLineBytes) {
+      body.add(prefetch(address(at, site.anchor->m + word(kExtentM), site.anchor->n, site.k) +
+                            index_constant(line),
+                        Cache::L2));
+    }
+  }
+}
+
+std::vector<int> Operands::terms_under(int term) const {
+  std::vector<bool> needed(term + 1);
+  std::vector<int> terms;
+  for (needed[term] = true; term >= 0; --term) {
+    if (!needed[term]) continue;
+    terms.insert(terms.begin(), term);
+    if (spec_.terms[term].kind != Term::Kind::Map) continue;
+    for (const int source : spec_.terms[term].operands) needed[source] = true;
+  }
+  return terms;
+}
+
+Value Operands::evaluate(Body& body, int term, const Site& site, const Value& total) const {
+  std::vector<Value> values(term + 1);
+  for (const int at : terms_under(term)) {
+    const Term& node = spec_.terms[at];
+    switch (node.kind) {
+      case Term::Kind::Constant:
+        values[at] = arithmetic_.constant(node.value, node.type, site.lanes);
+        break;
+      case Term::Kind::Operand: values[at] = read(body, node.operands[0], site); break;
+      case Term::Kind::Total: values[at] = total; break;
+      case Term::Kind::Map: {
+        std::vector<Value> sources;
+        for (const int source : node.operands) sources.push_back(values[source]);
+        values[at] = arithmetic_.apply(body, node, sources);
+      }
+    }
+  }
+  return values[term];
+}
+
+Value Operands::evaluate_result(Body& body, int term, const Site& site, const Value& total) const {
+  const Term& last = spec_.terms[term];
+  const bool only_rounds = last.kind == Term::Kind::Map && last.op == Op::Cast &&
+                           last.type == spec_.operands[0].type && is_float(last.type) &&
+                           is_float(spec_.terms[last.operands[0]].type);
+  return evaluate(body, only_rounds ? last.operands[0] : term, site, total);
+}
+
+bool Operands::is_light(int term) const { return weight(term) < kTranscendental; }
+
+int Operands::interleaving(int term, int lanes) const {
+  const bool gathers =
+      std::ranges::count(spec_.operands, Operand::Step::Strided, &Operand::step) > 0;
+  const int instructions = weight(term);
+  // LLVM packs and unpacks the conditions of a wide vector, where it joins two of them.
+  const auto is_condition = [&](int at) { return spec_.terms[at].type == DType::Bool; };
+  if (term != kNone && std::ranges::count_if(terms_under(term), is_condition) > 1) return 1;
+  if (gathers || instructions > 6 * kTranscendental) return 1;
+  // They must not straddle two panels.
+  return std::gcd(is_light(term) ? 4 : 2, static_cast<int>(spec_.panel_width) / lanes);
+}
+
+int Operands::weight(int term) const {
+  int weight = 0;
+  for (const int at : term == kNone ? std::vector<int>() : terms_under(term)) {
+    const Term& node = spec_.terms[at];
+    const bool is_slow = node.op == Op::Hash || node.op == Op::FloorDiv || node.op == Op::Mod ||
+                         (is_transcendental(node.op) && node.op != Op::Div);
+    if (node.kind == Term::Kind::Map) weight += is_slow ? kTranscendental : 1;
+  }
+  return weight;
+}
+
+}  // namespace kintile::ir

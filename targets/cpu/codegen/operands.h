@@ -1,0 +1,76 @@
+// A kernel's arguments, and its formulas evaluated at a place in the block.
+#pragma once
+
+#include "targets/cpu/codegen/arithmetic.h"
+#include "targets/cpu/codegen/kernel_spec.h"
+
+namespace kintile::ir {
+
+/// The name of the kernel's one parameter.
+inline constexpr const char* kWords = "words";
+
+/// A point of the m-n plane, with each memory operand's address there.
+struct Anchor {
+  Value m;
+  Value n;
+  std::vector<std::string> pointers;
+};
+
+/// One vector's worth of the block.
+struct Site {
+  const Anchor* anchor;
+  int lanes;
+  Value k = index_constant(0);
+  int n_shift = 0;  ///< From the anchor.
+  Value valid{};    ///< How many lanes lie inside the block; undefined if all do.
+
+  /// Undefined if all lanes are valid.
+  Value mask() const;
+};
+
+class Operands {
+ public:
+  /// Reads the arguments in `body`.
+  Operands(Body& body, const KernelSpec& spec, bool has_fma);
+
+  /// The same arguments, for vectors that run along n though the kernel's run along k.
+  Operands along_columns() const;
+
+  const Arithmetic& arithmetic() const { return arithmetic_; }
+  const Value& word(KernelWord which) const { return header_[which]; }
+  const Value& stride(int operand, KernelAxis axis) const { return words_[operand][1 + axis]; }
+
+  /// Of a memory operand's element.
+  Value address(int operand, const Value& m, const Value& n,
+                const Value& k = index_constant(0)) const;
+  Anchor anchor(Body& body, const Value& m, const Value& n) const;
+  Value read(Body& body, int operand, const Site& site) const;
+  void write(Body& body, int operand, const Site& site, const Value& value) const;
+
+  /// Asks for the same place one block further on, in each operand that reads ahead.
+  void read_ahead(Body& body, const Site& site) const;
+  /// `total` is what a Total term stands for.
+  Value evaluate(Body& body, int term, const Site& site, const Value& total = {}) const;
+  /// The same, but without a last rounding that storing the result will do anyway.
+  Value evaluate_result(Body& body, int term, const Site& site, const Value& total = {}) const;
+
+  /// True for a formula that is quick to compile once for each total of a register block.
+  bool is_light(int term) const;
+  /// How many vectors of a formula to evaluate at a time.
+  int interleaving(int term, int lanes) const;
+
+ private:
+  /// A rough count of its instructions.
+  int weight(int term) const;
+  std::vector<int> terms_under(int term) const;
+  bool is_strided(int operand) const;
+  Value index_at(int operand, const Site& site) const;
+
+  const KernelSpec& spec_;
+  Arithmetic arithmetic_;
+  KernelAxis lane_axis_;
+  std::vector<Value> header_;
+  std::vector<std::array<Value, kWordsPerOperand>> words_;
+};
+
+}  // namespace kintile::ir

@@ -1,0 +1,98 @@
+#include "targets/cpu/runner.h"
+
+namespace kintile {
+namespace {
+
+/// A value at each step along one line of a block: in a buffer, or else counted from `first`.
+struct Line {
+  bool in_buffer = false;
+  int64_t first = 0;
+  int64_t step = 0;
+
+  template <typename T>
+  T& element(int64_t at) const {
+    return *reinterpret_cast<T*>(pointer_to(first + at * step));
+  }
+};
+
+struct GatherLine {
+  const std::string& algorithm;
+  const StoredTensor& tensor;
+  const void* source;
+  int64_t length;
+  Line target{};
+  Line wanted{};
+  std::vector<Line> indices{};
+
+  template <typename Word>
+  void copy() const {
+    for (int64_t at = 0; at < length; ++at) {
+      const bool is_wanted = !wanted.in_buffer || wanted.element<uint8_t>(at) != 0;
+      target.element<Word>(at) = is_wanted ? static_cast<const Word*>(source)[offset(at)] : 0;
+    }
+  }
+
+  int64_t offset(int64_t at) const {
+    int64_t total = 0;
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      const Line& line = indices[axis];
+      const int64_t index =
+          line.in_buffer ? line.element<int64_t>(at) : line.first + at * line.step;
+      if (index < 0 || index >= tensor.shape[axis]) refuse(index, axis);
+      total += index * tensor.strides[axis];
+    }
+    return total;
+  }
+
+  [[noreturn, gnu::cold]] void refuse(int64_t index, size_t axis) const {
+    fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}",
+                     algorithm, index, axis, tensor.name, tensor.shape[axis]);
+  }
+};
+
+}  // namespace
+
+void BlockRunner::gather(const Gather& gather, BoxView box) const {
+  const LaidOutStage view = plan_.view(stage_);
+  const Buffer& block = stage_.program.buffers[gather.buffer];
+  const int lane_axis = stage_.layout.buffers[gather.buffer].lane_axis;
+  const int along = lane_axis == kNone ? kNone : block.axes[lane_axis].form.terms[0].var;
+  std::vector<int> outer;
+  for (const int var : Members{block.vars}) {
+    if (var != along) outer.push_back(var);
+  }
+  std::map<int, Address> addresses{{gather.buffer, view.address_of(gather.buffer)}};
+  for (const int buffer : reads_of({gather, 0})) addresses[buffer] = view.address_of(buffer);
+
+  Box corner(box.begin(), box.end());
+  const auto line_in = [&](int buffer) {
+    const Address& address = addresses.at(buffer);
+    const auto step = std::ranges::find(address.steps, along, &Address::Step::dim);
+    return Line{true, resolve(address, corner), step == address.steps.end() ? 0 : step->bytes};
+  };
+  const auto counted = [&](const Affine& form) {
+    Line line{false, form.constant, form.factor_of(along)};
+    for (const auto [var, factor] : form.terms) line.first += factor * corner[var].begin;
+    return line;
+  };
+  GatherLine line{plan_.problem.algorithm.name(), plan_.pipeline.tensors[gather.tensor],
+                  pointer_to(origins_[stage_.program.buffers.size() + gather.tensor]),
+                  along == kNone ? 1 : box[along].size()};
+  do {
+    line.target = line_in(gather.buffer);
+    if (gather.wanted != kNone) line.wanted = line_in(gather.wanted);
+    line.indices.clear();
+    for (size_t axis = 0; axis < gather.index.size(); ++axis) {
+      const int buffer = gather.index_buffers[axis];
+      line.indices.push_back(buffer == kNone ? counted(gather.index[axis]) : line_in(buffer));
+    }
+    switch (element_bytes(line.tensor.type)) {
+      case 1: line.copy<uint8_t>(); break;
+      case 2: line.copy<uint16_t>(); break;
+      case 4: line.copy<uint32_t>(); break;
+      default: line.copy<uint64_t>();
+    }
+  } while (step_through(corner, box, outer));
+}
+
+}  // namespace kintile

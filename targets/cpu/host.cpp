@@ -1,0 +1,175 @@
+#include "targets/cpu/host.h"
+
+#include <cstring>
+
+#include "compiler/trace/cursor.h"
+#include "support/interrupt.h"
+#include "support/memory.h"
+#include "support/parallel.h"
+
+namespace kintile {
+namespace {
+
+/// Stays with its thread between calls, and so stays in that core's cache.
+std::shared_ptr<void> thread_scratch(int64_t bytes) {
+  constexpr int64_t kMostKeptBytes = int64_t{16} << 20;
+  thread_local std::shared_ptr<void> scratch;
+  thread_local int64_t capacity = 0;
+  // It is taken if a signal handler calls a kernel from inside another.
+  if (bytes > kMostKeptBytes || scratch.use_count() > 1) return allocate(bytes);
+  if (bytes > capacity || !scratch) {
+    scratch = allocate(bytes);
+    capacity = bytes;
+  }
+  return scratch;
+}
+
+struct StageContext {
+  const Plan& plan;
+  size_t stage;
+  const PlanKernels& kernels;
+  std::span<const int64_t> tensors;
+  std::span<const double> params;
+};
+
+class HostTile {
+ public:
+  HostTile(const StageContext& context, size_t work, std::shared_ptr<void> memory)
+      : plan_(context.plan),
+        stage_(plan_.stages[context.stage]),
+        memory_(std::move(memory)),
+        cursor_(stage_, stage_.mapping.tiles[work]),
+        runner_(plan_, context.stage, context.kernels, context.params) {
+    for (int at = 0; at < std::ssize(context.tensors); ++at)
+      runner_.tensor_origin(at) = context.tensors[at];
+  }
+
+  /// Runs to the next Combine, or to the end.
+  void resume(const ParallelLoop& loop) {
+    for (unsigned steps = 1; (at_ = cursor_.next()) != nullptr && !at_->as<Combine>(); ++steps) {
+      if (steps % 32 == 0) {
+        poll_interrupt();
+        if (loop.has_failed()) return;
+      }
+      execute(*at_);
+    }
+  }
+
+  const Combine* waiting_at() const { return at_ ? at_->as<Combine>() : nullptr; }
+  uint64_t moment() const { return cursor_.moment(); }
+  char* data_of(int buffer) const {
+    return static_cast<char*>(memory_.get()) + stage_.memory[buffer].offset;
+  }
+
+ private:
+  void execute(const Instruction& instruction) {
+    const int position = cursor_.position();
+    if (const auto* compute = instruction.as<Compute>()) {
+      const std::optional<KernelCall>& call = stage_.calls[position].plain;
+      const bool looks_ahead =
+          call && call->next_block && cursor_.guess_next(call->next_block->scope, region_);
+      runner_.compute(position, cursor_.box(), cursor_.is_fresh(*compute),
+                      cursor_.is_unmasked(*compute), looks_ahead ? BoxView(region_) : BoxView());
+    } else if (const auto* alloc = instruction.as<Alloc>()) {
+      if (stage_.memory[alloc->buffer].slots == 0) return;
+      region_of(stage_.program.buffers[alloc->buffer], cursor_.box(), region_);
+      runner_.buffer_origin(alloc->buffer) =
+          address_of(memory_.get()) + origin_of(stage_.memory[alloc->buffer],
+                                                stage_.layout.buffers[alloc->buffer].type, 0,
+                                                region_);
+    } else if (const auto* gather = instruction.as<Gather>()) {
+      runner_.gather(*gather, cursor_.box());
+    } else if (stage_.calls[position].plain) {
+      const Window& window = *window_of(instruction);
+      const Buffer& buffer = stage_.program.buffers[window.buffer];
+      region_of(buffer, cursor_.box(), region_);
+      if (clip_region(buffer, plan_.pipeline.tensors[window.tensor].shape, region_))
+        runner_.copy(position, region_);
+    }
+  }
+
+  const Plan& plan_;
+  const StagePlan& stage_;
+  std::shared_ptr<void> memory_;
+  Cursor cursor_;
+  BlockRunner runner_;
+  Box region_;
+  const Instruction* at_ = nullptr;
+};
+
+void combine_team(const StagePlan& stage, const std::vector<int>& team,
+                  const std::vector<std::unique_ptr<HostTile>>& tiles) {
+  const Combine& combine = *tiles[team[0]]->waiting_at();
+  const auto bytes = static_cast<int64_t>(stage.memory[combine.buffer].slot_bytes);
+  char* total = tiles[team[0]]->data_of(combine.buffer);
+  const std::span others = std::span(team).subspan(1);
+  for (const int other : others)
+    merge_slot(combine.op, stage.program.buffers[combine.buffer].type, total,
+               tiles[other]->data_of(combine.buffer), bytes);
+  for (const int other : others.first(combine.to_all ? others.size() : 0))
+    std::memcpy(tiles[other]->data_of(combine.buffer), total, bytes);
+}
+
+/// In rounds: every tile runs until it must combine, then each team that has all arrived does so.
+void run_in_rounds(const StageContext& context,
+                   const std::map<VarSet, std::vector<std::vector<int>>>& teams) {
+  const StagePlan& stage = context.plan.stages[context.stage];
+  std::vector<std::unique_ptr<HostTile>> tiles;
+  std::vector<int> ready;
+  for (int work = 0; work < std::ssize(stage.mapping.tiles); ++work) {
+    tiles.push_back(std::make_unique<HostTile>(context, work, allocate(stage.sram_bytes)));
+    ready.push_back(work);
+  }
+  for (ParallelLoop loop; !ready.empty();) {
+    loop.for_each(std::ssize(ready), [&](int64_t at) { tiles[ready[at]]->resume(loop); });
+    poll_interrupt();
+    std::vector<const std::vector<int>*> arrived;
+    ready.clear();
+    for (const auto& [vars, of_vars] : teams) {
+      for (const std::vector<int>& team : of_vars) {
+        const HostTile& first = *tiles[team[0]];
+        const auto is_there = [&](int tile) {
+          return tiles[tile]->waiting_at() && tiles[tile]->moment() == first.moment();
+        };
+        if (!std::ranges::all_of(team, is_there) || first.waiting_at()->vars != vars) continue;
+        arrived.push_back(&team);
+        ready.insert(ready.end(), team.begin(), team.end());
+      }
+    }
+    std::ranges::sort(ready);
+    loop.for_each(std::ssize(arrived),
+                  [&](int64_t at) { combine_team(stage, *arrived[at], tiles); });
+  }
+  for (size_t work = 0; work < tiles.size(); ++work) {
+    if (!tiles[work]->waiting_at()) continue;
+    fail<RunError>("deadlock: tile {} waits to combine '{}'",
+                   to_string(stage.mapping.tiles[work].seat.tile),
+                   stage.program.buffers[tiles[work]->waiting_at()->buffer].name);
+  }
+}
+
+}  // namespace
+
+void run_on_host(const Plan& plan, const PlanKernels& kernels, std::span<const int64_t> tensors,
+                 std::span<const double> params) {
+  for (size_t at = 0; at < plan.stages.size(); ++at) {
+    const StagePlan& stage = plan.stages[at];
+    const StageContext context{plan, at, kernels, tensors, params};
+    std::map<VarSet, std::vector<std::vector<int>>> teams;
+    for (const Instruction& instruction : stage.program.code) {
+      const auto* combine = instruction.as<Combine>();
+      if (combine && !teams.contains(combine->vars))
+        teams[combine->vars] = teams_over(stage.mapping, combine->vars);
+    }
+    if (!teams.empty()) {
+      run_in_rounds(context, teams);
+      continue;
+    }
+    ParallelLoop loop;
+    loop.for_each(std::ssize(stage.mapping.tiles), [&](int64_t work) {
+      HostTile(context, work, thread_scratch(stage.sram_bytes)).resume(loop);
+    });
+  }
+}
+
+}  // namespace kintile

@@ -1,0 +1,272 @@
+#include "targets/cpu/lanes.h"
+
+#include <cmath>
+
+#include "compiler/analysis/price.h"
+#include "targets/cpu/codegen/kernel_spec.h"
+
+namespace kintile {
+namespace {
+
+// Rough cycles on a core. They only have to rank the choices.
+constexpr double kTransposeCycles = 0.45;  // For each element.
+constexpr double kPackCycles = 0.15;
+constexpr double kAcrossLanesCycles = 4;  // To reduce one vector to a scalar.
+constexpr double kRowCycles = 2;
+constexpr double kUsualBlock = 192;
+constexpr int64_t kLongRow = 1024;
+constexpr double kElementsPastCaches = 1 << 23;
+constexpr size_t kMostChoices = 5;
+constexpr size_t kMostSearchedLevels = 4;
+
+std::vector<int64_t> steady_sizes(const Program& program) {
+  constexpr double kSmallWork = 1 << 22;
+  constexpr int64_t kSteadySize = 64;
+  std::vector<int64_t> sizes;
+  for (const Var& var : program.graph.vars) sizes.push_back(var.size);
+  double work = 0;
+  VarSet reduced = 0;
+  for (const Instruction& instruction : program.code) {
+    const auto* compute = instruction.as<Compute>();
+    if (!compute) continue;
+    work = std::max(work, product_of(sizes, compute->kept | compute->reduced) *
+                              (compute->is_contraction() ? 1 : 32));
+    reduced |= compute->reduced;
+  }
+  if (work > kSmallWork) return sizes;
+  for (const int var : Members{reduced}) sizes[var] = std::max(sizes[var], kSteadySize);
+  return sizes;
+}
+
+}  // namespace
+
+int64_t stride_along(const Window& window, const Shape& strides, int var) {
+  int64_t stride = 0;
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    stride += window.index[axis].factor_of(var) * strides[axis];
+  return stride;
+}
+
+double cycles_per_vector(const Roles& roles, const Cpu& cpu, int64_t m_extent, int64_t n_extent) {
+  constexpr double kLatency = 4;
+  constexpr double kPorts = 2;
+  constexpr int64_t kMostDotRows = 16;
+  const auto rows = static_cast<double>(std::min<int64_t>(roles.rows, m_extent));
+  const auto cols = static_cast<double>(
+      std::min<int64_t>(roles.vectors, roles.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
+  const double totals = rows * cols;
+  // Dot products load whole vectors of both sides, and many rows of those outgrow the L1 cache.
+  const double reloading = roles.along && m_extent > kMostDotRows ? 1.6 : 1;
+  return reloading * std::max({totals / kPorts, kLatency, 1.1 * (rows + cols) / kPorts}) / totals;
+}
+
+LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest,
+                     const Cpu& cpu)
+    : program_(program),
+      pipeline_(pipeline),
+      nest_(nest),
+      cpu_(cpu),
+      sizes_(steady_sizes(program)),
+      windows_(program.buffers.size()),
+      reader_counts_(program.buffers.size()) {
+  std::vector<const Instruction*> computes;
+  for (const Instruction& instruction : program.code) {
+    if (const auto* compute = instruction.as<Compute>()) {
+      computes.push_back(&instruction);
+      if (compute->is_contraction()) instances_ |= compute->kept & ~(compute->rows | compute->cols);
+    }
+    for (const int buffer : reads_of(instruction)) ++reader_counts_[buffer];
+    if (instruction.as<Load>() || instruction.as<Store>())
+      windows_[window_of(instruction)->buffer] = window_of(instruction);
+  }
+  std::vector<int> order;
+  if (!nest.registers.empty()) {
+    order = {nest.registers.back().first};
+  }
+  std::erase_if(computes, [&](const Instruction* instruction) {
+    const Compute& compute = *instruction->as<Compute>();
+    const VarSet vars = compute.kept | compute.reduced;
+    return vars == 0 || (!order.empty() && has(vars, order[0]));
+  });
+  double best = inf;
+  search(order, computes, 0, best);
+  std::vector<int> rest;
+  for (int var = static_cast<int>(sizes_.size()); var-- > 0;) rest.push_back(var);
+  std::ranges::stable_partition(rest, [&](int var) { return sizes_[var] > 1; });
+  // A product that was counted on to turn needs its variable ahead of the others that it keeps.
+  for (const Instruction* instruction : computes) {
+    const Compute& compute = *instruction->as<Compute>();
+    const int lane = first_of(compute.kept | compute.reduced);
+    for (const int other : Members{first_of(compute.kept) == kNone ? compute.kept : 0}) {
+      if (may_turn_to(compute, lane, other) &&
+          cost_with(compute, other) < least_cost_with(compute, lane))
+        order_.push_back(other);
+    }
+  }
+  order_.insert(order_.end(), rest.begin(), rest.end());
+}
+
+void LaneOrder::search(std::vector<int>& order, const std::vector<const Instruction*>& open,
+                       double cost, double& best) {
+  if (open.empty()) {
+    best = cost;
+    order_ = order;
+    return;
+  }
+  const auto vars_of = [](const Instruction* at) {
+    return at->as<Compute>()->kept | at->as<Compute>()->reduced;
+  };
+  struct Choice {
+    double regret;  ///< Over what each kernel that it settles could get.
+    double cost;
+    int var;
+  };
+  std::vector<Choice> choices(sizes_.size(), {inf, 0, kNone});
+  for (const Instruction* instruction : open) {
+    double least = inf;
+    for (const int var : Members{vars_of(instruction)})
+      least = std::min(least, least_cost_with(*instruction->as<Compute>(), var));
+    for (const int var : Members{vars_of(instruction)}) {
+      Choice& choice = choices[var];
+      const double own = least_cost_with(*instruction->as<Compute>(), var);
+      choice = {(choice.var == kNone ? 0 : choice.regret) + own - least, choice.cost + own, var};
+    }
+  }
+  std::ranges::stable_sort(choices, {}, &Choice::regret);
+  choices.resize(std::min(choices.size(), order.size() < kMostSearchedLevels ? kMostChoices : 1));
+  for (const Choice& choice : choices) {
+    if (choice.var == kNone || cost + choice.cost >= best) continue;
+    std::vector<const Instruction*> rest = open;
+    std::erase_if(rest, [&](const Instruction* at) { return has(vars_of(at), choice.var); });
+    order.push_back(choice.var);
+    search(order, rest, cost + choice.cost, best);
+    order.pop_back();
+  }
+}
+
+double LaneOrder::access_cost(int buffer, int lane, bool packed) const {
+  if (buffer == kNone || !windows_[buffer] || !has(program_.buffers[buffer].vars, lane)) return 0;
+  const Buffer& block = program_.buffers[buffer];
+  const Window& window = *windows_[buffer];
+  const int64_t stride = stride_along(window, pipeline_.tensors[window.tensor].strides, lane);
+  double elements = product_of(sizes_, block.vars);
+  for (size_t var = 0; var < sizes_.size(); ++var) {
+    const bool reloads = program_.scopes[block.scope].innermost[var] != kNone &&
+                         !has(block.vars, static_cast<int>(var));
+    if (reloads) elements *= std::ceil(static_cast<double>(sizes_[var]) / kUsualBlock);
+  }
+  const bool contiguous = stride == 0 || stride == 1 || program_.graph.vars[lane].size == 1;
+  if (!contiguous) return elements * kTransposeCycles;
+  return packed ? elements * kPackCycles : 0;
+}
+
+bool LaneOrder::may_turn_to(const Compute& compute, int from, int to) const {
+  if (!compute.is_contraction() || !has(compute.reduced, from) ||
+      !has(compute.rows | compute.cols, to))
+    return false;
+  return std::ranges::all_of(compute.operands, [&](const auto& operand) {
+    const int buffer = operand.second;
+    return buffer == kNone || !is_subset(bit(from) | bit(to), program_.buffers[buffer].vars) ||
+           (windows_[buffer] && reader_counts_[buffer] == 1);
+  });
+}
+
+double LaneOrder::least_cost_with(const Compute& compute, int lane) const {
+  // Where the order itself can say the same, it should.
+  constexpr double kDetour = 1.01;
+  double least = cost_with(compute, lane);
+  for (const int other : Members{compute.kept}) {
+    if (may_turn_to(compute, lane, other))
+      least = std::min(least, kDetour * cost_with(compute, other));
+  }
+  return least;
+}
+
+int LaneOrder::lane_for(const Compute& compute, int lane) const {
+  const int kept = first_of(compute.kept);
+  const bool turns = lane != kNone && may_turn_to(compute, lane, kept) &&
+                     cost_with(compute, kept) < cost_with(compute, lane);
+  return turns && nest_.registers.empty() ? kept : lane;
+}
+
+double LaneOrder::cost_with(const Compute& compute, int lane) const {
+  const Roles roles = roles_with(compute, lane);
+  const auto size = [&](int var) { return var == kNone ? 1 : sizes_[var]; };
+  const double lines = product_of(sizes_, (compute.kept | compute.reduced) & ~bit(lane));
+  const double vectors = lines * static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
+  double cost =
+      roles.along ? lines * kAcrossLanesCycles / (roles.vectors % kFoldedTogether == 0 ? 2 : 1) : 0;
+  if (compute.is_contraction()) {
+    const bool shared_lanes = !roles.along && !has(compute.rows | compute.cols, lane);
+    cost +=
+        vectors * (shared_lanes ? 1 : cycles_per_vector(roles, cpu_, size(roles.m), size(roles.n)));
+  } else {
+    cost += vectors * compute.term_ops * (has(instances_, lane) ? 1 : 0.5) +
+            lines * (roles.along || compute.reduced == 0 ? kRowCycles : 0);
+  }
+  const bool packs = compute.is_contraction() && !roles.along && size(roles.m) > 2 * roles.rows;
+  for (const auto& [node, buffer] : compute.operands) {
+    if (buffer != compute.out) cost += access_cost(buffer, lane, packs);
+  }
+  return cost + access_cost(compute.out, lane, false);
+}
+
+int LaneOrder::first_of(VarSet vars) const {
+  const auto found = std::ranges::find_if(order_, [&](int var) { return has(vars, var); });
+  return found == order_.end() ? kNone : *found;
+}
+
+Roles LaneOrder::roles_of(const Compute& compute) const {
+  return roles_with(compute, lane_for(compute, first_of(compute.kept | compute.reduced)));
+}
+
+Roles LaneOrder::roles_with(const Compute& compute, int lane) const {
+  const auto largest = [&](VarSet vars) {
+    int best = kNone;
+    for (const int var : Members{vars}) {
+      if (best == kNone || sizes_[var] >= sizes_[best]) best = var;
+    }
+    return best;
+  };
+  Roles roles{.along = has(compute.reduced, lane)};
+  roles.k = roles.along ? lane : largest(compute.reduced);
+  if (!compute.is_contraction()) {
+    roles.n = roles.along ? kNone : lane;
+    roles.m = largest(roles.along || lane == kNone ? compute.kept : compute.kept & ~bit(lane));
+    roles.vectors = compute.reduced != 0 && !roles.along ? 4 : 1;
+    return roles;
+  }
+
+  const int totals = cpu_.registers * 3 / 4;
+  roles.m = largest(has(compute.rows, lane) ? compute.cols : compute.rows);
+  roles.n = roles.along ? largest(compute.cols) : lane;
+  if (roles.along && sizes_[roles.m] > sizes_[roles.n]) std::swap(roles.m, roles.n);
+  const int64_t m_size = sizes_[roles.m];
+  if (roles.along) {
+    // Rows stay in registers across a vector of each column.
+    const int most_rows = cpu_.registers > 16 || m_size % 3 != 0 ? 4 : 3;
+    roles.rows = static_cast<int>(std::min<int64_t>(m_size, most_rows));
+    roles.vectors = std::min(totals / roles.rows, 8);
+    if (roles.vectors > kFoldedTogether) roles.vectors -= roles.vectors % kFoldedTogether;
+  } else {
+    const int64_t lane_vectors = ceil_div(sizes_[lane], cpu_.lanes);
+    roles.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
+    // One row waits for memory, which serves its streams best if they take short turns.
+    const bool is_far = sizes_[lane] >= kLongRow &&
+                        product_of(sizes_, bit(lane) | compute.reduced) >= kElementsPastCaches;
+    const int widest = roles.rows > 1 ? 8 : std::min((is_far ? 16 : 64) / cpu_.lanes, 8);
+    roles.vectors = static_cast<int>(
+        std::bit_floor<uint64_t>(std::min<int64_t>({totals / roles.rows, widest, lane_vectors})));
+  }
+  constexpr int kMostTotals = 64;
+  for (const auto& [var, size] : nest_.registers) {
+    if (size && var == roles.m)
+      roles.rows = static_cast<int>(std::min<int64_t>(*size, kMostTotals / 2));
+    if (size && var == roles.n)
+      roles.vectors = static_cast<int>(roles.along ? *size : ceil_div(*size, cpu_.lanes));
+  }
+  roles.vectors = std::min(roles.vectors, kMostTotals / roles.rows);
+  return roles;
+}
+
+}  // namespace kintile

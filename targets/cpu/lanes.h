@@ -1,0 +1,65 @@
+// Chooses which variable runs along the vector lanes of each block kernel.
+#pragma once
+
+#include "compiler/ir/program.h"
+#include "machine/cpu.h"
+
+namespace kintile {
+
+/// The three axes of a block kernel. Other variables are looped over outside it.
+struct Roles {
+  int m = kNone;
+  int n = kNone;
+  int k = kNone;       ///< Reduced.
+  bool along = false;  ///< The lanes run along `k` rather than `n`.
+  int rows = 1;        ///< The register block, along `m`.
+  int vectors = 1;     ///< And along the lanes, in vectors; with `along`, in elements of `n`.
+
+  int lane_var() const { return along ? k : n; }
+};
+
+/// One order of preference for all of a stage's variables. Each kernel and each buffer takes the
+/// first that it has, so a buffer is always contiguous along the lanes of the kernels that use it.
+class LaneOrder {
+ public:
+  LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest, const Cpu& cpu);
+
+  /// kNone for the empty set.
+  int first_of(VarSet vars) const;
+  Roles roles_of(const Compute& compute) const;
+  /// The sizes that choices are made for. They vary little while a small problem grows.
+  const std::vector<int64_t>& sizes() const { return sizes_; }
+
+ private:
+  Roles roles_with(const Compute& compute, int lane) const;
+  double cost_with(const Compute& compute, int lane) const;
+  /// The same, or less if it could keep off the reduced variable.
+  double least_cost_with(const Compute& compute, int lane) const;
+  bool may_turn_to(const Compute& compute, int from, int to) const;
+  /// The variable along a kernel's lanes, if `lane` is the first of its own in the order. A product
+  /// may take the first that it keeps instead, if that means only packing a load of its own anew.
+  int lane_for(const Compute& compute, int lane) const;
+  double access_cost(int buffer, int lane, bool packed) const;
+  void search(std::vector<int>& order, const std::vector<const Instruction*>& open, double cost,
+              double& best);
+
+  const Program& program_;
+  const Pipeline& pipeline_;
+  const Nest& nest_;
+  Cpu cpu_;
+  std::vector<int64_t> sizes_;
+  std::vector<const Window*> windows_;  ///< By buffer; null for one that is not loaded or stored.
+  /// On both sides of a contraction and in its result. Blocks seldom hold several of these.
+  VarSet instances_ = 0;
+  std::vector<int> reader_counts_;  ///< By buffer.
+  std::vector<int> order_;
+};
+
+/// Cycles for each vector multiply-add of a contraction on a CPU, given its register block and the
+/// extents of `m` and of the lanes.
+double cycles_per_vector(const Roles& roles, const Cpu& cpu, int64_t m_extent, int64_t n_extent);
+
+/// The step in the tensor, in elements, for one step of a variable.
+int64_t stride_along(const Window& window, const Shape& strides, int var);
+
+}  // namespace kintile

@@ -1,0 +1,69 @@
+// Runs a stage's instructions on one block of real memory. Both executors go through this.
+#pragma once
+
+#include "compiler/pipeline.h"
+#include "targets/cpu/codegen/generate.h"
+
+namespace kintile {
+
+/// An address as a number, since an origin may lie outside its allocation.
+inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
+inline char* pointer_to(int64_t address) {
+  return reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
+bool step_through(Box& corner, BoxView box, const std::vector<int>& dims);
+
+/// The compiled kernels of a Plan, by stage and instruction.
+class PlanKernels {
+ public:
+  struct Pair {
+    KernelFunction plain = nullptr;
+    KernelFunction unmasked = nullptr;
+  };
+
+  explicit PlanKernels(const Plan& plan);
+  const std::vector<Pair>& of_stage(size_t stage) const { return stages_[stage]; }
+
+ private:
+  std::vector<std::vector<Pair>> stages_;
+};
+
+/// One tile's view of memory during a stage.
+class BlockRunner {
+ public:
+  BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
+              std::span<const double> params);
+
+  int64_t& buffer_origin(int buffer) { return origins_[buffer]; }
+  int64_t& tensor_origin(int tensor) { return origins_[stage_.program.buffers.size() + tensor]; }
+
+  /// `next` is empty, or the box at the next call, for a kernel that asks for its next block.
+  void compute(int position, BoxView box, bool fresh, bool unmasked, BoxView next = {});
+  /// The copy of a Load or a Store on the host. `region` is by the buffer's axes.
+  void copy(int position, BoxView region);
+  /// Throws IndexError for a wanted index that is out of range.
+  void gather(const Gather& gather, BoxView box) const;
+
+ private:
+  void run(const KernelCall& call, KernelFunction function, BoxView box, bool fresh,
+           BoxView next = {});
+  /// Fills in the words that describe the next block, and returns its distance in bytes.
+  int64_t describe(const NextBlock& block, BoxView box, BoxView next);
+  void scatter(const Compute& compute, BoxView box, bool fresh) const;
+  int64_t resolve(const Address& address, BoxView box) const;
+
+  const Plan& plan_;
+  const StagePlan& stage_;
+  const std::vector<PlanKernels::Pair>& kernels_;
+  std::span<const double> params_;
+  std::vector<int64_t> origins_;
+  std::vector<int64_t> words_;
+  Box corner_;
+};
+
+/// Reduces one whole slot into another.
+void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes);
+
+}  // namespace kintile

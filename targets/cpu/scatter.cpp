@@ -1,0 +1,64 @@
+#include "targets/cpu/runner.h"
+
+namespace kintile {
+namespace {
+
+int64_t step_of(const Address& address, int var) {
+  const auto step = std::ranges::find(address.steps, var, &Address::Step::dim);
+  return step == address.steps.end() ? 0 : step->bytes;
+}
+
+std::vector<int> listed(VarSet vars) {
+  std::vector<int> list;
+  for (const int var : Members{vars}) list.push_back(var);
+  return list;
+}
+
+float& float_at(int64_t address) { return *reinterpret_cast<float*>(pointer_to(address)); }
+
+}  // namespace
+
+void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const {
+  const LaidOutStage view = plan_.view(stage_);
+  const Address out = view.address_of(compute.out);
+  const Address index = view.address_of(compute.operands[0].second);
+  const Address term = view.address_of(compute.operands[1].second);
+  const DType type = stage_.layout.buffers[compute.operands[1].second].type;
+  const VarSet index_vars = stage_.program.buffers[compute.operands[0].second].vars;
+
+  // Lines run along the variable of the result that one index covers most of.
+  int along = kNone;
+  for (const int var : Members{compute.kept & ~index_vars & ~bit(compute.scatter)}) {
+    if (along == kNone || box[var].size() >= box[along].size()) along = var;
+  }
+  const int64_t length = along == kNone ? 1 : box[along].size();
+  const VarSet others = ~(along == kNone ? 0 : bit(along));
+  const int64_t out_step = step_of(out, along);
+  const int64_t term_step = step_of(term, along);
+
+  Box corner(box.begin(), box.end());
+  const std::vector<int> results = listed(compute.kept & others);
+  while (fresh) {
+    const int64_t first = resolve(out, corner);
+    for (int64_t at = 0; at < length; ++at) float_at(first + at * out_step) = 0;
+    fresh = step_through(corner, box, results);
+  }
+  const std::vector<int> terms =
+      listed((compute.kept | compute.reduced) & others & ~bit(compute.scatter));
+  const Range places = box[compute.scatter];
+  do {
+    const int64_t place = *reinterpret_cast<const int64_t*>(pointer_to(resolve(index, corner)));
+    if (place < places.begin || place >= places.end) continue;
+    corner[compute.scatter].begin = place;
+    const int64_t to = resolve(out, corner);
+    const int64_t from = resolve(term, corner);
+    for (int64_t at = 0; at < length; ++at) {
+      const int64_t source = from + at * term_step;
+      float_at(to + at * out_step) +=
+          type == DType::F32 ? float_at(source)
+                             : static_cast<float>(load_element(pointer_to(source), type, 0).real);
+    }
+  } while (step_through(corner, box, terms));
+}
+
+}  // namespace kintile

@@ -1,0 +1,69 @@
+#include "targets/mesh/hazards.h"
+
+#include <numeric>
+
+namespace kintile {
+namespace {
+
+struct SlotState {
+  std::vector<int> writers;  ///< Several, if the block came in parts.
+  std::vector<int> readers;  ///< Since then.
+  std::vector<int> before;   ///< What the writers waited for.
+};
+
+/// Records a use, and returns the tasks that it waits for.
+const std::vector<int>& record(SlotState& slot, Use::Mode mode, int task) {
+  if (mode == Use::Mode::Read) {
+    slot.readers.push_back(task);
+    return slot.writers;
+  }
+  if (mode != Use::Mode::Append) {
+    slot.before.swap(slot.readers.empty() ? slot.writers : slot.readers);
+    slot.writers.clear();
+    slot.readers.clear();
+  }
+  slot.writers.push_back(task);
+  return slot.before;
+}
+
+}  // namespace
+
+Hazards find_hazards(const Script& script, const Layout& layout) {
+  Hazards hazards{.first_task = {0}, .first_successor = {0}};
+  std::vector<SlotState> slots(layout.buffers.size() * kMaxBuffers);
+  std::vector<std::pair<int, int>> edges;
+  std::vector<int> next;
+  for (const TileScript& tile : script.tiles) {
+    const int first = hazards.first_task.back();
+    const auto count = static_cast<int>(tile.tasks.size());
+    hazards.first_task.push_back(first + count);
+    hazards.waits_for.resize(first + count);
+    if (count == 0) continue;
+    for (SlotState& slot : slots) {
+      slot.writers.clear();
+      slot.readers.clear();
+    }
+    edges.clear();
+    next.assign(count + 1, 0);
+    for (int task = 0; task < count; ++task) {
+      for (const Use& use : tile.uses_of(tile.tasks[task])) {
+        const int replaced = layout.buffers[use.buffer].replaces;
+        const int owner = replaced == kNone ? use.buffer : replaced;
+        for (const int earlier : record(slots[owner * kMaxBuffers + use.slot], use.mode, task)) {
+          if (earlier == task) continue;
+          edges.emplace_back(earlier, task);
+          ++next[earlier + 1];
+          ++hazards.waits_for[first + task];
+        }
+      }
+    }
+    next[0] = static_cast<int>(hazards.successors.size());
+    std::partial_sum(next.begin(), next.end(), next.begin());
+    hazards.first_successor.insert(hazards.first_successor.end(), next.begin() + 1, next.end());
+    hazards.successors.resize(next.back());
+    for (const auto& [earlier, later] : edges) hazards.successors[next[earlier]++] = first + later;
+  }
+  return hazards;
+}
+
+}  // namespace kintile

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "compiler/trace/trace.h"
+
+namespace kintile {
+
+/// Which tasks must wait for which, as they read and write the same slots. Tasks are numbered
+/// across all tiles. Nothing else orders them, so the engines overlap as far as the slots allow.
+struct Hazards {
+  std::vector<int> first_task;  ///< By tile, and one past the end.
+  std::vector<int> waits_for;   ///< By task: how many others.
+
+  std::span<const int> released_by(int task) const {
+    return std::span(successors)
+        .subspan(first_successor[task], first_successor[task + 1] - first_successor[task]);
+  }
+
+  std::vector<int> first_successor;
+  std::vector<int> successors;
+};
+
+Hazards find_hazards(const Script& script, const Layout& layout);
+
+}  // namespace kintile

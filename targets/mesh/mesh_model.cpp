@@ -1,0 +1,444 @@
+#include <cmath>
+
+#include "compiler/analysis/price.h"
+#include "compiler/memory/sharing.h"
+#include "cost/model.h"
+#include "machine/topology.h"
+#include "targets/mesh/turns.h"
+
+namespace kintile {
+namespace {
+
+/// Resources that are not the bottleneck still get in its way a little.
+constexpr double kInterference = 0.01;
+/// Of what DRAM sends over a torus, the busiest link carries this much of all, and of one column's.
+constexpr double kShareOfRows = 0.07;
+constexpr double kShareOfColumn = 0.5;
+/// Of a combine that one tile waits for, this much is hidden as the others go on.
+constexpr double kSendersAhead = 0.3;
+
+/// The tiles of a team are nearer to each other than to DRAM, by this share of the way.
+constexpr double kNearerInTeam = 0.75;
+/// Where a blocked packet holds its links, DRAM's traffic takes this much longer.
+constexpr double kBackPressure = 1.3;
+/// Of the first blocks of loops that take turns, this share must arrive before work starts.
+constexpr double kNeededFirst = 0.75;
+/// How closely the engines and DRAM must tie to delay each other; see `soft_max`.
+constexpr double kBurstSharpness = 10;
+/// This many batches of stores wait at DRAM while the last block is worked on.
+constexpr double kStoresBehind = 1.5;
+
+/// One instruction, over the whole run of one tile.
+struct Totals {
+  double runs = 0;
+  double amount = 0;  ///< Cycles of a Compute; bytes of anything else.
+
+  double each() const { return runs > 0 ? amount / runs : 0; }
+};
+
+class MeshModel {
+ public:
+  MeshModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile)
+      : stage_(stage),
+        program_(stage.program),
+        machine_(stage.machine),
+        network_(stage.machine.network),
+        blocking_(blocking),
+        tile_(tile),
+        dram_rate_(dram_bytes_per_cycle(stage.machine)),
+        totals_(program_.code.size()),
+        held_cycles_(program_.buffers.size()),
+        by_scope_(program_.scopes.size()),
+        costs_(program_.scopes.size()) {
+    // On a torus every round trip goes all the way round.
+    const Mesh mesh =
+        network_.tori.empty() ? Mesh{machine_.mesh.rows, tile.cols} : router_grid(machine_);
+    request_cycles_ = network_.link.latency_cycles * (mesh.rows + mesh.cols - 2) / 2.0;
+    trip_cycles_ = network_.issue_cycles + 2 * network_.port.latency_cycles + request_cycles_;
+    if (network_.die)
+      trip_cycles_ +=
+          network_.die_link.latency_cycles *
+          ((mesh.rows - 1.0) / network_.die->rows + (mesh.cols - 1.0) / network_.die->cols) / 2;
+  }
+
+  Estimate run() {
+    for (const TileSample::Part& part : tile_.parts) count(Tally(stage_, part));
+    for (size_t at = 0; at < totals_.size(); ++at) {
+      if (const auto* compute = program_.code[at].as<Compute>())
+        add_compute(*compute, program_.code[at].scope, totals_[at]);
+    }
+    pace_ = usage_.busy(Engine::Matrix) >= usage_.busy(Engine::Vector) ? Engine::Matrix
+                                                                       : Engine::Vector;
+    for (int scope = 0; scope < std::ssize(by_scope_); ++scope) {
+      const Usage& own = by_scope_[scope];
+      ScopeCost& cost = costs_[scope];
+      cost.work = std::max(own.busy(Engine::Matrix), own.busy(Engine::Vector));
+      cost.paced = own.busy(pace_);
+      if (is_mixed(scope)) waits_ += cost.work - cost.paced;
+    }
+    double steps = 0;
+    for (size_t at = 0; at < totals_.size(); ++at) {
+      const Instruction& instruction = program_.code[at];
+      steps += totals_[at].runs * tile_.like_it;
+      if (totals_[at].runs == 0) continue;
+      if (const auto* compute = instruction.as<Compute>())
+        add_waits(*compute, instruction.scope, totals_[at]);
+      if (const auto* store = instruction.as<Store>()) add_store(*store, instruction, totals_[at]);
+      if (const auto* combine = instruction.as<Combine>())
+        add_combine(*combine, instruction.scope, totals_[at]);
+      if (instruction.as<Load>() || instruction.as<Gather>()) add_load(instruction, totals_[at]);
+    }
+    finish();
+    return {usage_, steps};
+  }
+
+ private:
+  void count(const Tally& tally) {
+    for (int at = 0; at < std::ssize(totals_); ++at) {
+      const Instruction& instruction = program_.code[at];
+      Totals& totals = totals_[at];
+      if (const auto* compute = instruction.as<Compute>()) {
+        tally.for_each_size(instruction.scope, compute->kept | compute->reduced,
+                            [&](const Extents& extents, double runs) {
+                              totals.runs += runs;
+                              totals.amount +=
+                                  runs * compute_cycles(program_, *compute, machine_, extents);
+                            });
+        continue;
+      }
+      const Window* window = window_of(instruction);
+      if (window ? stage_.layout.buffers[window->buffer].in_place == at
+                 : !instruction.as<Combine>())
+        continue;
+      const Buffer& buffer =
+          program_.buffers[window ? window->buffer : instruction.as<Combine>()->buffer];
+      tally.for_each_size(instruction.scope, buffer.vars, [&](const Extents& extents, double runs) {
+        totals.runs += runs;
+        totals.amount += runs * block_elements(buffer, extents) *
+                         static_cast<double>(element_bytes(buffer.type));
+      });
+    }
+  }
+
+  double congestion() const { return network_.back_pressure ? kBackPressure : 1; }
+  double trips_of(int scope) const {
+    const int parent = program_.scopes[scope].parent;
+    return parent == kNone ? 1 : blocking_.entries(scope) / blocking_.entries(parent);
+  }
+  double slots_of(int buffer) const { return blocking_.slots(buffer); }
+
+  /// The tiles that run an instruction as the sampled one does.
+  double tiles_running(VarSet first_part_only) const {
+    double tiles = tile_.like_it;
+    for (const Split& split : stage_.mapping.splits) {
+      if (is_subset(split.set, first_part_only)) tiles /= parts_with_work(split);
+    }
+    return std::max(tiles, 1.0);
+  }
+
+  double parts_with_work(const Split& split) const {
+    double room = 1;
+    for (const int var : split.vars) room *= static_cast<double>(program_.graph.vars[var].size);
+    return std::clamp<double>(room, 1, split.parts);
+  }
+
+  void add_compute(const Compute& compute, int scope, const Totals& totals) {
+    by_scope_[scope].busy(compute.engine) += totals.amount;
+    if (compute.start != Compute::Start::Fresh)
+      results_ = std::min(results_, blocking_.entries(program_.buffers[compute.out].scope));
+    usage_.busy(compute.engine) += totals.amount;
+    last_step_ += totals.each();
+    costs_[scope].step += totals.each();
+    if (compute.engine == Engine::Matrix && compute.start == Compute::Start::Fresh)
+      ahead_cycles_ += totals.each() * (slots_of(compute.out) - 1);
+    for (const auto& [node, buffer] : compute.operands) {
+      if (buffer != kNone) held_cycles_[buffer] += totals.amount;
+    }
+  }
+
+  /// Work on another engine delays the pace-setter once as the pipeline fills, or every time if it
+  /// holds a total that has a single slot.
+  void add_waits(const Compute& compute, int scope, const Totals& totals) {
+    if (compute.engine == pace_) return;
+    const auto is_blocking = [&](int buffer) { return buffer != kNone && is_paced_total(buffer); };
+    const bool blocks =
+        !program_.scopes[scope].in_pass &&
+        (is_blocking(compute.out) ||
+         std::ranges::any_of(compute.operands, is_blocking, &std::pair<NodeId, int>::second));
+    const bool repeats = blocks || has_mixed_loop_inside(scope);
+    waits_ +=
+        totals.each() + (repeats ? (totals.runs - 1) * (totals.each() - hide(totals.each())) : 0);
+  }
+
+  /// The part of a wait for which the matrix engine runs ahead into its free slots.
+  double hide(double cycles) {
+    const double hidden = std::min(cycles, ahead_cycles_);
+    ahead_cycles_ -= hidden;
+    return hidden;
+  }
+
+  bool is_mixed(int scope) const {
+    return by_scope_[scope].busy(Engine::Matrix) > 0 && by_scope_[scope].busy(Engine::Vector) > 0;
+  }
+
+  /// A loop that takes turns on both engines stops while either does longer work from outside it.
+  bool has_mixed_loop_inside(int scope) const {
+    for (int inner = scope + 1; inner < std::ssize(by_scope_); ++inner) {
+      if (is_mixed(inner) && blocking_.entries(inner) > blocking_.entries(scope) &&
+          program_.is_within(inner, scope))
+        return true;
+    }
+    return false;
+  }
+
+  bool is_paced_total(int buffer) const {
+    return slots_of(buffer) == 1 &&
+           std::ranges::any_of(program_.code, [&](const Instruction& instruction) {
+             const auto* compute = instruction.as<Compute>();
+             return compute && compute->out == buffer && compute->engine == pace_;
+           });
+  }
+
+  /// From the start of a transfer to its end at the last of `stops`.
+  double chain_cycles(double bytes, double stops) const {
+    const double packet = std::min(bytes, std::max(static_cast<double>(network_.packet_bytes),
+                                                   bytes / std::clamp(stops, 16.0, 64.0)));
+    const double relay =
+        network_.link.latency_cycles +
+        (network_.multicast ? 0
+                            : network_.issue_cycles + 2 * network_.port.latency_cycles +
+                                  packet / network_.port.bytes_per_cycle);
+    return trip_cycles_ +
+           bytes / std::min(network_.port.bytes_per_cycle, network_.link.bytes_per_cycle) +
+           (stops - 1) * relay;
+  }
+
+  /// The same for a multicast, which in hardware is a tree.
+  double spread_cycles(double bytes, double stops) const {
+    return chain_cycles(bytes, network_.multicast ? 1 : stops);
+  }
+
+  /// For one block to cross a DRAM port, when `tiles` want one at once.
+  double dram_cycles(double bytes, double tiles) const {
+    const int64_t unit =
+        machine_.dram.page_bytes != 0 ? machine_.dram.page_bytes : network_.packet_bytes;
+    const double packet = std::min(bytes, static_cast<double>(unit));
+    return std::max(bytes * tiles / dram_rate_, packet / machine_.dram.port.bytes_per_cycle);
+  }
+
+  void note_slots(int buffer, double held_cycles) {
+    double& longest = costs_[program_.buffers[buffer].scope].slots;
+    longest = std::max(longest, held_cycles / slots_of(buffer));
+  }
+
+  /// On a torus, what DRAM sends goes most of the way round the columns of the tiles that read it.
+  void add_column_load(int buffer, double bytes, bool is_shared) {
+    if (network_.tori.empty()) return;
+    const auto columns = static_cast<double>(machine_.mesh.cols);
+    const std::vector<Axis> axes =
+        is_shared && machine_.dram.relayed ? sharing_axes(stage_, buffer) : std::vector<Axis>();
+    const bool in_first = std::ranges::any_of(axes, [](Axis axis) { return axis != Rows; });
+    const double in_group =
+        in_first ? std::min(static_cast<double>(stage_.nest.group_cols), columns) : 1;
+    column_bytes_ +=
+        bytes * (kShareOfRows +
+                 kShareOfColumn / std::clamp(tile_.like_it, 1.0, std::floor(columns / in_group)));
+  }
+
+  void add_load(const Instruction& instruction, const Totals& totals) {
+    const Window& window = *window_of(instruction);
+    const double tiles = tiles_running(instruction.first_part_only);
+    const double slots = slots_of(window.buffer);
+    const double sharing =
+        instruction.as<Load>()
+            ? std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles)
+            : 1;
+    const bool shifts = sharing > 1 && may_shift(stage_, window.buffer, static_cast<int>(slots));
+    double first_hand = 1 / sharing;
+    if (shifts) {
+      // On a ring longer than the row that shares it, one new shard enters at each step.
+      const auto shards = static_cast<double>(stage_.mapping.shard_count(
+          stage_.nest.loops[program_.scopes[program_.buffers[window.buffer].scope].loop]));
+      if (shards > sharing) first_hand *= (shards + sharing - 1) / shards;
+    }
+    const Placement* placement = stage_.placements.find(window.tensor);
+    const double source_bytes = totals.amount * tiles * first_hand;
+    (placement ? usage_.noc_bytes : usage_.dram_bytes) += source_bytes;
+    usage_.noc_bytes += totals.amount * tiles - source_bytes;
+    bytes_in_ += totals.amount;
+    if (shifts || !network_.multicast) bytes_out_ += totals.amount * (1 - first_hand);
+    if (placement)
+      bytes_out_ +=
+          source_bytes / static_cast<double>(std::max<size_t>(placement->shards.size(), 1));
+    usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles * (shifts ? 2 : 1);
+
+    double latency =
+        spread_cycles(totals.each(), shifts ? 1 : sharing) +
+        (shifts ? 0 : request_cycles_ * congestion()) +
+        (placement ? 0 : machine_.dram.port.latency_cycles + dram_cycles(totals.each(), 1));
+    if (machine_.dram.relayed && !placement && sharing > 1 && !shifts) {
+      // The relay reads a block and then sends it, one block at a time.
+      latency +=
+          std::max(chain_cycles(totals.each(), 1), dram_cycles(totals.each(), tiles / sharing));
+      relay_cycles_ = std::max(relay_cycles_, totals.runs * latency);
+    }
+    // A slot is taken from the request until its last reader is done.
+    if (!placement) dram_latency_ = std::max(dram_latency_, (totals.runs / slots - 1) * latency);
+    note_slots(window.buffer, totals.runs * latency + held_cycles_[window.buffer]);
+    if (!placement) {
+      costs_[instruction.scope].add_load(source_bytes / dram_rate_, totals.runs,
+                                         trips_of(instruction.scope), slots, latency);
+      add_column_load(window.buffer, source_bytes, sharing > 1 && !shifts);
+    }
+    const double queue =
+        placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
+    // With one slot, every tile asks at the same moment each time, and waits for half of them.
+    if (slots == 1) burst_cycles_ += queue;
+    if (slots == 1 && totals.runs > 1)
+      note_slots(window.buffer, totals.runs * latency + (totals.runs - 1) * burst_cycles_ / 2 +
+                                    held_cycles_[window.buffer]);
+    shares_loads_ |= sharing > 1;
+    first_queue_ += queue;
+    first_bytes_ += totals.each();
+    first_latency_ =
+        std::max(first_latency_, latency - totals.each() / network_.port.bytes_per_cycle);
+  }
+
+  void add_store(const Store& store, const Instruction& instruction, const Totals& totals) {
+    const double tiles = tiles_running(instruction.first_part_only);
+    const bool placed = stage_.placements.find(store.tensor) != nullptr;
+    (placed ? usage_.noc_bytes : usage_.dram_bytes) += totals.amount * tiles;
+    const double dram = placed ? 0 : totals.amount * tiles / dram_rate_;
+    costs_[instruction.scope].add_store(dram, totals.runs);
+    if (totals.runs > 1) store_backlog_ += dram / totals.runs;
+    bytes_out_ += totals.amount;
+    usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles;
+    const double leaving = totals.each() / network_.port.bytes_per_cycle;
+    if (is_paced_total(store.buffer)) waits_ += (totals.runs - 1) * leaving;
+    note_slots(store.buffer,
+               totals.runs * (network_.issue_cycles + network_.port.latency_cycles + leaving));
+    // A loop that also loads spreads its stores out.
+    const bool streams = costs_[instruction.scope].one_load > 0;
+    const double last_bytes =
+        streams ? totals.each() : totals.amount / std::min(results_, totals.runs);
+    last_store_ += std::max(last_bytes / network_.port.bytes_per_cycle,
+                            placed ? 0 : dram_cycles(last_bytes, tiles));
+    own_last_store_ += last_bytes / network_.port.bytes_per_cycle;
+    last_stored_bytes_ += placed ? 0 : last_bytes * tiles;
+    last_latency_ = trip_cycles_ + (placed ? 0 : machine_.dram.port.latency_cycles);
+  }
+
+  void add_combine(const Combine& combine, int scope, const Totals& totals) {
+    double team = 1;
+    for (const Split& split : stage_.mapping.splits) {
+      if ((split.set & combine.vars) != 0) team *= parts_with_work(split);
+    }
+    if (team == 1) return;
+    const double levels = network_.reduction ? 1 : std::ceil(std::log2(team));
+    const double merge =
+        network_.reduction ? 0 : merge_cycles(machine_, totals.each() / sizeof(float));
+    const double up = levels * (chain_cycles(totals.each(), network_.reduction ? team : 1) + merge -
+                                kNearerInTeam * request_cycles_);
+    const double latency = up + (combine.to_all ? spread_cycles(totals.each(), team - 1) : 0);
+    if (network_.back_pressure) costs_[scope].blocked_combines += totals.runs;
+    usage_.busy(Engine::Vector) += totals.runs * levels * merge;
+    usage_.noc_bytes +=
+        totals.amount * tile_.like_it * (team - 1) / team * (combine.to_all ? 2 : 1);
+    bytes_in_ += totals.amount * levels;
+    bytes_out_ += combine.to_all ? totals.amount : 0;
+    const double slots = slots_of(combine.buffer);
+    // A total that all need holds up the next; those that only one tile needs travel together.
+    const double shown = combine.to_all ? latency : std::max(latency - longest_combine_, 0.0);
+    longest_combine_ = combine.to_all ? 0 : std::max(longest_combine_, latency);
+    const double each = std::max(shown - (pace_ == Engine::Vector ? levels * merge : 0), 0.0);
+    const double exposed = (each - hide(each)) * (combine.to_all ? 1 : 1 - kSendersAhead);
+    waits_ += each + (slots == 1 ? (totals.runs - 1) * exposed : 0);
+    last_step_ += shown;
+    costs_[scope].combines += totals.runs * shown;
+    note_slots(combine.buffer, totals.runs * latency);
+  }
+
+  /// Tiles that share no load drift apart, so the first store while the last still work.
+  double last_store_after(double drift) const {
+    return shares_loads_ ? last_store_ : std::max(own_last_store_, last_store_ - drift);
+  }
+
+  /// DRAM's own cycles, and those for which it idles.
+  double dram_path(double dram, const Turns& turns) const {
+    constexpr double kSharpness = 2.25;
+    // It stays busy only while enough requests are in flight.
+    const double reading =
+        soft_max(dram - last_stored_bytes_ / dram_rate_, dram_latency_, kSharpness);
+    const double tail = turns.idle_dram_cycles > 0 ? turns.last_step : last_step_;
+    return reading * congestion() + turns.idle_dram_cycles +
+           std::max(last_store_after(tail) + tail / 2 - kStoresBehind * store_backlog_,
+                    last_store_);
+  }
+
+  void finish() {
+    usage_.port_cycles = std::max(bytes_in_, bytes_out_) / network_.port.bytes_per_cycle;
+    // DRAM traffic fans out from the edge; between dies it crosses the slowest links.
+    const bool spans_dies = network_.die && (machine_.mesh.rows > network_.die->rows ||
+                                             machine_.mesh.cols > network_.die->cols);
+    const double link_rate =
+        spans_dies ? network_.die_link.bytes_per_cycle : network_.link.bytes_per_cycle;
+    usage_.link_cycles =
+        std::max({bytes_out_, column_bytes_,
+                  usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_}) /
+        link_rate;
+    const double dram = usage_.dram_bytes / dram_rate_;
+    const Turns turns = take_turns(program_, blocking_, costs_);
+    if (turns.has_several) first_queue_ *= kNeededFirst;
+    const double start =
+        first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
+    double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
+    // Tiles that load for themselves sometimes all ask at once.
+    if (!shares_loads_ && (pace_ == Engine::Matrix || !turns.has_several))
+      computing = soft_max(computing, std::min(dram, computing), kBurstSharpness);
+    const double moving =
+        std::max({usage_.port_cycles, usage_.link_cycles, usage_.busy(Engine::Dma), relay_cycles_});
+    const double in_turn = (turns.has_several ? start : 0) + turns.cycles +
+                           (turns.ends_on_dram ? 0 : last_store_after(last_step_));
+    const double longest = std::max({start + computing + last_store_after(first_queue_),
+                                     first_latency_ + moving + last_step_, in_turn,
+                                     first_latency_ + std::max(dram, dram_path(dram, turns))});
+    const double all =
+        usage_.busy(Engine::Matrix) + usage_.busy(Engine::Vector) + dram + usage_.port_cycles;
+    usage_.cycles = machine_.launch_cycles + longest + last_latency_ +
+                    kInterference * std::max(all - longest, 0.0);
+  }
+
+  const MappedStage& stage_;
+  const Program& program_;
+  const MachineSpec& machine_;
+  const NetworkSpec& network_;
+  const Blocking& blocking_;
+  const TileSample::Tile& tile_;
+  double dram_rate_;
+  double trip_cycles_;  ///< For an empty message to cross half the mesh.
+  double request_cycles_;
+  std::vector<Totals> totals_;
+  std::vector<double> held_cycles_;  ///< By buffer: the time of those that read it.
+  std::vector<Usage> by_scope_;
+  std::vector<ScopeCost> costs_;
+  double results_ = inf;  ///< How many totals of the outermost pass the tile finishes.
+  Usage usage_;
+  bool shares_loads_ = false;
+  Engine pace_ = Engine::Matrix;  ///< The busier engine.
+  double waits_ = 0;              ///< Cycles for which it idles.
+  double burst_cycles_ = 0, ahead_cycles_ = 0, longest_combine_ = 0, column_bytes_ = 0;
+  double store_backlog_ = 0, relay_cycles_ = 0, dram_latency_ = 0;
+  double bytes_in_ = 0, bytes_out_ = 0;
+  double first_latency_ = 0, first_queue_ = 0, first_bytes_ = 0;
+  double own_last_store_ = 0, last_step_ = 0, last_store_ = 0, last_stored_bytes_ = 0,
+         last_latency_ = 0;
+};
+
+}  // namespace
+
+Estimate model_mesh(const MappedStage& stage, const Blocking& blocking,
+                    const TileSample::Tile& tile) {
+  return MeshModel(stage, blocking, tile).run();
+}
+
+}  // namespace kintile

@@ -1,0 +1,150 @@
+#include "targets/mesh/values.h"
+
+#include <cstring>
+
+#include "support/memory.h"
+
+namespace kintile {
+namespace {
+
+/// A NaN in every float type.
+constexpr int kPoison = 0xff;
+
+}  // namespace
+
+Values::Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors,
+               std::vector<double> params)
+    : plan_(plan),
+      kernels_(kernels),
+      tensors_(std::move(tensors)),
+      params_(std::move(params)),
+      arenas_(plan.machine.spec().tile_count()) {
+  for (const StagePlan& stage : plan.stages)
+    arena_bytes_ = std::max(arena_bytes_, stage.sram_bytes);
+  copy_shards(Role::Input);
+}
+
+void Values::collect() { copy_shards(Role::Output); }
+
+void Values::copy_shards(Role role) {
+  for (const Placement& placement : plan_.placements.list) {
+    const StoredTensor& tensor = plan_.pipeline.tensors[placement.tensor];
+    if (tensor.role != role || placement.bytes == 0) continue;
+    for (const TileShard& shard : placement.shards) {
+      std::array sides{shard_view(placement, shard),
+                       View{address_of(tensors_[placement.tensor].raw_data()), tensor.strides}};
+      if (role == Role::Output) std::swap(sides[0], sides[1]);
+      copy_region(sides[0], sides[1], shard.box, element_bytes(tensor.type));
+    }
+  }
+}
+
+int64_t Values::arena(int tile) {
+  if (!arenas_[tile]) {
+    arenas_[tile] = allocate(arena_bytes_);
+    std::memset(arenas_[tile].get(), kPoison, arena_bytes_);
+  }
+  return address_of(arenas_[tile].get());
+}
+
+View Values::shard_view(const Placement& placement, const TileShard& shard) {
+  return view_from(arena(plan_.machine.spec().index_of(shard.tile)) + placement.offset,
+                   placement.strides, shard.box,
+                   element_bytes(plan_.pipeline.tensors[placement.tensor].type));
+}
+
+View Values::tensor_view(int tensor, int tile) {
+  const Placement* placement = plan_.placements.find(tensor);
+  if (!placement || placement->bytes == 0)
+    return {address_of(tensors_[tensor].raw_data()), plan_.pipeline.tensors[tensor].strides};
+  return shard_view(*placement, *placement->shard_of(plan_.machine.spec().coord_of(tile)));
+}
+
+void Values::begin_stage(size_t stage, const Script& script) {
+  stage_ = &plan_.stages[stage];
+  script_ = &script;
+  runner_.emplace(plan_, stage, kernels_, params_);
+}
+
+void Values::poison(TaskRef ref) {
+  for (const Use& use : script_->tiles[ref.tile].uses_of(*ref.task)) {
+    if (use.mode != Use::Mode::Overwrite) continue;
+    std::memset(slot_data(ref.tile, use), kPoison,
+                static_cast<size_t>(stage_->memory[use.buffer].slot_bytes));
+  }
+}
+
+void Values::bind(TaskRef ref) {
+  for (const Use& use : script_->tiles[ref.tile].uses_of(*ref.task)) {
+    if (const int in_place = stage_->layout.buffers[use.buffer].in_place; in_place != kNone) {
+      const int tensor = window_of(stage_->program.code[in_place])->tensor;
+      runner_->tensor_origin(tensor) = tensor_view(tensor, ref.tile).origin;
+      continue;
+    }
+    runner_->buffer_origin(use.buffer) = arena(ref.tile) + use.origin;
+  }
+}
+
+char* Values::slot_data(int tile, const Use& use) {
+  return pointer_to(arena(tile) + stage_->memory[use.buffer].slot_offset(use.slot));
+}
+
+void Values::run(TaskRef ref) {
+  bind(ref);
+  const Task& task = *ref.task;
+  if (task.kind == Task::Kind::Compute)
+    return runner_->compute(task.position, script_->box_of(task, stage_->program), task.fresh,
+                            task.unmasked);
+  const std::span<const Use> uses = script_->tiles[ref.tile].uses_of(task);
+  merge(task.position, slot_data(ref.tile, uses[1]), slot_data(ref.tile, uses[0]));
+}
+
+void Values::merge(int position, void* total, const void* incoming) const {
+  const Combine& combine = *stage_->program.code[position].as<Combine>();
+  merge_slot(combine.op, stage_->program.buffers[combine.buffer].type, total, incoming,
+             static_cast<int64_t>(stage_->memory[combine.buffer].slot_bytes));
+}
+
+const Use& Values::moved_by(TaskRef ref) const {
+  return script_->tiles[ref.tile].uses[ref.task->first_use];
+}
+
+View Values::slot_view(TaskRef ref) {
+  const Use& use = moved_by(ref);
+  if (const int in_place = stage_->layout.buffers[use.buffer].in_place; in_place != kNone)
+    return window_view(in_place, ref.tile);
+  return view_of_slot(*stage_, use, script_->box_of(*ref.task, stage_->program), arena(ref.tile));
+}
+
+View Values::window_view(int position, int home) {
+  return view_of_window(*stage_, position,
+                        tensor_view(window_of(stage_->program.code[position])->tensor, home));
+}
+
+void Values::move(const Transfer& transfer, std::span<const TaskRef> parties) {
+  for (const TaskRef ref : parties) bind(ref);
+  if (const auto* gather = stage_->program.code[transfer.position].as<Gather>()) {
+    runner_->tensor_origin(gather->tensor) = tensor_view(gather->tensor, kNone).origin;
+    return runner_->gather(*gather, script_->box_of(*parties[0].task, stage_->program));
+  }
+  const BoxView region = script_->region_of(transfer, stage_->program);
+  const int64_t bytes = element_bytes(stage_->program.buffers[transfer.buffer].type);
+  const std::span senders = parties.first(transfer.senders.size());
+  if (transfer.adds) {
+    for (const TaskRef sender : senders) {
+      merge(transfer.position, slot_data(parties.back().tile, moved_by(parties.back())),
+            slot_data(sender.tile, moved_by(sender)));
+    }
+    return;
+  }
+  View source =
+      senders.empty() ? window_view(transfer.position, transfer.home) : slot_view(senders[0]);
+  const auto deliver = [&](const View& target) {
+    copy_region(target, source, region, bytes);
+    source = target;
+  };
+  if (transfer.receivers.empty()) deliver(window_view(transfer.position, transfer.home));
+  for (const TaskRef receiver : parties.subspan(senders.size())) deliver(slot_view(receiver));
+}
+
+}  // namespace kintile

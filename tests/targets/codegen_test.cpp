@@ -1,0 +1,58 @@
+#include <regex>
+#include <set>
+
+#include "support/files.h"
+#include "targets/cpu/codegen/generate.h"
+#include "tests/support.h"
+
+namespace kintile {
+namespace {
+
+struct Target {
+  Isa isa;
+  const char* multiply_add;  ///< Its group is the register that is added to.
+  size_t totals;
+};
+
+TEST(Targets, ContractionsKeepTheirTotalsInTheTargetsVectorRegisters) {
+  const Plan own = plan_of(Schedule(textbook_attention()).tile("i", 64).tile("j", 64),
+                           Machine("host"), {{"d", 64}, {"e", 64}});
+  const std::string stem = scratch_folder() + "/kernel";
+  int contractions = 0;
+  for (const Target& target : {Target{Isa::Avx2, R"(vfmadd231ps\s.*, %(ymm\d+))", 12},
+                               Target{Isa::Avx512, R"(vfmadd231ps\s.*, %(zmm\d+))", 24},
+                               Target{Isa::Neon, R"(fmla\s+(v\d+)\.4s)", 24}}) {
+    const Cpu cpu = describe_cpu(target.isa);
+    const Plan plan = make_plan(own.problem, own.machine, own.schedule, cpu);
+    for (const InstructionCalls& calls : plan.stages[0].calls) {
+      if (!calls.plain) continue;
+      write_listings(calls.plain->spec, cpu, stem);
+      if (!calls.plain->spec.contraction) continue;
+      ++contractions;
+      EXPECT_EQ(calls.plain->spec.rows * calls.plain->spec.vectors, target.totals);
+      const std::string text = read_text_file(stem + ".s");
+      const std::regex pattern(target.multiply_add);
+      std::set<std::string> registers;
+      for (std::sregex_iterator at(text.begin(), text.end(), pattern), end; at != end; ++at)
+        registers.insert((*at)[1]);
+      EXPECT_GE(registers.size(), target.totals) << to_string(target.isa);
+    }
+  }
+  EXPECT_EQ(contractions, 2 * 3);
+}
+
+TEST(Specs, DoNotDependOnBlockSizesOrLengths) {
+  const auto specs = [](int64_t block, int64_t length) {
+    std::string text;
+    const Plan plan =
+        plan_of(Schedule(textbook_attention()).tile("i", block).tile("j", block), Machine("host"),
+                {{"i", length}, {"j", length}, {"d", 64}, {"e", 64}});
+    for (const InstructionCalls& calls : plan.stages[0].calls)
+      text += calls.plain ? to_string(calls.plain->spec) : "";
+    return text;
+  };
+  EXPECT_EQ(specs(64, 1024), specs(100, 3333));
+}
+
+}  // namespace
+}  // namespace kintile
