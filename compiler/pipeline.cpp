@@ -35,24 +35,24 @@ void check_extents(const MappedStage& stage, const Blocking& blocking) {
 void check_rotations(const StagePlan& stage) {
   const Program& program = stage.program;
   for (const Instruction& instruction : program.code) {
-    const auto* combine = instruction.as<Combine>();
-    for (int scope = instruction.scope; combine && scope != 0;
+    const auto* reduce = instruction.as<Reduce>();
+    for (int scope = instruction.scope; reduce && scope != 0;
          scope = program.scopes[scope].parent) {
       const Loop& loop = stage.nest.loops[program.scopes[scope].loop];
       if (loop.rotation.empty()) continue;
       const auto first_shard = [&](int tile) {
         int64_t offset = 0;
         for (const Axis axis : loop.rotation)
-          offset += stage.mapping.tiles[tile].seat.position(axis);
+          offset += stage.mapping.tiles[tile].coords.position(axis);
         return offset % stage.mapping.shard_count(loop);
       };
-      for (const std::vector<int>& team : teams_over(stage.mapping, combine->vars)) {
-        if (std::ranges::count(team, first_shard(team[0]), first_shard) == std::ssize(team))
+      for (const std::vector<int>& group : reduction_groups(stage.mapping, reduce->vars)) {
+        if (std::ranges::count(group, first_shard(group[0]), first_shard) == std::ssize(group))
           continue;
         reject(stage.nest.directives[loop.rotated_by],
                "tiles that combine '{}' would be at different blocks; rotate over the same axes "
                "that the dims are distributed over, or not at all",
-               program.buffers[combine->buffer].name);
+               program.buffers[reduce->buffer].name);
       }
     }
   }
@@ -73,7 +73,7 @@ void lay_out_memory(const Plan& plan, StagePlan& stage) {
     BufferMemory& memory = stage.memory.emplace_back(memory_of(view, blocking, buffer));
     const int replaced = stage.layout.buffers[buffer].replaces;
     memory.offset = replaced == kNone ? stage.sram_bytes : stage.memory[replaced].offset;
-    stage.sram_bytes = std::max(stage.sram_bytes, memory.slot_offset(memory.slots));
+    stage.sram_bytes = std::max(stage.sram_bytes, memory.slot_offset(memory.num_stages));
   }
 }
 
@@ -82,8 +82,7 @@ void fit_stage(const Plan& plan, const Stage& source, StagePlan& stage, const Cp
   const MachineSpec& spec = plan.machine.spec();
   stage.program =
       lower_stage(plan.pipeline, source, stage.nest, spec, plan.problem.float_type, compensated);
-  stage.mapping =
-      map_stage(source, stage.nest, spec, stage.program.graph, hidden_in(stage.program));
+  stage.mapping = map_stage(source, stage.nest, spec, stage.program.graph, mask_of(stage.program));
   check_rotations(stage);
   stage.layout = choose_layout(
       stage.program, plan.pipeline, stage.nest, spec, cpu,
@@ -109,10 +108,10 @@ void choose_kernels(const Plan& plan, StagePlan& stage) {
 
 }  // namespace
 
-NodeId hidden_in(const Program& program) {
+NodeId mask_of(const Program& program) {
   for (const Instruction& instruction : program.code) {
     const auto* begin = instruction.as<LoopBegin>();
-    if (begin && begin->hidden != kNone) return begin->hidden;
+    if (begin && begin->fully_masked != kNone) return begin->fully_masked;
   }
   return kNone;
 }

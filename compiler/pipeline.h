@@ -45,7 +45,7 @@ Plan make_plan(const Problem& problem, const Machine& machine, const Schedule& s
                const Cpu& cpu = host_cpu());
 
 /// Where the Program skips blocks, or kNone.
-NodeId hidden_in(const Program& program);
+NodeId mask_of(const Program& program);
 
 /// The block that a buffer covers while its variables have these ranges.
 void region_of(const Buffer& buffer, BoxView box, Box& region);

@@ -53,7 +53,7 @@ class StagePrinter {
 
   std::string operator()(const Alloc& alloc) const {
     const Buffer& buffer = program_.buffers[alloc.buffer];
-    const int slots = stage_.memory[alloc.buffer].slots;
+    const int num_stages = stage_.memory[alloc.buffer].num_stages;
     // Other buffers are declared by the line that fills them.
     const auto adds_to_it = [&](const Instruction& at) {
       return at.as<Compute>() && at.as<Compute>()->out == alloc.buffer &&
@@ -61,7 +61,7 @@ class StagePrinter {
     };
     if (std::ranges::none_of(program_.code, adds_to_it)) return "";
     return fmt::format("alloc {} {}{}", block(alloc.buffer), to_string(buffer.type),
-                       slots > 1 ? fmt::format(" x{}", slots) : "");
+                       num_stages > 1 ? fmt::format(" x{}", num_stages) : "");
   }
 
   std::string operator()(const Load& load) const {
@@ -98,8 +98,8 @@ class StagePrinter {
                            names(compute.reduced), value.text)};
     }
     if (compute.start != Compute::Start::Fresh) {
-      const Printed old = compute.repair == kNone ? Printed{program_.buffers[compute.out].name}
-                                                  : formula(compute, compute.repair, {});
+      const Printed old = compute.rescale == kNone ? Printed{program_.buffers[compute.out].name}
+                                                   : formula(compute, compute.rescale, {});
       value = print_op(compute.op, DType::F32, {old, value});
     }
     if (compute.finish != kNone) value = formula(compute, compute.finish, value);
@@ -107,10 +107,10 @@ class StagePrinter {
     return fmt::format("{} = {}", block(compute.out), value.text);
   }
 
-  std::string operator()(const Combine& combine) const {
-    return fmt::format("combine {} by {} over {}, to {}", program_.buffers[combine.buffer].name,
-                       reduction_name(combine.op), names(combine.vars),
-                       combine.to_all ? "all" : "the first");
+  std::string operator()(const Reduce& reduce) const {
+    return fmt::format("combine {} by {} over {}, to {}", program_.buffers[reduce.buffer].name,
+                       reduction_name(reduce.op), names(reduce.vars),
+                       reduce.to_all ? "all" : "the first");
   }
 
   std::string operator()(const LoopBegin& begin) const {
@@ -119,7 +119,8 @@ class StagePrinter {
                                    blocking_.extents_in(begin.body)[loop.var]);
     if (!loop.rotation.empty())
       text += ", rotated over " + join_as(loop.rotation, [](Axis axis) { return to_string(axis); });
-    if (begin.hidden != kNone) text += ", skipping " + formula({}, begin.hidden, {}).text;
+    if (begin.fully_masked != kNone)
+      text += ", skipping " + formula({}, begin.fully_masked, {}).text;
     return text + ":";
   }
 
@@ -171,33 +172,35 @@ class StagePrinter {
     if (stage_.layout.buffers[load.buffer].in_place == position_) return "view";
     if (plan_.machine.is_host()) return "pack";
     if (sharing_axes(view_, load.buffer).empty()) return "load";
-    return may_shift(view_, load.buffer, stage_.memory[load.buffer].slots) ? "shift" : "multicast";
+    return may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages) ? "shift"
+                                                                                : "multicast";
   }
 
   std::string load_note(const Load& load) const {
-    const int slots = stage_.memory[load.buffer].slots;
+    const int num_stages = stage_.memory[load.buffer].num_stages;
     std::vector<std::string> notes;
     const std::vector<Axis> axes = sharing_axes(view_, load.buffer);
-    if (slots > 0 && !axes.empty())
+    if (num_stages > 0 && !axes.empty())
       notes.push_back("over " + join_as(axes, [](Axis axis) { return to_string(axis); }, " and "));
-    if (slots > 0 && plan_.placements.find(load.tensor)) notes.emplace_back("from shards");
-    if (slots > 1) notes.push_back(fmt::format("{} in flight", slots));
+    if (num_stages > 0 && plan_.placements.find(load.tensor)) notes.emplace_back("from shards");
+    if (num_stages > 1) notes.push_back(fmt::format("{} in flight", num_stages));
     return notes.empty() ? "" : "  [" + join(notes) + "]";
   }
 
-  Printed formula(const Compute& compute, NodeId id, const Printed& total) const {
+  Printed formula(const Compute& compute, NodeId id, const Printed& accumulator) const {
     constexpr int kLargestPrinted = 2000;
     const Node& node = graph_[id];
     const auto leaf = std::ranges::find(compute.operands, id, &std::pair<NodeId, int>::first);
     if (leaf != compute.operands.end())
-      return leaf->second == kNone ? total : Printed{program_.buffers[leaf->second].name};
+      return leaf->second == kNone ? accumulator : Printed{program_.buffers[leaf->second].name};
     if (node.is_known()) return print_constant(node.value, node.type);
     if (node.kind == Kind::Index) return {graph_.vars[node.ref].name};
     if (node.kind == Kind::Param) return {plan_.problem.algorithm.params()[node.ref].name()};
     // A formula that reuses its parts can be exponentially long as text.
     if (++printed_nodes_ > kLargestPrinted * (position_ + 1)) return {"..."};
     std::vector<Printed> operands;
-    for (const NodeId operand : node.operands) operands.push_back(formula(compute, operand, total));
+    for (const NodeId operand : node.operands)
+      operands.push_back(formula(compute, operand, accumulator));
     return print_op(node.op, node.type, operands);
   }
 

@@ -12,12 +12,12 @@ void require(bool holds, fmt::format_string<Args...> format, Args&&... args) {
                  fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Buffers are allocated around their uses and written before they are read, and a total over
-/// distributed variables is combined.
+/// Buffers are allocated around their uses and written before they are read, and an accumulator
+/// over distributed variables is reduced across tiles.
 void verify_program(const Program& program, const Nest& nest) {
   std::vector<bool> allocated(program.buffers.size());
   std::vector<bool> written(program.buffers.size());
-  std::vector<VarSet> uncombined(program.buffers.size());
+  std::vector<VarSet> unreduced(program.buffers.size());
   const auto check_reachable = [&](int buffer, const Instruction& instruction) {
     const Buffer& block = program.buffers[buffer];
     require(allocated[buffer] && program.is_within(instruction.scope, block.scope),
@@ -39,17 +39,16 @@ void verify_program(const Program& program, const Nest& nest) {
               "'{}' is added to before it is written", program.buffers[buffer].name);
       written[buffer] = true;
     }
-    if (compute) uncombined[compute->out] |= compute->reduced & nest.distributed;
-    if (const auto* combine = instruction.as<Combine>())
-      uncombined[combine->buffer] &= ~combine->vars;
+    if (compute) unreduced[compute->out] |= compute->reduced & nest.distributed;
+    if (const auto* reduce = instruction.as<Reduce>()) unreduced[reduce->buffer] &= ~reduce->vars;
   }
-  for (size_t buffer = 0; buffer < uncombined.size(); ++buffer) {
-    require(uncombined[buffer] == 0, "the tiles' parts of '{}' are never combined",
+  for (size_t buffer = 0; buffer < unreduced.size(); ++buffer) {
+    require(unreduced[buffer] == 0, "the tiles' parts of '{}' are never combined",
             program.buffers[buffer].name);
   }
 }
 
-/// The shares that store an output add up to its size.
+/// The work items that store an output add up to its size.
 void verify_coverage(const Plan& plan, const Stage& source, const StagePlan& stage) {
   for (const StageOutput& output : source.outputs) {
     const auto stores_it = [&](const Instruction& at) {
@@ -61,13 +60,13 @@ void verify_coverage(const Plan& plan, const Stage& source, const StagePlan& sta
     const VarSet first_only = std::ranges::find_if(stage.program.code, stores_it)->first_part_only;
     double stored = 0;
     for (const TileWork& work : stage.mapping.tiles) {
-      for (const Share& share : work.shares) {
-        if (!starts_at_zero(share.box, first_only)) continue;
-        double elements = volume(share.box, output.vars());
+      for (const WorkItem& item : work.items) {
+        if (!starts_at_zero(item.box, first_only)) continue;
+        double elements = volume(item.box, output.vars());
         for (const Loop& loop : stage.nest.loops) {
-          if (!loop.dealt || !has(output.vars(), loop.var)) continue;
-          const int64_t range = share.box[loop.var].size();
-          const int64_t round = loop.size * stage.mapping.dealt_over(loop);
+          if (!loop.block_cyclic || !has(output.vars(), loop.var)) continue;
+          const int64_t range = item.box[loop.var].size();
+          const int64_t round = loop.size * stage.mapping.cyclic_parts(loop);
           const int64_t own = range / round * loop.size + std::min(range % round, loop.size);
           elements *= static_cast<double>(own) / static_cast<double>(range);
         }

@@ -19,23 +19,23 @@ struct Work {
   std::vector<double> elements;  ///< That must be read or written, by tensor.
 };
 
-/// For each node, a share of its elements that no schedule can skip.
-std::vector<double> visible_shares(Graph& graph, const std::vector<NodeId>& live) {
+/// For each node, a fraction of its elements that no schedule can skip.
+std::vector<double> unmasked_fractions(Graph& graph, const std::vector<NodeId>& live) {
   constexpr int kWorkLimit = 20'000;
   std::vector<double> shares(graph.size(), 1);
   std::map<NodeId, double> by_condition;
   for (const NodeId id : live) {
     if (graph[id].kind != Kind::Reduce) continue;
-    const NodeId hidden = hidden_condition(graph, id);
-    if (graph[hidden].is_uniform()) continue;
-    if (!by_condition.contains(hidden)) {
-      by_condition[hidden] =
-          share_not_hidden(graph, hidden, graph.whole_box(),
-                           std::vector<int64_t>(graph.vars.size(), 1), kWorkLimit, 0);
+    const NodeId fully_masked = fully_masked_where(graph, id);
+    if (graph[fully_masked].is_uniform()) continue;
+    if (!by_condition.contains(fully_masked)) {
+      by_condition[fully_masked] =
+          unmasked_fraction(graph, fully_masked, graph.whole_box(),
+                            std::vector<int64_t>(graph.vars.size(), 1), kWorkLimit, 0);
     }
     for (const NodeId inner : graph.reachable({&id, 1})) {
-      if ((graph[inner].free | graph[inner].bound) & graph[hidden].free)
-        shares[inner] = std::min(shares[inner], by_condition[hidden]);
+      if ((graph[inner].free | graph[inner].bound) & graph[fully_masked].free)
+        shares[inner] = std::min(shares[inner], by_condition[fully_masked]);
     }
   }
   return shares;
@@ -69,7 +69,7 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
     std::vector<NodeId> roots = stage.roots();
     make_online(graph, roots, stage.reduced);
     const std::vector<NodeId> live = graph.reachable(roots);
-    const std::vector<double> shares = visible_shares(graph, live);
+    const std::vector<double> shares = unmasked_fractions(graph, live);
     const Box whole = graph.whole_box();
     for (const StageOutput& output : stage.outputs)
       work.elements[output.tensor] = volume(whole, output.vars());

@@ -14,13 +14,13 @@ constexpr size_t kMostParts = 6;
 std::vector<TileSample::Part> parts_of(const TileWork& work, bool by_position) {
   std::vector<TileSample::Part> parts;
   const auto same_size = [](Range a, Range b) { return a.size() == b.size(); };
-  const size_t step = (work.shares.size() + kMostParts - 1) / kMostParts;
-  for (size_t at = 0; at < work.shares.size(); ++at) {
-    const Box& box = work.shares[at].box;
+  const size_t step = (work.items.size() + kMostParts - 1) / kMostParts;
+  for (size_t at = 0; at < work.items.size(); ++at) {
+    const Box& box = work.items[at].box;
     auto like = std::ranges::find_if(parts, [&](const TileSample::Part& part) {
       return std::ranges::equal(part.box, box, same_size);
     });
-    // Where blocks are hidden, only a neighbouring share is like this one.
+    // Under a mask, only a neighbouring work item is like this one.
     if (by_position) like = at % step == 0 ? parts.end() : parts.end() - 1;
     if (like == parts.end()) like = parts.insert(like, {box, 0});
     ++like->count;
@@ -30,16 +30,16 @@ std::vector<TileSample::Part> parts_of(const TileWork& work, bool by_position) {
 
 /// Tiles that share loads wait for each other, though each sees other blocks. That stretches the
 /// visible work by about this much.
-double stretch_in_step(const MappedStage& stage, NodeId hidden) {
+double stretch_in_step(const MappedStage& stage, NodeId fully_masked) {
   constexpr double kEachDoubling = 0.2;
   double tiles = 1;
   for (const Split& split : stage.mapping.splits) {
-    const bool differ = (split.set & stage.program.graph[hidden].free) != 0 && !split.cyclic;
-    const bool combine = std::ranges::any_of(stage.program.code, [&](const Instruction& at) {
-      return at.as<Combine>() && (at.as<Combine>()->vars & split.set) != 0;
+    const bool differ = (split.set & stage.program.graph[fully_masked].free) != 0 && !split.cyclic;
+    const bool reduce = std::ranges::any_of(stage.program.code, [&](const Instruction& at) {
+      return at.as<Reduce>() && (at.as<Reduce>()->vars & split.set) != 0;
     });
     // The busiest tile then sees nearly all of its blocks anyway.
-    if (differ && combine) return 1;
+    if (differ && reduce) return 1;
     if (differ && split.axis != Groups && !stage.machine.is_host) tiles *= split.parts;
   }
   return 1 + kEachDoubling * std::log2(tiles);
@@ -49,38 +49,38 @@ double stretch_in_step(const MappedStage& stage, NodeId hidden) {
 
 TileSample sample_tiles(const Program& program, const Mapping& mapping) {
   constexpr int kWorkLimit = 16;
-  const NodeId hidden = hidden_in(program);
+  const NodeId fully_masked = mask_of(program);
   const std::vector<int64_t> cell(program.graph.vars.size(), 1);
   std::vector<double> whole;
   std::vector<double> visible;
   for (const TileWork& work : mapping.tiles) {
     whole.push_back(0);
     visible.push_back(0);
-    for (const TileSample::Part& part : parts_of(work, hidden != kNone)) {
+    for (const TileSample::Part& part : parts_of(work, fully_masked != kNone)) {
       const double size = part.count * std::max(volume(part.box), 1.0);
       whole.back() += size;
-      visible.back() += hidden == kNone
+      visible.back() += fully_masked == kNone
                             ? size
-                            : size * (1e-3 + share_not_hidden(program.graph, hidden, part.box, cell,
-                                                              kWorkLimit, 0.5));
+                            : size * (1e-3 + unmasked_fraction(program.graph, fully_masked,
+                                                               part.box, cell, kWorkLimit, 0.5));
     }
   }
   TileSample sample;
   if (mapping.tiles.empty()) return sample;
   const double total = std::accumulate(visible.begin(), visible.end(), 0.0);
   int cols = 1;
-  for (const TileWork& work : mapping.tiles) cols = std::max(cols, work.seat.tile.col + 1);
-  // The tile with the most ground to cover has the most partly hidden blocks.
+  for (const TileWork& work : mapping.tiles) cols = std::max(cols, work.coords.tile.col + 1);
+  // The tile with the most ground to cover has the most partly masked blocks.
   for (const auto tile : std::set{std::ranges::max_element(visible) - visible.begin(),
                                   std::ranges::max_element(whole) - whole.begin()}) {
     sample.busiest.push_back(
-        {parts_of(mapping.tiles[tile], hidden != kNone),
+        {parts_of(mapping.tiles[tile], fully_masked != kNone),
          std::min<double>(total / visible[tile], static_cast<double>(visible.size())), cols});
   }
   return sample;
 }
 
-void Tally::Sizes::add(int64_t extent, double count) {
+void TripCounts::Sizes::add(int64_t extent, double count) {
   if (extent <= 0 || count <= 0) return;
   const auto known = static_cast<int>(std::find(extents.begin(), extents.begin() + kinds, extent) -
                                       extents.begin());
@@ -91,7 +91,7 @@ void Tally::Sizes::add(int64_t extent, double count) {
   total += count;
 }
 
-Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
+TripCounts::TripCounts(const MappedStage& stage, const TileSample::Part& part)
     : stage_(stage),
       box_(part.box),
       loops_(stage.nest.loops.size()),
@@ -106,7 +106,7 @@ Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
     if (last[loop.var] != kNone) outer = loops_[last[loop.var]];
     last[loop.var] = at;
     const int64_t shards = stage.mapping.shard_count(loop);
-    const int64_t stride = loop.size * stage.mapping.dealt_over(loop);
+    const int64_t stride = loop.size * stage.mapping.cyclic_parts(loop);
     const auto cut = [&](int64_t extent, double count) {
       const int64_t rounds = extent / stride;
       loops_[at].add(loop.size, count * static_cast<double>(rounds));
@@ -125,8 +125,8 @@ Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
     if (!begin) continue;
     const Scope& scope = program.scopes[begin->body];
     weights_[begin->body] = weights_[scope.parent];
-    if (begin->hidden == kNone ||
-        !has(program.graph[begin->hidden].free, stage.nest.loops[scope.loop].var))
+    if (begin->fully_masked == kNone ||
+        !has(program.graph[begin->fully_masked].free, stage.nest.loops[scope.loop].var))
       continue;
     Extents cell{};
     for (size_t var = 0; var < box_.size(); ++var)
@@ -136,9 +136,9 @@ Tally::Tally(const MappedStage& stage, const TileSample::Part& part)
     int64_t& own = cell[stage.nest.loops[scope.loop].var];
     if (stage.layout.trim_grain != 0) own = std::min(own, stage.layout.trim_grain);
     const double visible =
-        share_not_hidden(program.graph, begin->hidden, box_, cell, kWorkLimit, 0.5);
+        unmasked_fraction(program.graph, begin->fully_masked, box_, cell, kWorkLimit, 0.5);
     weights_[begin->body] =
-        part.count * std::min(visible * stretch_in_step(stage, begin->hidden), 1.0);
+        part.count * std::min(visible * stretch_in_step(stage, begin->fully_masked), 1.0);
   }
 }
 

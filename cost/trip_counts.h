@@ -9,7 +9,7 @@ namespace kintile {
 struct TileSample {
   struct Part {
     Box box;
-    double count;  ///< Of the tile's shares that are like it.
+    double count;  ///< Of the tile's work items that are like it.
   };
   struct Tile {
     std::vector<Part> parts;
@@ -24,10 +24,10 @@ struct TileSample {
 
 TileSample sample_tiles(const Program& program, const Mapping& mapping);
 
-/// The blocks of one share.
-class Tally {
+/// The blocks of one work item.
+class TripCounts {
  public:
-  Tally(const MappedStage& stage, const TileSample::Part& part);
+  TripCounts(const MappedStage& stage, const TileSample::Part& part);
 
   /// Calls `visit(extents, count)` for each size that `vars` take together in a scope.
   template <typename Visit>
@@ -78,7 +78,8 @@ class Tally {
   const MappedStage& stage_;
   const Box& box_;
   std::vector<Sizes> loops_;
-  std::vector<double> weights_;  ///< By scope: the like shares, times the part that is not hidden.
+  std::vector<double>
+      weights_;  ///< By scope: the like items, times the fraction that is not masked.
 };
 
 /// The elements in a buffer's block.

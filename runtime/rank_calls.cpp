@@ -128,7 +128,7 @@ RankCalls::Prepared RankCalls::prepare(const std::vector<Shard>& inputs, const P
   if (known == known_.end()) {
     Known made{{}, describe_call(plan, is_whole)};
     for (const StagePlan& stage : plan.stages)
-      made.agendas.push_back(make_agenda(plan, stage, is_whole, rank));
+      made.schedules.push_back(schedule_rank(plan, stage, is_whole, rank));
     known = known_.emplace(std::pair(call.executable, is_whole), std::move(made)).first;
   }
   call.known = &known->second;
@@ -157,7 +157,7 @@ RankCalls::Result RankCalls::call(const std::vector<Shard>& inputs, const Params
   job.agree(failure ? "" : call.known->description + (values.empty() ? "" : "; params " + values),
             failure);
   const Stopwatch watch;
-  job.agree("", run_on_rank(job, *call.executable, call.known->agendas, call.views, call.params,
+  job.agree("", run_on_rank(job, *call.executable, call.known->schedules, call.views, call.params,
                             address_of(call.arena.get())));
 
   const auto first = call.tensors.begin() + std::ssize(inputs);

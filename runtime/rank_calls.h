@@ -30,7 +30,7 @@ class RankCalls {
                    const std::vector<Shard>& out, bool as_shards, int rank);
 
   struct Known {
-    std::vector<Agenda> agendas;
+    std::vector<RankSchedule> schedules;
     std::string description;
   };
 

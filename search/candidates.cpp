@@ -5,12 +5,13 @@
 namespace kintile {
 namespace {
 
-/// A core's blocks may spill its cache this many times over, so that a total can span a long loop.
+/// A core's blocks may spill its cache this many times over, so that an accumulator can span a long
+/// loop.
 constexpr double kMostHostSpill = 16;
 constexpr size_t kMostKeptMappings = 64;
 
-/// True if two running totals reduce one block along its different sides, as in a gradient.
-bool has_crossing_totals(const Program& program) {
+/// True if two accumulators reduce one block along its different sides, as in a gradient.
+bool has_fused_backward(const Program& program) {
   std::map<int, VarSet> reduced_by_operand;
   for (const Instruction& instruction : program.code) {
     const auto* compute = instruction.as<Compute>();
@@ -24,10 +25,10 @@ bool has_crossing_totals(const Program& program) {
   return false;
 }
 
-bool deals_blocks(const Nest& nest) { return std::ranges::any_of(nest.spreads, &Spread::cyclic); }
+bool is_cyclic(const Nest& nest) { return std::ranges::any_of(nest.spreads, &Spread::cyclic); }
 
-/// The longest block over its limit. A sum's limit is low, because the error of a float total grows
-/// with the number of terms that are added to it one by one.
+/// The longest block over its limit. A sum's limit is low, because the error of a float accumulator
+/// grows with the number of terms that are added to it one by one.
 double overlong(const MappedStage& stage, const Blocking& blocking) {
   constexpr double kMostTermsInTurn = 16384;
   double worst = 0;
@@ -37,18 +38,19 @@ double overlong(const MappedStage& stage, const Blocking& blocking) {
     const Extents extents = blocking.extents_in(stage.program.code[at].scope);
     for (const int var : Members{compute->kept | compute->reduced})
       worst = std::max(worst, static_cast<double>(extents[var]) / kMaxBlockExtent);
-    const Roles& roles = stage.layout.roles[at];
-    if (compute->op != Op::Add || roles.k == kNone) continue;
-    worst = std::max(worst, static_cast<double>(extents[roles.k]) /
-                                (kMostTermsInTurn * (roles.along ? host_cpu().lanes : 1)));
+    const RegisterTiling& tiling = stage.layout.tilings[at];
+    if (compute->op != Op::Add || tiling.k == kNone) continue;
+    worst = std::max(worst, static_cast<double>(extents[tiling.k]) /
+                                (kMostTermsInTurn * (tiling.along ? host_cpu().lanes : 1)));
   }
   return worst;
 }
 
 }  // namespace
 
-Judge::Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
-             const Directives& place_calls, std::vector<Nest> earlier)
+CandidateEvaluator::CandidateEvaluator(const Problem& problem, const MachineSpec& machine,
+                                       const Pipeline& pipeline, const Directives& place_calls,
+                                       std::vector<Nest> earlier)
     : problem_(problem),
       machine_(machine),
       pipeline_(pipeline),
@@ -59,10 +61,10 @@ Judge::Judge(const Problem& problem, const MachineSpec& machine, const Pipeline&
         sizeof(float) * volume(stage().graph.whole_box(), output.vars() & ~stage().batch);
 }
 
-std::shared_ptr<const Judge::Structure::Mapped> Judge::map(const Nest& nest,
-                                                           const Program& program) const {
+std::shared_ptr<const CandidateEvaluator::Structure::Mapped> CandidateEvaluator::map(
+    const Nest& nest, const Program& program) const {
   auto mapped = std::make_shared<Structure::Mapped>();
-  mapped->mapping = map_stage(stage(), nest, machine_, program.graph, hidden_in(program));
+  mapped->mapping = map_stage(stage(), nest, machine_, program.graph, mask_of(program));
   mapped->sample = sample_tiles(program, mapped->mapping);
   if (place_calls_.empty()) return mapped;
   std::vector<Nest> nests = earlier_;
@@ -71,7 +73,7 @@ std::shared_ptr<const Judge::Structure::Mapped> Judge::map(const Nest& nest,
   return mapped;
 }
 
-Judge::Structure Judge::prepare(Directives calls) {
+CandidateEvaluator::Structure CandidateEvaluator::prepare(Directives calls) {
   Structure structure;
   structure.owner_ = this;
   const Nest& nest = structure.nest = resolve_nest(pipeline_, stage(), std::move(calls));
@@ -80,7 +82,7 @@ Judge::Structure Judge::prepare(Directives calls) {
   const bool rotates =
       std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.rotation.empty(); });
   for (const Loop& loop : nest.loops)
-    program_key += fmt::format(" {}{}", loop.var, loop.dealt ? "d" : "");
+    program_key += fmt::format(" {}{}", loop.var, loop.block_cyclic ? "d" : "");
   for (const Directive& directive : nest.directives) {
     if (directive.as<TileCall>()) continue;
     const bool spreads = directive.as<GroupCall>() || directive.as<DistributeCall>();
@@ -99,7 +101,7 @@ Judge::Structure Judge::prepare(Directives calls) {
   structure.program_ = &program->second;
 
   if (mappings_.size() > kMostKeptMappings) mappings_.clear();
-  auto& mapped = mappings_[mapping_key += hidden_in(program->second) == kNone ? "" : " masked"];
+  auto& mapped = mappings_[mapping_key += mask_of(program->second) == kNone ? "" : " masked"];
   if (!mapped) mapped = map(nest, program->second);
   structure.mapped_ = mapped;
 
@@ -115,10 +117,10 @@ Judge::Structure Judge::prepare(Directives calls) {
   return structure;
 }
 
-Judge::Structure::Verdict Judge::Structure::judge(bool only_if_fits) {
+CandidateEvaluator::Structure::Verdict CandidateEvaluator::Structure::evaluate(bool only_if_fits) {
   const MachineSpec& machine = owner_->machine_;
   try {
-    if (deals_blocks(nest)) mapped_ = owner_->map(nest, *program_);
+    if (is_cyclic(nest)) mapped_ = owner_->map(nest, *program_);
   } catch (const FitError&) {
     return {inf, 0, inf};
   }
@@ -127,7 +129,7 @@ Judge::Structure::Verdict Judge::Structure::judge(bool only_if_fits) {
   const Blocking blocking(view);
   const auto capacity = static_cast<double>(machine.sram_bytes);
   double room = machine.is_host ? kMostHostSpill * capacity : capacity;
-  if (machine.is_host && blocking.sram_bytes() > room && has_crossing_totals(*program_))
+  if (machine.is_host && blocking.sram_bytes() > room && has_fused_backward(*program_))
     room += owner_->output_bytes_;
   double overflow = blocking.sram_bytes() / room;
   if (machine.is_host) overflow = std::max(overflow, overlong(view, blocking));
@@ -135,7 +137,7 @@ Judge::Structure::Verdict Judge::Structure::judge(bool only_if_fits) {
   ++owner_->modelled_;
   const Estimate estimate = model_stage(view, blocking, mapped_->sample);
   const Usage& usage = estimate.usage;
-  const bool is_counted = !machine.is_host && hidden_in(*program_) == kNone;
+  const bool is_counted = !machine.is_host && mask_of(*program_) == kNone;
   return {usage.cycles, estimate.steps, overflow,
           is_counted ? Loads{usage.busy(Engine::Matrix), usage.busy(Engine::Vector),
                              usage.dram_bytes / dram_bytes_per_cycle(machine)}

@@ -19,11 +19,11 @@ struct Candidate {
   Loads loads{};
 };
 
-class Judge {
+class CandidateEvaluator {
  public:
   /// `earlier` holds the nests of the stages before this one, on which placed tensors may lie.
-  Judge(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
-        const Directives& place_calls, std::vector<Nest> earlier);
+  CandidateEvaluator(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
+                     const Directives& place_calls, std::vector<Nest> earlier);
 
   /// Everything about a schedule but its block sizes.
   class Structure {
@@ -40,17 +40,17 @@ class Judge {
     const std::vector<int64_t>& spans() const { return mapped_->mapping.spans; }
     int64_t shard_count(const Loop& loop) const { return mapped_->mapping.shard_count(loop); }
     /// For the sizes that `nest` has now. With `only_if_fits`, an overflow is not modelled.
-    Verdict judge(bool only_if_fits);
+    Verdict evaluate(bool only_if_fits);
 
    private:
-    friend class Judge;
+    friend class CandidateEvaluator;
     struct Mapped {
       Mapping mapping;
       TileSample sample;
       Placements placements;
     };
 
-    Judge* owner_;
+    CandidateEvaluator* owner_;
     const Program* program_;
     const Layout* layout_;
     std::shared_ptr<const Mapped> mapped_;
@@ -71,7 +71,8 @@ class Judge {
   const Pipeline& pipeline_;
   const Directives& place_calls_;
   std::vector<Nest> earlier_;
-  /// Of one member of the batch, in f32. On the host, crossing totals may take that much on top.
+  /// Of one member of the batch, in f32. On the host, crossing accumulators may take that much on
+  /// top.
   double output_bytes_ = 0;
   int64_t modelled_ = 0;
   std::map<std::string, Program> programs_;

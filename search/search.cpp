@@ -30,8 +30,9 @@ bool is_fixed(const Directives& calls) {
 
 class StageSearch {
  public:
-  StageSearch(Judge& judge, const StageSpace& space, const Effort& effort, int64_t modelled_before)
-      : judge_(judge), space_(space), effort_(effort), modelled_before_(modelled_before) {}
+  StageSearch(CandidateEvaluator& evaluator, const StageSpace& space, const Effort& effort,
+              int64_t modelled_before)
+      : evaluator_(evaluator), space_(space), effort_(effort), modelled_before_(modelled_before) {}
 
   std::vector<Candidate> run(const Directives& given) {
     has_loops(given) ? complete(given) : derive(given);
@@ -50,12 +51,12 @@ class StageSearch {
   bool stopped() const {
     const bool has_one = std::ranges::any_of(
         found_, [](const Candidate& candidate) { return candidate.cycles < inf; });
-    return effort_.proceed && !effort_.proceed(modelled_before_ + judge_.modelled()) && has_one;
+    return effort_.proceed && !effort_.proceed(modelled_before_ + evaluator_.modelled()) && has_one;
   }
 
   /// Returns the best cycles.
   double fill(const Directives& calls) {
-    Sizing sizing(judge_, calls);
+    Sizing sizing(evaluator_, calls);
     std::vector<Candidate> candidates = sizing.descend(effort_.sizes_each, space_.masked());
     const double best = candidates[0].cycles;
     if (effort_.exhaustive && best < inf) candidates = sizing.all();
@@ -77,7 +78,7 @@ class StageSearch {
     if (std::ranges::any_of(calls, is_open)) calls = space_.with_batch_loops(calls);
     const bool fits = fill_all_open(calls) < inf;
     // What fits a rank's memory may still be too large for its caches.
-    if (is_fixed(calls) || (fits && !judge_.machine().is_mpi)) return;
+    if (is_fixed(calls) || (fits && !evaluator_.machine().is_mpi)) return;
     if (!fits) found_.clear();
     fill_all_open(space_.with_all_loops(calls));
   }
@@ -144,7 +145,7 @@ class StageSearch {
     }
   }
 
-  Judge& judge_;
+  CandidateEvaluator& evaluator_;
   const StageSpace& space_;
   const Effort& effort_;
   int64_t modelled_before_;
@@ -157,13 +158,13 @@ Staging search_stages(const Problem& problem, const MachineSpec& machine, Schedu
   Staging staging{.placements = parts.placements};
   std::vector<Nest> nests;
   for (const Stage& stage : pipeline.stages) {
-    Judge judge(problem, machine, pipeline, parts.placements, nests);
+    CandidateEvaluator evaluator(problem, machine, pipeline, parts.placements, nests);
     const StageSpace space(pipeline, stage, machine, problem.float_type, parts.placements);
     staging.funcs.push_back(stage.func);
     staging.stages.push_back(
-        StageSearch(judge, space, effort, modelled).run(parts.stages[stage.func]));
+        StageSearch(evaluator, space, effort, modelled).run(parts.stages[stage.func]));
     nests.push_back(resolve_nest(pipeline, stage, staging.stages.back()[0].calls));
-    modelled += judge.modelled();
+    modelled += evaluator.modelled();
   }
   return staging;
 }

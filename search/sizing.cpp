@@ -23,10 +23,11 @@ std::vector<int64_t> make_ladder(int64_t span, int64_t grain) {
 
 }  // namespace
 
-Sizing::Sizing(Judge& judge, Directives calls) : judge_(judge), calls_(std::move(calls)) {
-  const MachineSpec& machine = judge.machine();
-  const Stage& stage = judge.stage();
-  const Judge::Structure whole = judge.prepare(calls_);
+Sizing::Sizing(CandidateEvaluator& evaluator, Directives calls)
+    : evaluator_(evaluator), calls_(std::move(calls)) {
+  const MachineSpec& machine = evaluator.machine();
+  const Stage& stage = evaluator.stage();
+  const CandidateEvaluator::Structure whole = evaluator.prepare(calls_);
   for (int at = 0; at < std::ssize(calls_); ++at) {
     auto* call = std::get_if<TileCall>(&calls_[at].call);
     if (!call || call->size) continue;
@@ -81,7 +82,7 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
       if (drops_loop(point, at)) calls.erase(calls.begin() + open_[at].directive);
     }
     try {
-      entry->second = judge_.prepare(std::move(calls));
+      entry->second = evaluator_.prepare(std::move(calls));
     } catch (const ScheduleError&) {
       // This choice of loops is illegal.
     }
@@ -92,11 +93,11 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
     if (drops_loop(point, at)) {
       ++removed;
     } else {
-      entry->second->nest.resize(judge_.stage().graph, open_[at].directive - removed,
+      entry->second->nest.resize(evaluator_.stage().graph, open_[at].directive - removed,
                                  open_[at].ladder[point[at]]);
     }
   }
-  return seen_[point] = entry->second->judge(only_if_fits);
+  return seen_[point] = entry->second->evaluate(only_if_fits);
 }
 
 /// Halves the size that frees the most memory for the least time, until the blocks fit.

@@ -8,7 +8,7 @@ namespace kintile {
 class Sizing {
  public:
   /// A derived loop of one block is left out. Throws ScheduleError if it is illegal.
-  Sizing(Judge& judge, Directives calls);
+  Sizing(CandidateEvaluator& evaluator, Directives calls);
 
   /// Shrinks the blocks until they fit, then moves downhill by the model; and again from blocks
   /// that cut the `masked` variables. Returns the best `count` that it met, and up to as many with
@@ -20,7 +20,7 @@ class Sizing {
 
  private:
   using Point = std::vector<int>;  ///< A rung for each open size; zero is the largest.
-  using Verdict = Judge::Structure::Verdict;
+  using Verdict = CandidateEvaluator::Structure::Verdict;
 
   struct Open {
     int directive;
@@ -40,10 +40,11 @@ class Sizing {
   bool improve(Point& point, bool in_pairs);
   std::vector<Candidate> best_seen(size_t count) const;
 
-  Judge& judge_;
+  CandidateEvaluator& evaluator_;
   Directives calls_;
   std::vector<Open> open_;
-  std::map<uint64_t, std::optional<Judge::Structure>> structures_;  ///< By the calls left out.
+  std::map<uint64_t, std::optional<CandidateEvaluator::Structure>>
+      structures_;  ///< By the calls left out.
   std::map<Point, Verdict> seen_;
 };
 

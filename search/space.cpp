@@ -43,8 +43,8 @@ StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const Machi
   for (const NodeId id : live_) {
     const Node& node = stage.graph[id];
     if (node.kind != Kind::Reduce) continue;
-    const NodeId hidden = hidden_condition(scratch, id);
-    const VarSet tied = scratch[hidden].free;
+    const NodeId fully_masked = fully_masked_where(scratch, id);
+    const VarSet tied = scratch[fully_masked].free;
     if (2 * volume(whole, tied & node.free) >= volume(whole, tied & node.bound)) masked_ |= tied;
   }
   const std::vector<Var>& vars = stage.graph.vars;
@@ -93,7 +93,7 @@ int64_t StageSpace::parts_along(Axis axis, const GroupCall& shape) const {
   return known->second[static_cast<size_t>(axis)];
 }
 
-/// Whether it spreads over groups, whether it spreads inside them, and whether tiles must combine.
+/// Whether it spreads over groups, whether it spreads inside them, and whether tiles must reduce.
 int StageSpace::family_of(const Directives& distribution) const {
   int family = 0;
   for (const Directive& directive : distribution) {
@@ -250,7 +250,8 @@ std::vector<Directives> StageSpace::orders() const {
       add_once(orders, joined(joined(batch_, kept), reduced));
     }
   }
-  // In a gradient each result keeps a dim that another reduces. The outer one's total stays small.
+  // In a gradient each result keeps a dim that another reduces. The outer one's accumulator stays
+  // small.
   VarSet results = 0;
   for (const StageOutput& output : stage_.outputs) results |= output.vars();
   for (const std::string& first : machine_.has_cores() ? Dims() : largest(reduced_)) {
@@ -349,7 +350,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
     return elements;
   };
   const VarSet all = vars_of(joined(joined(batch_, kept_), reduced_));
-  double matrix = 0, vector = 0, port = 0, dram = 0, combining = 0;
+  double matrix = 0, vector = 0, port = 0, dram = 0, reducing = 0;
   for (const NodeId id : live_) {
     const Node& node = graph[id];
     if (node.contraction)
@@ -359,12 +360,13 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
     if (node.kind == Kind::Map && node.has_data && node.op != Op::Mul)
       vector += vector_cycles(machine_, share(node.free) * op_cost(machine_, node.op));
     if (node.kind == Kind::Reduce) {
-      double team = 1;
+      double group = 1;
       for (const int var : Members{node.bound})
-        team *= static_cast<double>(graph.vars[var].size) / extents[var];
-      const double levels = machine_.network.reduction ? std::min(team - 1, 1.0) : std::log2(team);
-      combining += levels * (4 * share(node.free) / machine_.network.port.bytes_per_cycle +
-                             machine_.network.port.latency_cycles);
+        group *= static_cast<double>(graph.vars[var].size) / extents[var];
+      const double levels =
+          machine_.network.reduction ? std::min(group - 1, 1.0) : std::log2(group);
+      reducing += levels * (4 * share(node.free) / machine_.network.port.bytes_per_cycle +
+                            machine_.network.port.latency_cycles);
     }
     if (node.kind != Kind::Read && node.kind != Kind::Gather) continue;
     double bytes =
@@ -389,7 +391,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
   for (const int var : Members{masked_}) uneven |= is_uneven(var);
   if (uneven) matrix *= 2;
   constexpr double kTieBreak = 0.05;
-  return std::max({matrix, vector, port, dram}) + combining +
+  return std::max({matrix, vector, port, dram}) + reducing +
          kTieBreak * (matrix + vector + port + dram);
 }
 

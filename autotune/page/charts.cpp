@@ -21,9 +21,9 @@ std::string sram_bars(const Plan& plan) {
     }
     for (size_t buffer = 0; buffer < stage.memory.size(); ++buffer) {
       const BufferMemory& memory = stage.memory[buffer];
-      if (memory.slots == 0 || stage.layout.buffers[buffer].replaces != kNone) continue;
+      if (memory.num_stages == 0 || stage.layout.buffers[buffer].replaces != kNone) continue;
       bars.push_back({stage.program.buffers[buffer].name, memory.bytes(),
-                      fmt::format("{} x {}", memory.slots, bytes_text(memory.slot_bytes))});
+                      fmt::format("{} x {}", memory.num_stages, bytes_text(memory.slot_bytes))});
     }
     std::ranges::stable_sort(bars, std::greater(), &Bar::value);
     bars.resize(std::min(bars.size(), kMostBars));

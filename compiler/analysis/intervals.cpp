@@ -160,16 +160,16 @@ std::optional<Affine> affine_of(const Graph& graph, NodeId id) {
   return (*parts)[node.op == Op::Mod ? 1 : 0];
 }
 
-double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<const int64_t> cell,
-                        int work_limit, double undecided) {
-  const VarSet vars = graph[hidden].free;
+double unmasked_fraction(const Graph& graph, NodeId fully_masked, Box box,
+                         std::span<const int64_t> cell, int work_limit, double undecided) {
+  const VarSet vars = graph[fully_masked].free;
   const double whole = volume(box, vars);
   double visible = 0;
   // Breadth first, so that the work limit leaves only small parts undecided.
   std::deque<Box> open{std::move(box)};
   for (; !open.empty(); open.pop_front()) {
     Box& part = open.front();
-    const Interval truth = interval_of(graph, hidden, part);
+    const Interval truth = interval_of(graph, fully_masked, part);
     if (truth.low == 1) continue;
     int widest = kNone;
     for (const int var : Members{vars}) {

@@ -23,10 +23,10 @@ inline bool always(const Graph& graph, NodeId condition, BoxView box) {
 /// The node as an affine form, if it is one over the whole range of its variables.
 std::optional<Affine> affine_of(const Graph& graph, NodeId id);
 
-/// The share of a box in which the condition is false. Space is cut at multiples of `cell` from the
-/// box's corner, and a cell counts unless the condition is true all over it. Once the work limit is
-/// reached, `undecided` is the share that an undecided part of many cells counts for.
-double share_not_hidden(const Graph& graph, NodeId hidden, Box box, std::span<const int64_t> cell,
-                        int work_limit, double undecided);
+/// The fraction of a box in which the condition is false. Space is cut at multiples of `cell` from
+/// the box's corner, and a cell counts unless the condition is true all over it. Once the work
+/// limit is reached, `undecided` is the fraction that an undecided part of many cells counts for.
+double unmasked_fraction(const Graph& graph, NodeId fully_masked, Box box,
+                         std::span<const int64_t> cell, int work_limit, double undecided);
 
 }  // namespace kintile

@@ -122,7 +122,7 @@ class Unmasker {
 
 }  // namespace
 
-NodeId hidden_condition(Graph& graph, NodeId reduction) {
+NodeId fully_masked_where(Graph& graph, NodeId reduction) {
   const Node node = graph[reduction];
   if (!is_float(node.type) && node.op != Op::Add) return graph.boolean(false);
   return Prover(graph, node.bound).equals(node.operands[0], identity_of(node.op, DType::F32).real);

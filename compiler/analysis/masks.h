@@ -6,7 +6,7 @@
 namespace kintile {
 
 /// A condition on indices alone under which the reduction's term is its identity.
-NodeId hidden_condition(Graph& graph, NodeId reduction);
+NodeId fully_masked_where(Graph& graph, NodeId reduction);
 
 /// `is_operand` tells where the formula ends. Empty if it tests no index.
 std::optional<Unmasked> without_masks(Graph& graph, NodeId formula,

@@ -35,7 +35,7 @@ void price_computes(Program& program, const MachineSpec& machine, DType operand_
   for (Instruction& instruction : program.code) {
     auto* compute = std::get_if<Compute>(&instruction.what);
     if (!compute) continue;
-    compute->result_ops = count_ops(graph, *compute, compute->repair, machine) +
+    compute->result_ops = count_ops(graph, *compute, compute->rescale, machine) +
                           count_ops(graph, *compute, compute->finish, machine);
     if (compute->carry != kNone) compute->result_ops += kCarryOps + op_cost(machine, Op::Div);
     if (!compute->is_contraction()) {

@@ -5,7 +5,7 @@ namespace kintile {
 std::optional<Scatter> as_scatter(const Graph& graph, NodeId id) {
   const Node& sum = graph[id];
   if (sum.kind != Kind::Reduce || sum.op != Op::Add || !is_float(sum.type) ||
-      sum.repair() != kNone || !graph.is_map(sum.operands[0], Op::Select)) {
+      sum.rescale() != kNone || !graph.is_map(sum.operands[0], Op::Select)) {
     return {};
   }
   const std::vector<NodeId>& choice = graph[sum.operands[0]].operands;

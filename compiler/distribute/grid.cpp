@@ -43,9 +43,11 @@ int folded(int place, int count) {
 
 }  // namespace
 
-bool Grid::takes_part(const Seat& seat, const std::vector<Axis>& axes) const {
+bool Grid::takes_part(const GridCoords& coords, const std::vector<Axis>& axes) const {
   const auto uses = [&](Axis axis) { return std::ranges::count(axes, axis) > 0; };
-  const auto fits = [&](Axis axis) { return seat.position(axis) < (uses(axis) ? count(axis) : 1); };
+  const auto fits = [&](Axis axis) {
+    return coords.position(axis) < (uses(axis) ? count(axis) : 1);
+  };
   return fits(Groups) && (uses(Tiles) ? fits(Tiles) : fits(Rows) && fits(Cols));
 }
 
@@ -56,28 +58,28 @@ Grid make_grid(const MachineSpec& machine, const Nest& nest) {
             {}};
   auto& [group_count, row_count, col_count, tile_count] = grid.counts;
   for (int group = 0; group < group_count; ++group) {
-    const size_t first = grid.seats.size();
+    const size_t first = grid.tiles.size();
     for (int row = 0; row < row_count; ++row) {
       const std::vector<Coord>& tiles = groups[group][row];
       col_count = std::min(col_count, static_cast<int>(tiles.size()));
       for (size_t col = 0; col < tiles.size(); ++col) {
-        grid.seats.push_back({tiles[col], {group, row, static_cast<int>(col), 0}});
+        grid.tiles.push_back({tiles[col], {group, row, static_cast<int>(col), 0}});
       }
     }
-    const std::span seats = std::span(grid.seats).subspan(first);
+    const std::span members = std::span(grid.tiles).subspan(first);
     // Ranks are all equally near each other, and their shards should come in their own order.
-    if (!machine.is_mpi) std::ranges::sort(seats, snake_order, &Seat::tile);
-    for (size_t rank = 0; rank < seats.size(); ++rank)
-      seats[rank].positions.back() = static_cast<int>(rank);
-    tile_count = std::min(tile_count, static_cast<int>(seats.size()));
+    if (!machine.is_mpi) std::ranges::sort(members, snake_order, &GridCoords::tile);
+    for (size_t rank = 0; rank < members.size(); ++rank)
+      members[rank].positions.back() = static_cast<int>(rank);
+    tile_count = std::min(tile_count, static_cast<int>(members.size()));
   }
   for (const Axis axis : {Rows, Cols, Tiles}) {
     const auto rotates = [&](const Loop& loop) {
       return std::ranges::count(loop.rotation, axis) > 0;
     };
     if (machine.is_mpi || std::ranges::none_of(nest.loops, rotates)) continue;
-    for (Seat& seat : grid.seats)
-      seat.positions[static_cast<size_t>(axis)] = folded(seat.position(axis), grid.count(axis));
+    for (GridCoords& coords : grid.tiles)
+      coords.positions[static_cast<size_t>(axis)] = folded(coords.position(axis), grid.count(axis));
   }
   return grid;
 }

@@ -1,4 +1,4 @@
-// Seats the live tiles of a mesh in groups.
+// Arranges the live tiles of a mesh in groups, and gives each its grid coordinates.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace kintile {
 
-struct Seat {
+struct GridCoords {
   Coord tile;
   std::array<int, 4> positions;  ///< By Axis.
 
@@ -17,11 +17,11 @@ struct Seat {
 
 struct Grid {
   std::array<int, 4> counts{};  ///< By Axis. Every group has at least this many.
-  std::vector<Seat> seats;
+  std::vector<GridCoords> tiles;
 
   int count(Axis axis) const { return counts[static_cast<size_t>(axis)]; }
-  /// True if the seat has a place on each of `axes`, and is the first on the others.
-  bool takes_part(const Seat& seat, const std::vector<Axis>& axes) const;
+  /// True if the tile has a place on each of `axes`, and is the first on the others.
+  bool takes_part(const GridCoords& coords, const std::vector<Axis>& axes) const;
 };
 
 /// An axis that the nest rotates over is folded, so that its ring closes without a long hop.

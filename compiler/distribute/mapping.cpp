@@ -9,7 +9,7 @@ namespace kintile {
 namespace {
 
 constexpr double kMostCyclicBlocks = 1 << 20;
-/// A share's id has this many bits for each split.
+/// A work item's id has this many bits for each split.
 constexpr int kIdBits = 20;
 
 /// Kept variables take as many parts as they can fill; reduced ones factor the rest.
@@ -35,22 +35,23 @@ void add_splits(const Stage& stage, const Spread& spread, int count, std::vector
   }
 }
 
-class Dealer {
+class Partitioner {
  public:
-  Dealer(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph,
-         NodeId hidden)
+  Partitioner(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph,
+              NodeId fully_masked)
       : stage_(stage),
         nest_(nest),
         machine_(machine),
-        profile_(graph, hidden, nest.distributed & ~stage.reduced) {}
+        profile_(graph, fully_masked, nest.distributed & ~stage.reduced) {}
 
-  std::vector<Share> cut(const std::vector<Share>& shares, const Split& split, int part) const {
-    std::vector<Share> result;
+  std::vector<WorkItem> cut(const std::vector<WorkItem>& items, const Split& split,
+                            int part) const {
+    std::vector<WorkItem> result;
     const bool is_reduced = (split.set & stage_.reduced) != 0;
-    for (const Share& share : shares) {
-      int64_t id = is_reduced ? share.id : share.id << kIdBits;
+    for (const WorkItem& item : items) {
+      int64_t id = is_reduced ? item.id : item.id << kIdBits;
       for (Box& box :
-           is_reduced ? cut_reduced(share.box, split, part) : cut_kept(share.box, split, part)) {
+           is_reduced ? cut_reduced(item.box, split, part) : cut_kept(item.box, split, part)) {
         result.push_back({id++, std::move(box)});
       }
     }
@@ -77,7 +78,7 @@ class Dealer {
   std::vector<Box> cut_reduced(Box box, const Split& split, int part) const {
     Range& range = box[split.vars[0]];
     const Loop* loop = first_loop(split.vars[0]);
-    if (loop && loop->dealt) {
+    if (loop && loop->block_cyclic) {
       range.begin += part * loop->size;
     } else {
       range = even_part(range, part, split.parts, grain(box, split));
@@ -88,7 +89,7 @@ class Dealer {
 
   std::vector<Box> cut_kept(const Box& box, const Split& split, int part) const {
     if (!split.cyclic)
-      return deal_run(box, split.vars, part, split.parts, grain(box, split), profile_);
+      return contiguous_part(box, split.vars, part, split.parts, grain(box, split), profile_);
     std::vector<int64_t> blocks;
     double count = 1;
     for (const int var : split.vars) {
@@ -100,7 +101,7 @@ class Dealer {
           "{}: it deals {:.0f} blocks, and the limit is {:.0f}; tile its dims in larger blocks",
           describe(nest_.directives[split.directive]), count, kMostCyclicBlocks);
     }
-    return deal_cyclic(box, split.vars, part, split.parts, blocks);
+    return cyclic_part(box, split.vars, part, split.parts, blocks);
   }
 
   const Stage& stage_;
@@ -117,12 +118,12 @@ int64_t Mapping::shard_count(const Loop& loop) const {
   return shards;
 }
 
-int64_t Mapping::dealt_over(const Loop& loop) const {
-  return loop.dealt ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1;
+int64_t Mapping::cyclic_parts(const Loop& loop) const {
+  return loop.block_cyclic ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1;
 }
 
 Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
-                  const Graph& graph, NodeId hidden) {
+                  const Graph& graph, NodeId fully_masked) {
   Mapping mapping{make_grid(machine, nest), {}, {}, std::vector<int64_t>(graph.vars.size())};
   std::vector<Axis> axes;
   for (const Spread& spread : nest.spreads) {
@@ -132,50 +133,51 @@ Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machi
   }
   if (stage.outputs.empty()) return mapping;
 
-  const Dealer dealer(stage, nest, machine, graph, hidden);
-  // Neighbouring seats agree on their first parts, so the cuts of the last seat are kept.
-  std::vector<std::vector<Share>> cuts{{{0, graph.whole_box()}}};
+  const Partitioner partitioner(stage, nest, machine, graph, fully_masked);
+  // Neighbouring tiles agree on their first parts, so the cuts of the last tile are kept.
+  std::vector<std::vector<WorkItem>> cuts{{{0, graph.whole_box()}}};
   std::vector<int> parts;
-  for (const Seat& seat : mapping.grid.seats) {
-    if (!mapping.grid.takes_part(seat, axes)) continue;
+  for (const GridCoords& coords : mapping.grid.tiles) {
+    if (!mapping.grid.takes_part(coords, axes)) continue;
     for (size_t level = 0; level < mapping.splits.size(); ++level) {
-      const int part = mapping.splits[level].part_of(seat);
+      const int part = mapping.splits[level].part_of(coords);
       if (level < parts.size() && parts[level] == part) continue;
       parts.resize(level);
       cuts.resize(level + 1);
       parts.push_back(part);
-      cuts.push_back(dealer.cut(cuts.back(), mapping.splits[level], part));
+      cuts.push_back(partitioner.cut(cuts.back(), mapping.splits[level], part));
     }
     if (cuts.back().empty()) continue;
-    mapping.tiles.push_back({seat, cuts.back()});
-    mapping.most_shares = std::max(mapping.most_shares, static_cast<int64_t>(cuts.back().size()));
-    for (const Share& share : cuts.back()) {
-      for (size_t var = 0; var < share.box.size(); ++var)
-        mapping.spans[var] = std::max(mapping.spans[var], share.box[var].size());
+    mapping.tiles.push_back({coords, cuts.back()});
+    mapping.most_items = std::max(mapping.most_items, static_cast<int64_t>(cuts.back().size()));
+    for (const WorkItem& item : cuts.back()) {
+      for (size_t var = 0; var < item.box.size(); ++var)
+        mapping.spans[var] = std::max(mapping.spans[var], item.box[var].size());
     }
   }
   return mapping;
 }
 
-std::vector<std::vector<int>> teams_over(const Mapping& mapping, VarSet vars) {
+std::vector<std::vector<int>> reduction_groups(const Mapping& mapping, VarSet vars) {
   std::map<std::vector<int>, std::vector<int>> by_other_parts;
   for (size_t tile = 0; tile < mapping.tiles.size(); ++tile) {
     std::vector<int> key;
     for (const Split& split : mapping.splits) {
-      if ((split.set & vars) == 0) key.push_back(split.part_of(mapping.tiles[tile].seat));
+      if ((split.set & vars) == 0) key.push_back(split.part_of(mapping.tiles[tile].coords));
     }
     by_other_parts[key].push_back(static_cast<int>(tile));
   }
   const auto is_first = [&](int tile) {
-    return starts_at_zero(mapping.tiles[tile].shares[0].box, vars);
+    return starts_at_zero(mapping.tiles[tile].items[0].box, vars);
   };
-  std::vector<std::vector<int>> teams;
-  for (auto& [key, team] : by_other_parts) {
-    std::ranges::sort(team, snake_order, [&](int tile) { return mapping.tiles[tile].seat.tile; });
-    std::ranges::rotate(team, std::ranges::find_if(team, is_first));
-    teams.push_back(std::move(team));
+  std::vector<std::vector<int>> groups;
+  for (auto& [key, group] : by_other_parts) {
+    std::ranges::sort(group, snake_order,
+                      [&](int tile) { return mapping.tiles[tile].coords.tile; });
+    std::ranges::rotate(group, std::ranges::find_if(group, is_first));
+    groups.push_back(std::move(group));
   }
-  return teams;
+  return groups;
 }
 
 }  // namespace kintile

@@ -16,41 +16,41 @@ struct Split {
   int parts = 1;
   int stride = 1;  ///< A tile's part is `position / stride % parts`.
 
-  int part_of(const Seat& seat) const { return seat.position(axis) / stride % parts; }
+  int part_of(const GridCoords& coords) const { return coords.position(axis) / stride % parts; }
 };
 
 /// A box of the stage's variables that one tile works through.
-struct Share {
-  /// Tiles whose shares have one id run them at the same time.
+struct WorkItem {
+  /// Tiles whose work items have one id run them at the same time.
   int64_t id;
   Box box;
 };
 
 struct TileWork {
-  Seat seat;
-  std::vector<Share> shares;  ///< Never empty: an idle tile has no TileWork.
+  GridCoords coords;
+  std::vector<WorkItem> items;  ///< Never empty: an idle tile has no TileWork.
 };
 
 struct Mapping {
   Grid grid;
   std::vector<Split> splits;
   std::vector<TileWork> tiles;
-  /// Over all tiles: each variable's longest range in a share, and the most shares.
+  /// Over all tiles: each variable's longest range in a work item, and the most items.
   std::vector<int64_t> spans;
-  int64_t most_shares = 0;
+  int64_t most_items = 0;
 
   /// The shards that a loop's range is cut into: one unless it rotates.
   int64_t shard_count(const Loop& loop) const;
-  /// The tiles that take a dealt loop's blocks in turn: one for any other loop.
-  int64_t dealt_over(const Loop& loop) const;
+  /// The tiles that take a block-cyclic loop's blocks in turn: one for any other loop.
+  int64_t cyclic_parts(const Loop& loop) const;
 };
 
-/// `hidden` is where the stage's work vanishes, or kNone; runs are balanced for it.
+/// `fully_masked` is where the stage's work vanishes, or kNone; runs are balanced for it.
 Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
-                  const Graph& graph, NodeId hidden);
+                  const Graph& graph, NodeId fully_masked);
 
-/// The tiles that combine over `vars`, as indices into Mapping::tiles. In each team the tile with
-/// the first parts comes first, and each tile is near the next.
-std::vector<std::vector<int>> teams_over(const Mapping& mapping, VarSet vars);
+/// The groups of tiles that reduce over `vars`, as indices into Mapping::tiles. In each, the tile
+/// with the first parts comes first, and each tile is near the next.
+std::vector<std::vector<int>> reduction_groups(const Mapping& mapping, VarSet vars);
 
 }  // namespace kintile

@@ -21,7 +21,7 @@ class Flattened {
 
   int64_t units() const { return units_; }
 
-  /// The share of the work that lies before a unit.
+  /// The fraction of the work that lies before a unit.
   double work_before(int64_t unit, const WorkProfile& profile) const {
     double before = 0;
     double scale = 1;
@@ -65,26 +65,26 @@ class Flattened {
 
 }  // namespace
 
-WorkProfile::WorkProfile(const Graph& graph, NodeId hidden, VarSet vars)
+WorkProfile::WorkProfile(const Graph& graph, NodeId fully_masked, VarSet vars)
     : sums_(graph.vars.size()), bucket_sizes_(graph.vars.size()) {
   constexpr int64_t kBuckets = 32;
   constexpr int kWorkLimit = 48;
-  // Each row also pays for its partly hidden blocks and its result: about this many elements.
+  // Each row also pays for its partly masked blocks and its result: about this many elements.
   constexpr double kExtraElements = 160;
-  if (hidden == kNone) return;
+  if (fully_masked == kNone) return;
   const std::vector<int64_t> cell(graph.vars.size(), 1);
-  for (const int var : Members{vars & graph[hidden].free}) {
+  for (const int var : Members{vars & graph[fully_masked].free}) {
     const int64_t size = graph.vars[var].size;
     const int64_t bucket = bucket_sizes_[var] = ceil_div(size, kBuckets);
-    const double extra =
-        std::min(kExtraElements / volume(graph.whole_box(), graph[hidden].free & ~bit(var)), 0.25);
+    const double extra = std::min(
+        kExtraElements / volume(graph.whole_box(), graph[fully_masked].free & ~bit(var)), 0.25);
     sums_[var] = {0};
     for (int64_t begin = 0; begin < size; begin += bucket) {
       Box line = graph.whole_box();
       const int64_t middle = (begin + std::min(begin + bucket, size)) / 2;
       line[var] = {middle, middle + 1};
       sums_[var].push_back(sums_[var].back() + extra +
-                           share_not_hidden(graph, hidden, line, cell, kWorkLimit, 0.5));
+                           unmasked_fraction(graph, fully_masked, line, cell, kWorkLimit, 0.5));
     }
   }
 }
@@ -98,8 +98,8 @@ double WorkProfile::before(int var, int64_t index) const {
   return sums[bucket] + into * (sums[bucket + 1] - sums[bucket]);
 }
 
-std::vector<Box> deal_run(const Box& box, const std::vector<int>& vars, int64_t part, int64_t parts,
-                          int64_t grain, const WorkProfile& profile) {
+std::vector<Box> contiguous_part(const Box& box, const std::vector<int>& vars, int64_t part,
+                                 int64_t parts, int64_t grain, const WorkProfile& profile) {
   Shape blocks(vars.size(), 1);
   blocks.back() = grain;
   const Flattened flat(box, vars, blocks);
@@ -123,7 +123,7 @@ std::vector<Box> deal_run(const Box& box, const std::vector<int>& vars, int64_t 
   return boxes;
 }
 
-std::vector<Box> deal_cyclic(const Box& box, const std::vector<int>& vars, int64_t part,
+std::vector<Box> cyclic_part(const Box& box, const std::vector<int>& vars, int64_t part,
                              int64_t parts, const std::vector<int64_t>& block_sizes) {
   const Flattened flat(box, vars, block_sizes);
   std::vector<Box> boxes;

@@ -1,4 +1,4 @@
-// Deals a box of flattened variables out in parts.
+// Partitions a box of flattened variables.
 #pragma once
 
 #include "compiler/ir/graph.h"
@@ -8,8 +8,8 @@ namespace kintile {
 /// How much visible work lies before each index of each variable.
 class WorkProfile {
  public:
-  /// `hidden` may be kNone, for work that is spread evenly.
-  WorkProfile(const Graph& graph, NodeId hidden, VarSet vars);
+  /// `fully_masked` may be kNone, for work that is spread evenly.
+  WorkProfile(const Graph& graph, NodeId fully_masked, VarSet vars);
 
   bool is_even(int var) const { return sums_[var].empty(); }
   double before(int var, int64_t index) const;
@@ -24,11 +24,11 @@ class WorkProfile {
 
 /// Flattens `vars`, outermost first, and cuts them into runs of equal work. The innermost is cut
 /// at multiples of `grain`. Returns the boxes of run `part`, which has index zero if it is first.
-std::vector<Box> deal_run(const Box& box, const std::vector<int>& vars, int64_t part, int64_t parts,
-                          int64_t grain, const WorkProfile& profile);
+std::vector<Box> contiguous_part(const Box& box, const std::vector<int>& vars, int64_t part,
+                                 int64_t parts, int64_t grain, const WorkProfile& profile);
 
 /// Every `parts`th block of the flattened `vars`, from block `part`.
-std::vector<Box> deal_cyclic(const Box& box, const std::vector<int>& vars, int64_t part,
+std::vector<Box> cyclic_part(const Box& box, const std::vector<int>& vars, int64_t part,
                              int64_t parts, const std::vector<int64_t>& block_sizes);
 
 }  // namespace kintile

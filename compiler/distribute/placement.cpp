@@ -24,15 +24,15 @@ std::vector<TileShard> cut_shards(const StoredTensor& tensor, PlaceCall call, co
   std::vector<Axis> axes;
   for (const auto& [dim, axis] : call.axes) axes.push_back(axis);
   std::vector<TileShard> shards;
-  for (const Seat& seat : grid.seats) {
-    if (!grid.takes_part(seat, axes)) continue;
+  for (const GridCoords& coords : grid.tiles) {
+    if (!grid.takes_part(coords, axes)) continue;
     Box box;
     for (const int64_t size : tensor.shape) box.push_back({0, size});
     for (const auto& [dim, axis] : call.axes) {
       Range& range = box[std::ranges::find(tensor.dims, dim) - tensor.dims.begin()];
-      range = even_part(range, seat.position(axis), grid.count(axis));
+      range = even_part(range, coords.position(axis), grid.count(axis));
     }
-    if (volume(box) > 0) shards.push_back({seat.tile, box});
+    if (volume(box) > 0) shards.push_back({coords.tile, box});
   }
   std::ranges::sort(shards, {}, &TileShard::box);
   return shards;
@@ -102,16 +102,16 @@ bool is_resident(const Window& window, const Mapping& mapping, const Placements&
   if (!placement || placement->bytes == 0) return false;
   Box needed(window.index.size());
   for (const TileWork& work : mapping.tiles) {
-    for (const Share& share : work.shares) {
+    for (const WorkItem& item : work.items) {
       std::ranges::transform(window.index, needed.begin(),
-                             [&](const Affine& form) { return form.over(share.box); });
+                             [&](const Affine& form) { return form.over(item.box); });
       for (size_t axis = 0; axis < needed.size(); ++axis) {
         if (needed[axis].begin < 0 || needed[axis].end > placement->shards.back().box[axis].end)
           return false;
       }
       const TileShard& shard = placement->shard_at(needed);
       const auto covers = [](Range held, Range part) { return held.end >= part.end; };
-      if (shard.tile != work.seat.tile || !std::ranges::equal(shard.box, needed, covers))
+      if (shard.tile != work.coords.tile || !std::ranges::equal(shard.box, needed, covers))
         return false;
     }
   }

@@ -30,10 +30,10 @@ enum class Kind : uint8_t {
   Read,    ///< Of a stored tensor, at affine indices.
   Gather,  ///< Operands: the condition under which it is read, then one index for each axis.
   Map,
-  Reduce,    ///< Operands: the term, then the repair if it is online.
+  Reduce,    ///< Operands: the term, then the rescale if it is online.
   Running,   ///< The unfinished result of the reduction that is its operand, this block included.
   Previous,  ///< The same, before this block.
-  Total,     ///< In a repair: the reduction's own total so far.
+  Accumulator,  ///< In a rescale: the reduction's own accumulator so far.
 };
 
 struct Node {
@@ -59,7 +59,7 @@ struct Node {
   bool is_uniform() const { return !has_data && free == 0; }
   /// Its `value` is filled in.
   bool is_known() const { return is_uniform() && !has_param; }
-  NodeId repair() const { return operands.size() > 1 ? operands[1] : kNone; }
+  NodeId rescale() const { return operands.size() > 1 ? operands[1] : kNone; }
 };
 
 class Graph {

@@ -28,7 +28,7 @@ class Resolver {
     nest_.looped |= stage_.batch;
     std::ranges::stable_partition(nest_.spreads,
                                   [](const Spread& spread) { return spread.axis == Groups; });
-    for (const Spread& spread : nest_.spreads) mark_dealt(spread);
+    for (const Spread& spread : nest_.spreads) mark_block_cyclic(spread);
   }
 
   void operator()(const GroupCall& call) {
@@ -104,9 +104,9 @@ class Resolver {
            std::ranges::count(stage_.graph.vars, 0, &Var::size) > 0;
   }
 
-  /// A reduced dim cannot go in the tile's list of shares, since its total spans them all. Its
-  /// first loop strides instead.
-  void mark_dealt(const Spread& spread) {
+  /// A reduced dim cannot go in the tile's list of work items, since its accumulator spans them
+  /// all. Its first loop strides instead.
+  void mark_block_cyclic(const Spread& spread) {
     for (const int var : spread.vars) {
       if (!spread.cyclic || !has(stage_.reduced & nest_.looped, var)) continue;
       Loop& loop = *std::ranges::find(nest_.loops, var, &Loop::var);
@@ -119,7 +119,7 @@ class Resolver {
                "another axis; distribute it without cyclic",
                stage_.graph.vars[var].dim);
       }
-      loop.dealt = true;
+      loop.block_cyclic = true;
     }
   }
 

@@ -16,8 +16,8 @@ struct Loop {
   int directive = kNone;  ///< kNone for the loop that a batch variable gets unasked.
   std::vector<Axis> rotation;
   int rotated_by = kNone;
-  /// Its blocks are dealt out in turn to the tiles that share a reduction.
-  bool dealt = false;
+  /// The tiles of a reduction group take its blocks in turn.
+  bool block_cyclic = false;
 };
 
 struct Spread {

@@ -5,7 +5,7 @@ namespace kintile {
 std::vector<int> reads_of(const Instruction& instruction) {
   std::vector<int> buffers;
   if (const auto* store = instruction.as<Store>()) buffers = {store->buffer};
-  if (const auto* combine = instruction.as<Combine>()) buffers = {combine->buffer};
+  if (const auto* reduce = instruction.as<Reduce>()) buffers = {reduce->buffer};
   if (const auto* gather = instruction.as<Gather>()) {
     buffers = gather->index_buffers;
     buffers.push_back(gather->wanted);
@@ -23,7 +23,7 @@ std::vector<int> writes_of(const Instruction& instruction) {
     std::erase(buffers, kNone);
     return buffers;
   }
-  if (const auto* combine = instruction.as<Combine>()) return {combine->buffer};
+  if (const auto* reduce = instruction.as<Reduce>()) return {reduce->buffer};
   const Window* window = window_of(instruction);
   if (window && !instruction.as<Store>()) return {window->buffer};
   return {};

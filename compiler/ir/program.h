@@ -17,7 +17,7 @@ struct Scope {
   /// For each variable, the loop that sets its range here, or kNone for the share's whole range.
   std::vector<int> innermost;
   /// The loop belongs to a reduction's pass.
-  bool in_pass = false;
+  bool in_reduction = false;
 };
 
 /// A buffer's axis is one variable, or a tensor's axis where blocks overlap or reach outside it.
@@ -34,7 +34,7 @@ struct Buffer {
   VarSet vars;
   int scope;
   /// How many instances may be in flight, so that engines and transfers overlap.
-  int slots = 1;
+  int num_stages = 1;
   /// No call asked for them, so they may become one where the blocks would not fit otherwise.
   bool may_give_way = false;
 };
@@ -70,7 +70,7 @@ struct Unmasked {
   NodeId formula;
 };
 
-/// One call of a block kernel: out = finish(repair(out) (+) reduce(term)).
+/// One call of a block kernel: out = finish(rescale(out) (+) reduce(term)).
 struct Compute {
   enum class Start : uint8_t {
     Fresh,       ///< Overwrites `out`.
@@ -84,13 +84,14 @@ struct Compute {
   Op op = Op::Add;
   Start start = Start::Fresh;
   NodeId term = kNone;
-  NodeId repair = kNone;
+  NodeId rescale = kNone;
   NodeId finish = kNone;
   int term_out = kNone;  ///< A buffer that gets each term as it is reduced.
   /// A buffer with what rounding took from each element of `out`, as a share of that element, so
-  /// that a repair need not touch it. It needs no first value: the share of zero is ignored.
+  /// that a rescale need not touch it. It needs no first value: the share of zero is ignored.
   int carry = kNone;
-  /// The buffer behind each node where the formulas end; kNone for the total that `finish` reads.
+  /// The buffer behind each node where the formulas end; kNone for the accumulator that `finish`
+  /// reads.
   std::vector<std::pair<NodeId, int>> operands;
   /// Stands for `finish`, or else `term`, in blocks that no mask touches.
   std::optional<Unmasked> unmasked;
@@ -110,17 +111,17 @@ struct Compute {
 };
 
 /// Reduces a buffer over the tiles that hold other parts of `vars`.
-struct Combine {
+struct Reduce {
   int buffer;
   int incoming;  ///< kNone where the parts are added as they arrive.
   Op op;
   VarSet vars;
-  bool to_all = true;  ///< Otherwise only the tile with the first part gets the total.
+  bool to_all = true;  ///< Otherwise only the tile with the first part gets the accumulator.
 };
 
 struct LoopBegin {
-  int body;               ///< Its scope.
-  NodeId hidden = kNone;  ///< A block is skipped if this holds all over it.
+  int body;                     ///< Its scope.
+  NodeId fully_masked = kNone;  ///< A block is skipped if this holds all over it.
   int end = kNone;
 };
 
@@ -129,7 +130,7 @@ struct LoopEnd {
 };
 
 struct Instruction {
-  std::variant<Alloc, Load, Store, Gather, Compute, Combine, LoopBegin, LoopEnd> what;
+  std::variant<Alloc, Load, Store, Gather, Compute, Reduce, LoopBegin, LoopEnd> what;
   int scope;
   /// Distributed variables on which it does not depend. Only their first part's tile runs it.
   VarSet first_part_only = 0;

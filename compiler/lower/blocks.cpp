@@ -65,18 +65,18 @@ BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
       for (const NodeId side : graph[node.operands[0]].operands) cuts.buffered[side] = true;
     }
   }
-  // What reads a total belongs to one reduction, however many share the formula.
-  std::vector<bool> reads_total(count);
+  // What reads an accumulator belongs to one reduction, however many share the formula.
+  std::vector<bool> reads_accumulator(count);
   for (const NodeId id : live) {
     const Node& node = graph[id];
-    reads_total[id] =
-        node.kind == Kind::Total ||
+    reads_accumulator[id] =
+        node.kind == Kind::Accumulator ||
         (node.kind == Kind::Map &&
-         std::ranges::any_of(node.operands, [&](NodeId from) { return reads_total[from]; }));
-    if (!reads_total[id] || node.kind != Kind::Map) continue;
+         std::ranges::any_of(node.operands, [&](NodeId from) { return reads_accumulator[from]; }));
+    if (!reads_accumulator[id] || node.kind != Kind::Map) continue;
     cuts.buffered[id] = false;
     for (const NodeId operand : node.operands) {
-      if (!reads_total[operand]) cuts.buffered[operand] = true;
+      if (!reads_accumulator[operand]) cuts.buffered[operand] = true;
     }
   }
   return cuts;

@@ -39,13 +39,13 @@ void add_carries(Program& program, double longest) {
   for (size_t at = 0; at < code.size(); ++at) {
     auto* compute = std::get_if<Compute>(&code[at].what);
     if (!compute || !needs_carry(program, *compute, longest)) continue;
-    const int total = compute->out;
+    const int accumulator = compute->out;
     const auto carry = static_cast<int>(program.buffers.size());
     compute->carry = carry;
-    program.buffers.push_back(program.buffers[total]);
+    program.buffers.push_back(program.buffers[accumulator]);
     program.buffers.back().name += ".carry";
     const auto alloc = std::ranges::find_if(code, [&](const Instruction& other) {
-      return other.as<Alloc>() && other.as<Alloc>()->buffer == total;
+      return other.as<Alloc>() && other.as<Alloc>()->buffer == accumulator;
     });
     insert_at(code, static_cast<int>(alloc - code.begin()), {Alloc{carry}, alloc->scope});
     ++at;

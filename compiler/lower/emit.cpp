@@ -89,7 +89,7 @@ class Emitter {
   }
 
   /// Sinks that need the same loop next share it.
-  void emit_sinks(const std::vector<Sink>& sinks, int scope, bool in_pass) {
+  void emit_sinks(const std::vector<Sink>& sinks, int scope, bool in_reduction) {
     std::map<int, std::vector<Sink>> by_loop;
     for (const Sink& sink : sinks) by_loop[tree_.next_loop(sink.vars, scope)].push_back(sink);
     for (const auto& [loop, group] : by_loop) {
@@ -97,8 +97,8 @@ class Emitter {
         for (const Sink& sink : group) sink.emit(scope);
         continue;
       }
-      const int body = tree_.open(scope, loop, in_pass);
-      emit_sinks(group, body, in_pass);
+      const int body = tree_.open(scope, loop, in_reduction);
+      emit_sinks(group, body, in_reduction);
       tree_.close(body);
     }
   }
@@ -123,7 +123,7 @@ class Emitter {
   int materialise(NodeId id, int scope) {
     if (const int known = tree_.find(id, scope); known != kNone) return known;
     if (is_cut(id)) {
-      run_pass(id, scope);
+      run_fused_loop(id, scope);
       return tree_.find(id, scope);
     }
     const int home =
@@ -196,7 +196,8 @@ class Emitter {
                      NodeId inlined) {
     for (const NodeId leaf : leaves_of(formulas, inlined)) {
       if (std::ranges::count(compute.operands, leaf, &std::pair<NodeId, int>::first) > 0) continue;
-      const int buffer = graph_[leaf].kind == Kind::Total ? compute.out : materialise(leaf, scope);
+      const int buffer =
+          graph_[leaf].kind == Kind::Accumulator ? compute.out : materialise(leaf, scope);
       compute.operands.emplace_back(leaf, buffer);
     }
   }
@@ -282,22 +283,22 @@ class Emitter {
     return only_rounded && tree_.find(other, scope) == kNone ? other : term;
   }
 
-  /// Reduces one block into `total`, or into a new buffer for kNone.
-  int reduce(NodeId id, int total, Compute::Start start, int scope) {
+  /// Reduces one block into `accumulator`, or into a new buffer for kNone.
+  int reduce(NodeId id, int accumulator, Compute::Start start, int scope) {
     Compute compute = reduction_of(id);
-    compute.out = total;
+    compute.out = accumulator;
     compute.start = start;
     if (const std::optional<Scatter> scatter = as_scatter(graph_, id)) {
       compute.scatter = scatter->var;
       for (const NodeId side : {scatter->index, scatter->term})
         compute.operands.emplace_back(side, materialise(side, scope));
-      if (total == kNone) compute.out = buffer_for(id, scope);
+      if (accumulator == kNone) compute.out = buffer_for(id, scope);
       tree_.append(scope, compute);
       return compute.out;
     }
     // Products that cross want a tensor laid out in different ways, so each loads its own.
     for (const NodeId side :
-         crossing_.contains(id) ? graph_[compute.term].operands : std::vector<NodeId>()) {
+         backward_.contains(id) ? graph_[compute.term].operands : std::vector<NodeId>()) {
       if (graph_[side].kind == Kind::Read)
         compute.operands.emplace_back(
             side, load(side, scope, tree_.hoisted(graph_[side].free, scope), false));
@@ -305,98 +306,101 @@ class Emitter {
     const NodeId kept = term_to_keep(id, scope);
     const bool inline_term = kept != kNone || compute.is_contraction();
     bind_operands(compute, {compute.term}, scope, inline_term ? compute.term : kNone);
-    if (!repairs_apart(id)) {
-      compute.repair = graph_[id].repair();
-      bind_operands(compute, {compute.repair}, scope, kNone);
+    if (!rescales_apart(id)) {
+      compute.rescale = graph_[id].rescale();
+      bind_operands(compute, {compute.rescale}, scope, kNone);
     }
     if (kept != kNone) compute.term_out = buffer_for(kept, scope);
-    if (total == kNone) compute.out = buffer_for(id, scope);
+    if (accumulator == kNone) compute.out = buffer_for(id, scope);
     append(scope, compute);
     return compute.out;
   }
 
-  /// A matrix engine cannot rescale its own total. Nor can the kernel of a reduction over several
-  /// variables: it is called many times for one block, and the repair is due only once.
-  bool repairs_apart(NodeId id) const {
+  /// A matrix engine cannot rescale its own accumulator. Nor can the kernel of a reduction over
+  /// several variables: it is called many times for one block, and the rescale is due only once.
+  bool rescales_apart(NodeId id) const {
     return (graph_[id].contraction && !input_.one_engine) || !std::has_single_bit(graph_[id].bound);
   }
 
-  void repair(NodeId id, int total, int scope) {
-    if (graph_[id].repair() == kNone) return;
-    Compute compute{.out = total, .kept = graph_[id].free, .term = graph_[id].repair()};
+  void rescale(NodeId id, int accumulator, int scope) {
+    if (graph_[id].rescale() == kNone) return;
+    Compute compute{.out = accumulator, .kept = graph_[id].free, .term = graph_[id].rescale()};
     bind_operands(compute, {compute.term}, scope, kNone);
     append(scope, compute);
   }
 
-  /// Copies a leader's total, and lets others read it before and after the update that follows.
-  void expose_state(NodeId leader, int total, int scope) {
-    const NodeId running = graph_.add({.kind = Kind::Running, .operands = {leader}});
-    const NodeId previous = graph_.add({.kind = Kind::Previous, .operands = {leader}});
-    graph_.labels.emplace(previous, name_of(leader) + "_old");
-    tree_.remember(running, scope, total);
+  /// Copies a running statistic's accumulator, and lets others read it before and after the update
+  /// that follows.
+  void expose_state(NodeId statistic, int accumulator, int scope) {
+    const NodeId running = graph_.add({.kind = Kind::Running, .operands = {statistic}});
+    const NodeId previous = graph_.add({.kind = Kind::Previous, .operands = {statistic}});
+    graph_.labels.emplace(previous, name_of(statistic) + "_old");
+    tree_.remember(running, scope, accumulator);
     append(scope, {.out = buffer_for(previous, scope),
-                   .kept = graph_[leader].free,
+                   .kept = graph_[statistic].free,
                    .term = running,
-                   .operands = {{running, total}}});
+                   .operands = {{running, accumulator}}});
   }
 
-  struct OpenPass {
-    Pass pass;
+  struct OpenLoop {
+    FusedLoop fused;
     VarSet bound;
     int home;
-    NodeId hidden;
+    NodeId fully_masked;
     int first_buffer;
     Compute::Start start;
-    std::map<NodeId, int> totals;
+    std::map<NodeId, int> accumulators;
   };
 
-  void run_pass(NodeId wanted, int scope) {
-    OpenPass open = begin_pass(wanted, scope);
+  void run_fused_loop(NodeId wanted, int scope) {
+    OpenLoop open = begin_fused_loop(wanted, scope);
     const int outer_state = state_scope_;
     sweep(open);
-    combine(open);
+    reduce_across_tiles(open);
     state_scope_ = outer_state;
-    for (const auto& [member, total] : open.totals) tree_.remember(member, open.home, total);
+    for (const auto& [member, accumulator] : open.accumulators)
+      tree_.remember(member, open.home, accumulator);
   }
 
-  OpenPass begin_pass(NodeId wanted, int scope) {
+  OpenLoop begin_fused_loop(NodeId wanted, int scope) {
     VarSet closed = 0;
     for (const int var : Members{nest_.looped}) {
       if (program_.scopes[scope].innermost[var] == kNone) closed |= bit(var);
     }
-    OpenPass open{gather_pass(graph_, wanted, joinable(), closed), graph_[wanted].bound, scope,
+    OpenLoop open{fuse_reductions(graph_, wanted, joinable(), closed), graph_[wanted].bound, scope,
                   graph_.boolean(true), static_cast<int>(program_.buffers.size())};
-    if (input_.has_room && add_crossing(graph_, open.pass, joinable(), input_.stage.batch))
-      crossing_.insert(open.pass.others.begin(), open.pass.others.end());
+    if (input_.has_room && fuse_backward(graph_, open.fused, joinable(), input_.stage.batch))
+      backward_.insert(open.fused.others.begin(), open.fused.others.end());
     VarSet any_free = 0;
-    for (const NodeId member : open.pass.members()) {
+    for (const NodeId member : open.fused.members()) {
       waiting_.erase(member);
       open.bound |= graph_[member].bound;
       any_free |= graph_[member].free;
-      open.hidden = graph_.map(Op::And, {open.hidden, hidden_condition(graph_, member)});
+      open.fully_masked =
+          graph_.map(Op::And, {open.fully_masked, fully_masked_where(graph_, member)});
     }
-    if (graph_[open.hidden].is_uniform()) open.hidden = kNone;
+    if (graph_[open.fully_masked].is_uniform()) open.fully_masked = kNone;
     const int first_loop = tree_.next_loop(open.bound, 0);
     open.home =
         tree_.hoisted(any_free, first_loop == kNone ? scope : tree_.outside(first_loop, scope));
 
-    // The first block can overwrite the total only if it is sure to run, and nothing reads it
+    // The first block can overwrite the accumulator only if it is sure to run, and nothing reads it
     // first.
     const auto is_rotated = [&](const Loop& loop) {
       return has(open.bound, loop.var) && !loop.rotation.empty();
     };
-    const bool fill = !open.pass.leaders.empty() || open.hidden != kNone ||
+    const bool fill = !open.fused.statistics.empty() || open.fully_masked != kNone ||
                       std::ranges::any_of(nest_.loops, is_rotated);
     open.start = fill ? Compute::Start::Continue : Compute::Start::FirstBlock;
-    for (const NodeId member : open.pass.members()) {
+    for (const NodeId member : open.fused.members()) {
       const Node node = graph_[member];
-      const int total = open.totals[member] =
+      const int accumulator = open.accumulators[member] =
           tree_.add_buffer(name_of(member), node.type, node.free, open.home);
       const NodeId identity =
           graph_.add({.type = node.type, .value = identity_of(node.op, node.type)});
-      if (fill) append(open.home, {.out = total, .kept = node.free, .term = identity});
+      if (fill) append(open.home, {.out = accumulator, .kept = node.free, .term = identity});
     }
-    note_pass(open);
+    note_fused_loop(open);
     return open;
   }
 
@@ -411,9 +415,9 @@ class Emitter {
   }
 
   /// The loops that all members have come first; the others run inside them.
-  void sweep(const OpenPass& open) {
+  void sweep(const OpenLoop& open) {
     VarSet shared = ~VarSet{0};
-    for (const auto& [member, total] : open.totals) {
+    for (const auto& [member, accumulator] : open.accumulators) {
       shared &= graph_[member].free | open.bound;
       unfinished_.insert(member);
     }
@@ -423,57 +427,59 @@ class Emitter {
       scope = tree_.open(scope, loop, true);
     }
     state_scope_ = scope;
-    for (const NodeId leader : open.pass.leaders) {
-      expose_state(leader, open.totals.at(leader), scope);
-      reduce(leader, open.totals.at(leader), open.start, scope);
+    for (const NodeId statistic : open.fused.statistics) {
+      expose_state(statistic, open.accumulators.at(statistic), scope);
+      reduce(statistic, open.accumulators.at(statistic), open.start, scope);
     }
     std::vector<Sink> sinks;
-    for (const NodeId member : open.pass.others) {
-      if (repairs_apart(member)) repair(member, open.totals.at(member), scope);
+    for (const NodeId member : open.fused.others) {
+      if (rescales_apart(member)) rescale(member, open.accumulators.at(member), scope);
       sinks.push_back({graph_[member].free, [&, member](int inner) {
-                         reduce(member, open.totals.at(member), open.start, inner);
+                         reduce(member, open.accumulators.at(member), open.start, inner);
                        }});
     }
     emit_sinks(sinks, scope, true);
     tree_.forget_running(scope, open.first_buffer);
     for (; scope != open.home; scope = program_.scopes[scope].parent)
-      tree_.close(scope, open.hidden);
-    for (const auto& [member, total] : open.totals) unfinished_.erase(member);
+      tree_.close(scope, open.fully_masked);
+    for (const auto& [member, accumulator] : open.accumulators) unfinished_.erase(member);
   }
 
-  /// The merge across tiles is the one across blocks: move the leaders, repair, and add.
-  void combine(const OpenPass& open) {
+  /// The merge across tiles is the one across blocks: move the running statistics, rescale, and
+  /// add.
+  void reduce_across_tiles(const OpenLoop& open) {
     if ((open.bound & nest_.distributed) == 0) return;
     state_scope_ = open.home;
-    for (const NodeId member : open.pass.members()) {
-      const int total = open.totals.at(member);
+    for (const NodeId member : open.fused.members()) {
+      const int accumulator = open.accumulators.at(member);
       const VarSet vars = graph_[member].bound & nest_.distributed;
       if (vars == 0) continue;
-      if (std::ranges::count(open.pass.leaders, member) > 0) expose_state(member, total, open.home);
-      repair(member, total, open.home);
+      if (std::ranges::count(open.fused.statistics, member) > 0)
+        expose_state(member, accumulator, open.home);
+      rescale(member, accumulator, open.home);
       const Node& node = graph_[member];
       const int incoming = input_.receives_parts ? tree_.add_buffer(name_of(member) + "_in",
                                                                     node.type, node.free, open.home)
                                                  : kNone;
-      tree_.append(open.home, Combine{total, incoming, node.op, vars});
+      tree_.append(open.home, Reduce{accumulator, incoming, node.op, vars});
     }
     tree_.forget_running(open.home, open.first_buffer);
   }
 
-  void note_pass(const OpenPass& open) {
+  void note_fused_loop(const OpenLoop& open) {
     const auto names = [&](const std::vector<NodeId>& ids) {
       return join_as(ids, [&](NodeId id) { return name_of(id); });
     };
     std::vector<std::string> dims;
     for (const int var : Members{open.bound}) dims.push_back(graph_.vars[var].name);
     std::string note =
-        fmt::format("one pass over {} computes {}", join(dims), names(open.pass.members()));
-    if (!open.pass.leaders.empty())
-      note += fmt::format("; totals are repaired online as {} moves", names(open.pass.leaders));
-    for (const NodeId member : open.pass.others) {
+        fmt::format("one pass over {} computes {}", join(dims), names(open.fused.members()));
+    if (!open.fused.statistics.empty())
+      note += fmt::format("; totals are repaired online as {} moves", names(open.fused.statistics));
+    for (const NodeId member : open.fused.others) {
       std::vector<NodeId> earlier = finished_before(graph_, member);
       std::erase_if(earlier, [&](NodeId id) { return graph_[id].bound != open.bound; });
-      if (earlier.empty() || graph_[member].repair() != kNone) continue;
+      if (earlier.empty() || graph_[member].rescale() != kNone) continue;
       note +=
           fmt::format("; {} takes a second pass, as no online rule lets it use an unfinished {}",
                       name_of(member), names(earlier));
@@ -490,8 +496,8 @@ class Emitter {
   BlockCuts cuts_;
   std::set<NodeId> waiting_;     ///< Cut reductions that no pass has computed yet.
   std::set<NodeId> unfinished_;  ///< Those whose pass is being emitted.
-  std::set<NodeId> crossing_;    ///< Those in a pass with sums over other variables.
-  int state_scope_ = 0;          ///< Where the running totals of that pass change.
+  std::set<NodeId> backward_;    ///< Those in a pass with sums over other variables.
+  int state_scope_ = 0;          ///< Where the accumulators of that pass change.
 };
 
 }  // namespace

@@ -10,9 +10,9 @@ struct EmitInput {
   const Nest& nest;
   /// Contractions run on the vector engine, so their kernels may do elementwise work as well.
   bool one_engine;
-  /// Another tile's part of a total arrives in a buffer, and is added from there.
+  /// Another tile's part of an accumulator arrives in a buffer, and is added from there.
   bool receives_parts;
-  /// A total may span whole loops; see `add_crossing`.
+  /// An accumulator may span whole loops; see `fuse_backward`.
   bool has_room;
 };
 

@@ -18,41 +18,41 @@ std::vector<NodeId> streamed_by(const Graph& graph, NodeId reduction) {
   return nodes;
 }
 
-class PassBuilder {
+class FusedLoopBuilder {
  public:
-  explicit PassBuilder(const Graph& graph) : graph_(graph) {}
+  explicit FusedLoopBuilder(const Graph& graph) : graph_(graph) {}
 
-  /// Adds a reduction and its leaders, unless that would break the pass.
+  /// Adds a reduction and its running statistics, unless that would break the loop.
   bool add(NodeId id) {
     std::set<NodeId> members = members_;
-    std::set<NodeId> leaders = leaders_;
+    std::set<NodeId> statistics = statistics_;
     members.insert(id);
-    for (const NodeId leader : leaders_of(graph_, id)) {
-      members.insert(leader);
-      leaders.insert(leader);
+    for (const NodeId statistic : statistics_of(graph_, id)) {
+      members.insert(statistic);
+      statistics.insert(statistic);
     }
-    // Leaders are updated once in the innermost loop that all members share.
-    const VarSet shared = leaders.empty() ? 0 : graph_[*leaders.begin()].free;
+    // Running statistics are updated once in the innermost loop that all members share.
+    const VarSet shared = statistics.empty() ? 0 : graph_[*statistics.begin()].free;
     for (const NodeId member : members) {
       const VarSet vars = graph_[member].free;
-      const bool fits = leaders.contains(member) ? vars == shared : is_subset(shared, vars);
+      const bool fits = statistics.contains(member) ? vars == shared : is_subset(shared, vars);
       if (!members_.empty() && (!fits || meet(finished_before(graph_, member), members)))
         return false;
     }
     members_ = std::move(members);
-    leaders_ = std::move(leaders);
+    statistics_ = std::move(statistics);
     for (const NodeId node : streamed_by(graph_, id)) streamed_.insert(node);
     return true;
   }
 
   bool contains(NodeId id) const { return members_.contains(id); }
   bool shares_blocks(NodeId id) const { return meet(streamed_by(graph_, id), streamed_); }
-  bool shares_leader(NodeId id) const { return meet(leaders_of(graph_, id), members_); }
+  bool shares_statistic(NodeId id) const { return meet(statistics_of(graph_, id), members_); }
 
-  Pass pass() const {
-    Pass result;
+  FusedLoop fused() const {
+    FusedLoop result;
     for (const NodeId id : members_)
-      (leaders_.contains(id) ? result.leaders : result.others).push_back(id);
+      (statistics_.contains(id) ? result.statistics : result.others).push_back(id);
     // A row reduction can store its terms for a contraction that needs them too.
     std::ranges::stable_partition(result.others,
                                   [&](NodeId id) { return !graph_[id].contraction; });
@@ -62,21 +62,22 @@ class PassBuilder {
  private:
   const Graph& graph_;
   std::set<NodeId> members_;
-  std::set<NodeId> leaders_;
+  std::set<NodeId> statistics_;
   std::set<NodeId> streamed_;
 };
 
 }  // namespace
 
-bool add_crossing(const Graph& graph, Pass& pass, const std::set<NodeId>& waiting, VarSet batch) {
+bool fuse_backward(const Graph& graph, FusedLoop& fused, const std::set<NodeId>& waiting,
+                   VarSet batch) {
   const auto is_plain = [&](NodeId id) {
-    return graph[id].contraction && graph[id].repair() == kNone;
+    return graph[id].contraction && graph[id].rescale() == kNone;
   };
-  if (!pass.leaders.empty() || !std::ranges::all_of(pass.others, is_plain)) return false;
-  const NodeId first = pass.others[0];
+  if (!fused.statistics.empty() || !std::ranges::all_of(fused.others, is_plain)) return false;
+  const NodeId first = fused.others[0];
   const auto space = [&](NodeId id) { return graph[id].free | graph[id].bound; };
   const std::vector<NodeId> streamed = streamed_by(graph, first);
-  const size_t before = pass.others.size();
+  const size_t before = fused.others.size();
   for (const NodeId id : waiting) {
     const VarSet bound = graph[id].bound | graph[first].bound;
     const auto is_shared_product = [&](NodeId node) {
@@ -90,23 +91,23 @@ bool add_crossing(const Graph& graph, Pass& pass, const std::set<NodeId>& waitin
     if (is_plain(id) && is_subset(bound, space(id) & space(first)) &&
         ((space(id) ^ space(first)) & batch) == 0 &&
         std::ranges::any_of(streamed_by(graph, id), is_shared_product) &&
-        std::ranges::none_of(pass.others, is_tied)) {
-      pass.others.push_back(id);
+        std::ranges::none_of(fused.others, is_tied)) {
+      fused.others.push_back(id);
     }
   }
-  return pass.others.size() > before;
+  return fused.others.size() > before;
 }
 
-Pass gather_pass(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting,
-                 VarSet closed) {
-  PassBuilder builder(graph);
+FusedLoop fuse_reductions(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting,
+                          VarSet closed) {
+  FusedLoopBuilder builder(graph);
   builder.add(wanted);
   for (const NodeId id : waiting) {
     if (graph[id].bound != graph[wanted].bound || builder.contains(id)) continue;
     const bool in_reach = (graph[id].free & ~graph[wanted].free & closed) == 0;
-    if (builder.shares_leader(id) || (in_reach && builder.shares_blocks(id))) builder.add(id);
+    if (builder.shares_statistic(id) || (in_reach && builder.shares_blocks(id))) builder.add(id);
   }
-  return builder.pass();
+  return builder.fused();
 }
 
 }  // namespace kintile

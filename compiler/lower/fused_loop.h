@@ -6,27 +6,32 @@
 
 namespace kintile {
 
-/// Reductions over the same variables that run in one pass over their blocks.
-struct Pass {
-  /// Those whose running values others read. They are updated first.
-  std::vector<NodeId> leaders;
+/// Reductions over the same variables that share one loop over their blocks.
+struct FusedLoop {
+  /// Running statistics, such as a row's max, whose unfinished values the others read. They are
+  /// updated first.
+  std::vector<NodeId> statistics;
   std::vector<NodeId> others;
 
   std::vector<NodeId> members() const {
-    std::vector<NodeId> all = leaders;
+    std::vector<NodeId> all = statistics;
     all.insert(all.end(), others.begin(), others.end());
     return all;
   }
 };
 
-/// The pass that computes `wanted`. It takes along each of `waiting` that reads the same blocks and
-/// needs no member finished. One with a variable in `closed`, whose loop is not open here, comes
-/// only if it shares a leader, since its total would have to span that loop.
-Pass gather_pass(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting, VarSet closed);
+/// The fused loop that computes `wanted`. It takes along each of `waiting` that reads the same
+/// blocks and needs no member finished. One with a variable in `closed`, whose loop is not open
+/// here, comes only if it shares a running statistic, since its accumulator would have to span that
+/// loop.
+FusedLoop fuse_reductions(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting,
+                          VarSet closed);
 
-/// Adds the sums of `waiting` that need a product which the pass computes anyway, but reduce it
-/// along its other side. Their totals span the pass's loops, which takes memory that only the host
-/// has. `batch` are the variables that all must agree on. True if it added any.
-bool add_crossing(const Graph& graph, Pass& pass, const std::set<NodeId>& waiting, VarSet batch);
+/// Fuses a backward pass, such as dQ with dK and dV: adds the sums of `waiting` that need a product
+/// which the loop computes anyway, but reduce it along its other side. Their accumulators span the
+/// whole loop, so the target must have room. `batch` are the variables that all must agree on. True
+/// if it added any.
+bool fuse_backward(const Graph& graph, FusedLoop& fused, const std::set<NodeId>& waiting,
+                   VarSet batch);
 
 }  // namespace kintile

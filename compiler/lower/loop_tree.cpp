@@ -7,11 +7,11 @@ LoopTree::LoopTree(Program& program, const Nest& nest)
   program_.scopes = {{.innermost = std::vector<int>(program.graph.vars.size(), kNone)}};
 }
 
-int LoopTree::open(int parent, int loop, bool in_pass) {
+int LoopTree::open(int parent, int loop, bool in_reduction) {
   Scope scope = program_.scopes[parent];
   scope.parent = parent;
   scope.loop = loop;
-  scope.in_pass |= in_pass;
+  scope.in_reduction |= in_reduction;
   scope.innermost[nest_.loops[loop].var] = loop;
   ++scope.depth;
   program_.scopes.push_back(std::move(scope));
@@ -20,20 +20,22 @@ int LoopTree::open(int parent, int loop, bool in_pass) {
   return static_cast<int>(bodies_.size()) - 1;
 }
 
-void LoopTree::close(int scope, NodeId hidden) {
-  append(program_.scopes[scope].parent, LoopBegin{scope, hidden});
+void LoopTree::close(int scope, NodeId fully_masked) {
+  append(program_.scopes[scope].parent, LoopBegin{scope, fully_masked});
 }
 
 int LoopTree::add_buffer(const std::string& name, DType type, VarSet vars, int scope,
                          std::vector<BufferAxis> axes) {
   for (const int var : Members{axes.empty() ? vars : 0}) axes.push_back({Affine::of(var)});
   for (size_t loop = 0; loop < nest_.loops.size(); ++loop) {
-    const Loop& dealt = nest_.loops[loop];
-    if (!dealt.dealt || !has(vars, dealt.var) || is_open(static_cast<int>(loop), scope)) continue;
-    reject(nest_.directives[dealt.directive],
+    const Loop& block_cyclic = nest_.loops[loop];
+    if (!block_cyclic.block_cyclic || !has(vars, block_cyclic.var) ||
+        is_open(static_cast<int>(loop), scope))
+      continue;
+    reject(nest_.directives[block_cyclic.directive],
            "'{}' would have to hold all of a tile's blocks of '{}', which are dealt cyclically; "
            "tile that dim first, or distribute it without cyclic",
-           name, program_.graph.vars[dealt.var].dim);
+           name, program_.graph.vars[block_cyclic.var].dim);
   }
   std::string unique = name;
   for (int copy = 2; std::ranges::count(program_.buffers, unique, &Buffer::name) > 0; ++copy) {

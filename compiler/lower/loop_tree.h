@@ -10,8 +10,8 @@ class LoopTree {
  public:
   LoopTree(Program& program, const Nest& nest);
 
-  int open(int parent, int loop, bool in_pass);
-  void close(int scope, NodeId hidden = kNone);
+  int open(int parent, int loop, bool in_reduction);
+  void close(int scope, NodeId fully_masked = kNone);
 
   template <typename What>
   void append(int scope, What what) {
@@ -25,8 +25,8 @@ class LoopTree {
   /// The buffer that holds a node in this scope or around it, or kNone.
   int find(NodeId id, int scope) const;
   void remember(NodeId id, int scope, int buffer) { values_[scope][id] = buffer; }
-  /// Forgets what was computed from a pass's running totals, once those have moved on. Buffers
-  /// before `first_buffer` belong to a pass around it.
+  /// Forgets what was computed from a fused loop's accumulators, once those have moved on. Buffers
+  /// before `first_buffer` belong to a fused loop around it.
   void forget_running(int scope, int first_buffer);
 
   bool is_open(int loop, int scope) const;

@@ -32,7 +32,7 @@ Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& ne
     add_carries(program, machine.is_host ? kLongestPlainSumOnHost : kLongestPlainSum);
   assign_owners(program, nest);
   price_computes(program, machine, rate.operands);
-  if (!machine.is_host) assign_slots(program, pipeline, nest);
+  if (!machine.is_host) assign_buffering(program, pipeline, nest);
   return program;
 }
 

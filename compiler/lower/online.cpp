@@ -9,10 +9,11 @@
 namespace kintile {
 namespace {
 
-/// `u - g` or `g - u`, where `leader` is the max or min of `u`, and `g` is a function of it.
+/// `u - g` or `g - u`, where `running statistic` is the max or min of `u`, and `g` is a function of
+/// it.
 struct Shift {
   NodeId difference;
-  NodeId leader;
+  NodeId statistic;
   NodeId shift;
   bool shift_first;
 };
@@ -30,26 +31,26 @@ class OnlineRewriter {
  private:
   bool varies(NodeId id) const { return (graph_[id].free & sum_.bound) != 0; }
 
-  NodeId state(Kind kind, NodeId leader) {
-    return graph_.add({.kind = kind, .operands = {leader}});
+  NodeId state(Kind kind, NodeId statistic) {
+    return graph_.add({.kind = kind, .operands = {statistic}});
   }
-  NodeId total() { return graph_.add({.kind = Kind::Total}); }
+  NodeId accumulator() { return graph_.add({.kind = Kind::Accumulator}); }
   NodeId map(Op op, std::vector<NodeId> operands) { return graph_.map(op, std::move(operands)); }
 
   /// The new sum, unless it would still have to wait for a pass over its variables.
-  std::optional<NodeId> online_sum(NodeId term, NodeId repair) {
+  std::optional<NodeId> online_sum(NodeId term, NodeId rescale) {
     Node node = sum_;
-    node.operands = {term, repair};
+    node.operands = {term, rescale};
     const NodeId id = graph_.add(std::move(node));
-    const std::vector<NodeId> leaders = leaders_of(graph_, id);
+    const std::vector<NodeId> statistics = statistics_of(graph_, id);
     for (const NodeId needed : finished_before(graph_, id)) {
       if ((graph_[needed].bound & sum_.bound) == 0) continue;
-      for (const NodeId leader : leaders) {
-        if (!std::ranges::binary_search(finished_before(graph_, leader), needed)) return {};
+      for (const NodeId statistic : statistics) {
+        if (!std::ranges::binary_search(finished_before(graph_, statistic), needed)) return {};
       }
     }
-    for (const NodeId leader : leaders) {
-      if (graph_[leader].free != graph_[leaders[0]].free) return {};
+    for (const NodeId statistic : statistics) {
+      if (graph_[statistic].free != graph_[statistics[0]].free) return {};
     }
     if (const auto label = graph_.labels.find(id_); label != graph_.labels.end()) {
       graph_.labels.emplace(id, label->second);
@@ -77,20 +78,21 @@ class OnlineRewriter {
     const int rises = fixed_first ? -sign : sign;
     const auto bounds_exponent = [&](Op op) { return op == Op::Maximum ? rises >= 0 : rises <= 0; };
     for (const NodeId candidate : graph_.reachable({&fixed, 1})) {
-      const Node& leader = graph_[candidate];
-      if (leader.kind == Kind::Reduce && leader.op != Op::Add && leader.bound == sum_.bound &&
-          leader.operands[0] == moving && bounds_exponent(leader.op)) {
+      const Node& statistic = graph_[candidate];
+      if (statistic.kind == Kind::Reduce && statistic.op != Op::Add &&
+          statistic.bound == sum_.bound && statistic.operands[0] == moving &&
+          bounds_exponent(statistic.op)) {
         return Shift{id, candidate, fixed, fixed_first};
       }
     }
     return {};
   }
 
-  /// exp(u - g) = exp(u - m) * exp(m - g), with m the leader. The first factor is summed against
-  /// the running m, and cannot overflow. The second moves out, and brings the NaN that the formula
-  /// gives where m is infinite.
+  /// exp(u - g) = exp(u - m) * exp(m - g), with m the running statistic. The first factor is summed
+  /// against the running m, and cannot overflow. The second moves out, and brings the NaN that the
+  /// formula gives where m is infinite.
   std::optional<NodeId> shifted_exponentials() {
-    NodeId repair = total();
+    NodeId rescale = accumulator();
     std::vector<NodeId> corrections;
     const auto rewrite_factor = [&](Factor factor) {
       if (factor.divides || !graph_.is_map(factor.node, Op::Exp)) return factor.node;
@@ -101,28 +103,28 @@ class OnlineRewriter {
             found->shift_first ? map(Op::Sub, {shift, value}) : map(Op::Sub, {value, shift});
         return graph_.replace(factor.node, found->difference, difference);
       };
-      const NodeId leader = found->leader;
-      const NodeId nothing = graph_.real(identity_of(graph_[leader].op, DType::F32).real);
-      const NodeId running = state(Kind::Running, leader);
-      const NodeId previous = state(Kind::Previous, leader);
-      // While all is masked, shift by zero: inf - inf would poison the total.
+      const NodeId statistic = found->statistic;
+      const NodeId nothing = graph_.real(identity_of(graph_[statistic].op, DType::F32).real);
+      const NodeId running = state(Kind::Running, statistic);
+      const NodeId previous = state(Kind::Previous, statistic);
+      // While all is masked, shift by zero: inf - inf would poison the accumulator.
       const NodeId shift =
           map(Op::Select, {map(Op::Equal, {running, nothing}), graph_.real(0), running});
-      const NodeId term = exp_of(graph_[leader].operands[0], shift);
+      const NodeId term = exp_of(graph_[statistic].operands[0], shift);
       const auto labels = graph_.labels;
       const NodeId rescale = map(Op::Select, {map(Op::Equal, {previous, nothing}), graph_.real(1),
                                               exp_of(previous, shift)});
-      corrections.push_back(exp_of(leader, found->shift));
+      corrections.push_back(exp_of(statistic, found->shift));
       graph_.labels = labels;
       graph_.labels.emplace(shift, "shift");
       graph_.labels.emplace(rescale, "rescale");
-      repair = map(Op::Mul, {repair, rescale});
+      rescale = map(Op::Mul, {rescale, rescale});
       return term;
     };
     // A contraction's term keeps its two sides, since no factor is dropped.
     const NodeId term = map_factors(graph_, sum_.operands[0], rewrite_factor);
     if (corrections.empty()) return {};
-    std::optional<NodeId> result = online_sum(term, repair);
+    std::optional<NodeId> result = online_sum(term, rescale);
     for (const NodeId correction : corrections) {
       if (result) result = map(Op::Mul, {*result, correction});
     }
@@ -173,9 +175,9 @@ class OnlineRewriter {
     const NodeId seen = state(Kind::Previous, count);
     const NodeId moved = map(Op::Mul, {seen, squared(mean(Kind::Previous), mean(Kind::Running))});
     const NodeId zero = graph_.real(0);
-    return online_sum(
-        squared(value, mean(Kind::Running)),
-        map(Op::Add, {total(), map(Op::Select, {map(Op::Equal, {seen, zero}), zero, moved})}));
+    return online_sum(squared(value, mean(Kind::Running)),
+                      map(Op::Add, {accumulator(),
+                                    map(Op::Select, {map(Op::Equal, {seen, zero}), zero, moved})}));
   }
 
   Graph& graph_;
@@ -225,15 +227,15 @@ bool is_below_its_maximum(const Graph& graph, NodeId difference) {
          graph[shift].operands[0] == graph[difference].operands[0];
 }
 
-std::vector<NodeId> leaders_of(const Graph& graph, NodeId reduction) {
-  std::vector<NodeId> leaders;
-  if (graph[reduction].repair() == kNone) return leaders;
+std::vector<NodeId> statistics_of(const Graph& graph, NodeId reduction) {
+  std::vector<NodeId> statistics;
+  if (graph[reduction].rescale() == kNone) return statistics;
   walk_operands(graph, reduction, [&](NodeId id) {
-    if (graph[id].kind == Kind::Running) leaders.push_back(graph[id].operands[0]);
+    if (graph[id].kind == Kind::Running) statistics.push_back(graph[id].operands[0]);
     return graph[id].is_running;
   });
-  std::ranges::sort(leaders);
-  return leaders;
+  std::ranges::sort(statistics);
+  return statistics;
 }
 
 std::vector<NodeId> finished_before(const Graph& graph, NodeId id) {

@@ -5,8 +5,8 @@ namespace {
 
 VarSet own_vars(const Program& program, const Instruction& instruction) {
   if (const auto* compute = instruction.as<Compute>()) return compute->kept | compute->reduced;
-  if (const auto* combine = instruction.as<Combine>())
-    return program.buffers[combine->buffer].vars | combine->vars;
+  if (const auto* reduce = instruction.as<Reduce>())
+    return program.buffers[reduce->buffer].vars | reduce->vars;
   const Window* window = window_of(instruction);
   return window ? program.buffers[window->buffer].vars : ~VarSet{0};
 }
@@ -29,23 +29,23 @@ void find_owners(Program& program, VarSet distributed) {
 
 void keep_in_step(Program& program, const Nest& nest, int position) {
   const Instruction& instruction = program.code[position];
-  const VarSet vars = instruction.as<Combine>()->vars;
+  const VarSet vars = instruction.as<Reduce>()->vars;
   for (int at = 0; at < position; ++at) {
     auto* begin = std::get_if<LoopBegin>(&program.code[at].what);
     if (!begin || begin->end < position) continue;
-    if (begin->hidden != kNone && (program.graph[begin->hidden].free & vars) != 0)
-      begin->hidden = kNone;
+    if (begin->fully_masked != kNone && (program.graph[begin->fully_masked].free & vars) != 0)
+      begin->fully_masked = kNone;
     const Loop& loop = nest.loops[program.scopes[begin->body].loop];
     for (const Spread& spread : nest.spreads) {
-      const auto is_combined = [&](int var) { return has(vars, var); };
+      const auto is_reduced = [&](int var) { return has(vars, var); };
       const auto crosses = [&](Axis axis) { return axes_overlap(axis, spread.axis); };
-      if (!std::ranges::any_of(spread.vars, is_combined) ||
+      if (!std::ranges::any_of(spread.vars, is_reduced) ||
           !std::ranges::any_of(loop.rotation, crosses))
         continue;
       reject(nest.directives[loop.rotated_by],
              "tiles that combine '{}' because of {} would be at different blocks; rotate over "
              "another axis, or not at all",
-             program.buffers[instruction.as<Combine>()->buffer].name,
+             program.buffers[instruction.as<Reduce>()->buffer].name,
              describe(nest.directives[spread.directive]));
     }
   }
@@ -56,13 +56,13 @@ void keep_in_step(Program& program, const Nest& nest, int position) {
 void assign_owners(Program& program, const Nest& nest) {
   find_owners(program, nest.distributed);
   for (int at = 0; at < static_cast<int>(program.code.size()); ++at) {
-    auto* combine = std::get_if<Combine>(&program.code[at].what);
-    if (!combine) continue;
-    combine->to_all = std::any_of(
-        program.code.begin() + at + 1, program.code.end(), [&](const Instruction& later) {
-          return std::ranges::count(reads_of(later), combine->buffer) > 0 &&
-                 !is_subset(combine->vars, later.first_part_only);
-        });
+    auto* reduce = std::get_if<Reduce>(&program.code[at].what);
+    if (!reduce) continue;
+    reduce->to_all = std::any_of(program.code.begin() + at + 1, program.code.end(),
+                                 [&](const Instruction& later) {
+                                   return std::ranges::count(reads_of(later), reduce->buffer) > 0 &&
+                                          !is_subset(reduce->vars, later.first_part_only);
+                                 });
     keep_in_step(program, nest, at);
   }
 }

@@ -5,8 +5,8 @@
 namespace kintile {
 
 /// Gives a second slot to each buffer that passes from one engine to another, so that the producer
-/// can work a block ahead. The totals of an outermost pass are large and change hands seldom, so
-/// they keep one. `fetch` overrides both.
-void assign_slots(Program& program, const Pipeline& pipeline, const Nest& nest);
+/// can work a block ahead. The accumulators of an outermost reduction are large and change hands
+/// seldom, so they keep one. `fetch` overrides both.
+void assign_buffering(Program& program, const Pipeline& pipeline, const Nest& nest);
 
 }  // namespace kintile

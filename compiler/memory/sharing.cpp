@@ -34,9 +34,9 @@ std::vector<Axis> sharing_axes(const MappedStage& stage, int buffer) {
   return axes;
 }
 
-bool may_shift(const MappedStage& stage, int buffer, int slots) {
+bool may_shift(const MappedStage& stage, int buffer, int num_stages) {
   const Buffer& block = stage.program.buffers[buffer];
-  if (block.scope == 0 || slots < 2) return false;
+  if (block.scope == 0 || num_stages < 2) return false;
   const Loop& loop = stage.nest.loops[stage.program.scopes[block.scope].loop];
   return has(block.vars, loop.var) && stage.mapping.shard_count(loop) > 1;
 }

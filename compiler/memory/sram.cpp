@@ -71,20 +71,21 @@ Blocking::Blocking(const MappedStage& stage) : stage_(stage) {
   for (const Loop& loop : stage.nest.loops) {
     const int64_t shards = stage.mapping.shard_count(loop);
     const int64_t shard = ceil_div(extents[loop.var], shards);
-    trips_.push_back(shards * ceil_div(shard, loop.size * stage.mapping.dealt_over(loop)));
+    trips_.push_back(shards * ceil_div(shard, loop.size * stage.mapping.cyclic_parts(loop)));
     blocks_.push_back(extents[loop.var] = std::min(shard, loop.size));
   }
-  slots_.reserve(stage.program.buffers.size());
+  num_stages_.reserve(stage.program.buffers.size());
   for (const Buffer& buffer : stage.program.buffers)
-    slots_.push_back(static_cast<int>(std::clamp<double>(entries(buffer.scope), 1, buffer.slots)));
-  fit_slots();
-  for (size_t at = 0; at < slots_.size(); ++at) {
+    num_stages_.push_back(
+        static_cast<int>(std::clamp<double>(entries(buffer.scope), 1, buffer.num_stages)));
+  fit_buffering();
+  for (size_t at = 0; at < num_stages_.size(); ++at) {
     if (stage.layout.buffers[at].replaces != kNone)
-      slots_[at] = slots_[stage.layout.buffers[at].replaces];
+      num_stages_[at] = num_stages_[stage.layout.buffers[at].replaces];
   }
 }
 
-void Blocking::fit_slots() {
+void Blocking::fit_buffering() {
   const Program& program = stage_.program;
   std::vector<std::tuple<int, double, int>> spare;
   sram_bytes_ = static_cast<double>(stage_.placements.bytes());
@@ -92,19 +93,19 @@ void Blocking::fit_slots() {
     if (stage_.layout.buffers[at].replaces != kNone) continue;
     const BufferMemory memory = memory_of(stage_, *this, at);
     sram_bytes_ += memory.bytes();
-    if (program.buffers[at].may_give_way && memory.slots > 1)
+    if (program.buffers[at].may_give_way && memory.num_stages > 1)
       spare.emplace_back(program.scopes[program.buffers[at].scope].depth, memory.slot_bytes, at);
   }
   const auto capacity = static_cast<double>(stage_.machine.sram_bytes);
   if (sram_bytes_ <= capacity) return;
   std::ranges::sort(spare);
-  const std::pair wanted(slots_, sram_bytes_);
+  const std::pair wanted(num_stages_, sram_bytes_);
   for (const auto& [depth, bytes, buffer] : spare) {
     // Small buffers free too little to be worth a wait.
     if (sram_bytes_ <= capacity || bytes < capacity / 256) continue;
-    sram_bytes_ -= bytes * (std::exchange(slots_[buffer], 1) - 1);
+    sram_bytes_ -= bytes * (std::exchange(num_stages_[buffer], 1) - 1);
   }
-  if (sram_bytes_ > capacity) std::tie(slots_, sram_bytes_) = wanted;
+  if (sram_bytes_ > capacity) std::tie(num_stages_, sram_bytes_) = wanted;
 }
 
 Extents Blocking::extents_in(int scope) const {
@@ -117,7 +118,7 @@ Extents Blocking::extents_in(int scope) const {
 }
 
 double Blocking::entries(int scope) const {
-  auto count = static_cast<double>(stage_.mapping.most_shares);
+  auto count = static_cast<double>(stage_.mapping.most_items);
   for (; scope != 0; scope = stage_.program.scopes[scope].parent)
     count *= static_cast<double>(trips_[stage_.program.scopes[scope].loop]);
   return count;
@@ -154,7 +155,7 @@ BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int b
   const auto alignment = static_cast<double>(alignment_bytes(stage.machine));
   memory.slot_bytes =
       std::ceil(elements * static_cast<double>(element_bytes(layout.type)) / alignment) * alignment;
-  memory.slots = blocking.slots(buffer);
+  memory.num_stages = blocking.num_stages(buffer);
   return memory;
 }
 
@@ -170,10 +171,10 @@ void refuse_overflow(const MappedStage& stage) {
   }
   for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer) {
     const BufferMemory memory = memory_of(stage, blocking, buffer);
-    if (memory.slots == 0 || stage.layout.buffers[buffer].replaces != kNone) continue;
+    if (memory.num_stages == 0 || stage.layout.buffers[buffer].replaces != kNone) continue;
     lines.emplace_back(memory.bytes(),
-                       fmt::format("{}  {} x {}", stage.program.buffers[buffer].name, memory.slots,
-                                   bytes_text(memory.slot_bytes)));
+                       fmt::format("{}  {} x {}", stage.program.buffers[buffer].name,
+                                   memory.num_stages, bytes_text(memory.slot_bytes)));
   }
   std::ranges::stable_sort(lines, std::greater(), &std::pair<double, std::string>::first);
   if (lines.size() > kMostListed) {
@@ -192,7 +193,7 @@ void refuse_overflow(const MappedStage& stage) {
              own != directives.end()) {
     subject = describe(*own);
   }
-  const Coord tile = stage.mapping.tiles.empty() ? Coord{0, 0} : stage.mapping.tiles[0].seat.tile;
+  const Coord tile = stage.mapping.tiles.empty() ? Coord{0, 0} : stage.mapping.tiles[0].coords.tile;
   fail<FitError>("{} does not fit on {}: tile {} needs {} of SRAM and has {}\n  {}\n  {}", subject,
                  stage.machine.name, to_string(tile), bytes_text(blocking.sram_bytes()),
                  bytes_text(static_cast<double>(stage.machine.sram_bytes)),

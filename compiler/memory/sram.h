@@ -30,29 +30,29 @@ class Blocking {
   /// How many blocks a loop runs each time it is entered, at most.
   int64_t trips(int loop) const { return trips_[loop]; }
   /// How many instances of a buffer are in flight.
-  int slots(int buffer) const { return slots_[buffer]; }
+  int num_stages(int buffer) const { return num_stages_[buffer]; }
   /// Of one tile, shards included.
   double sram_bytes() const { return sram_bytes_; }
 
  private:
   /// Takes away second slots until the buffers fit: of outer loops first, then the smallest.
-  void fit_slots();
+  void fit_buffering();
 
   const MappedStage& stage_;
   std::vector<int64_t> blocks_;
   std::vector<int64_t> trips_;
-  std::vector<int> slots_;
+  std::vector<int> num_stages_;
   double sram_bytes_ = 0;
 };
 
 struct BufferMemory {
   Extents strides{};  ///< By axis, in elements.
   int64_t panel_stride = 0;
-  int slots = 0;  ///< Zero for a buffer that lies in its tensor.
+  int num_stages = 0;  ///< Zero for a buffer that lies in its tensor.
   double slot_bytes = 0;
   int64_t offset = 0;  ///< Of its first slot, in the tile's SRAM.
 
-  double bytes() const { return slots * slot_bytes; }
+  double bytes() const { return num_stages * slot_bytes; }
   int64_t slot_offset(int slot) const { return offset + slot * static_cast<int64_t>(slot_bytes); }
 };
 

@@ -19,8 +19,8 @@ const Instruction* Cursor::next() {
   const std::vector<Instruction>& code = stage_.program.code;
   while (true) {
     if (++position_ >= std::ssize(code)) {
-      if (share_ + 1 == std::ssize(work_.shares)) return nullptr;
-      std::ranges::copy(work_.shares[++share_].box, boxes_.begin());
+      if (item_ + 1 == std::ssize(work_.items)) return nullptr;
+      std::ranges::copy(work_.items[++item_].box, boxes_.begin());
       position_ = 0;
     }
     const Instruction& instruction = code[position_];
@@ -42,9 +42,9 @@ bool Cursor::advance(const LoopBegin& begin) {
   const Loop& loop = stage_.nest.loops[stage_.program.scopes[begin.body].loop];
   const Range whole = box_at(depth_ - 1)[loop.var];
   const int64_t shards = stage_.mapping.shard_count(loop);
-  const int64_t stride = loop.size * stage_.mapping.dealt_over(loop);
+  const int64_t stride = loop.size * stage_.mapping.cyclic_parts(loop);
   int64_t offset = 0;
-  for (const Axis axis : loop.rotation) offset += work_.seat.position(axis);
+  for (const Axis axis : loop.rotation) offset += work_.coords.position(axis);
 
   Range& range = boxes_[depth_ * var_count_ + loop.var];
   if (open_[depth_ - 1].step == 0 && stage_.program.scopes[begin.body].loop == skip_.loop)
@@ -56,9 +56,9 @@ bool Cursor::advance(const LoopBegin& begin) {
     range.begin = shard.begin + step / shards * stride;
     range.end = std::min(shard.end, range.begin + loop.size);
     if (range.empty()) continue;
-    if (!is_hidden(begin)) {
-      if (stage_.layout.trim_grain != 0 && begin.hidden != kNone &&
-          has(stage_.program.graph[begin.hidden].free, loop.var)) {
+    if (!is_masked(begin)) {
+      if (stage_.layout.trim_grain != 0 && begin.fully_masked != kNone &&
+          has(stage_.program.graph[begin.fully_masked].free, loop.var)) {
         trim(begin, range);
       }
       return true;
@@ -66,7 +66,7 @@ bool Cursor::advance(const LoopBegin& begin) {
     // Doubling finds the end of a hidden run, so a narrow window costs no more than its own blocks.
     for (int64_t blocks = 2; shards == 1 && range.end < whole.end; blocks *= 2) {
       range.end = std::min(whole.end, range.begin + blocks * stride);
-      if (!is_hidden(begin)) break;
+      if (!is_masked(begin)) break;
       step += blocks / 2;
     }
   }
@@ -77,11 +77,11 @@ bool Cursor::advance(const LoopBegin& begin) {
 void Cursor::trim(const LoopBegin& begin, Range& range) {
   const int64_t grain = stage_.layout.trim_grain;
   const Range block = range;
-  if (interval_of(stage_.program.graph, begin.hidden, box()).high == 0) return;
+  if (interval_of(stage_.program.graph, begin.fully_masked, box()).high == 0) return;
   const auto edge = [&](int64_t at) { return std::min(block.begin + at * grain, block.end); };
   const auto hides = [&](int64_t first, int64_t last) {
     range = {edge(first), edge(last)};
-    return is_hidden(begin);
+    return is_masked(begin);
   };
   const int64_t grains = ceil_div(block.size(), grain);
   const auto inner = std::views::iota(int64_t{1}, grains);
@@ -112,8 +112,8 @@ bool Cursor::guess_next(int scope, Box& next) const {
   return false;
 }
 
-bool Cursor::is_hidden(const LoopBegin& begin) const {
-  return begin.hidden != kNone && always(stage_.program.graph, begin.hidden, box());
+bool Cursor::is_masked(const LoopBegin& begin) const {
+  return begin.fully_masked != kNone && always(stage_.program.graph, begin.fully_masked, box());
 }
 
 bool Cursor::is_fresh(const Compute& compute) const {
@@ -130,7 +130,7 @@ bool Cursor::is_unmasked(const Compute& compute) const {
 uint64_t Cursor::moment(int64_t steps_back) const {
   // A small seed could cancel the position, and a hash of zero swallows the zeros that follow it.
   constexpr uint64_t kSeed = 0x243f6a8885a308d3;
-  uint64_t hash = hash_step(hash_step(kSeed, position_), work_.shares[share_].id);
+  uint64_t hash = hash_step(hash_step(kSeed, position_), work_.items[item_].id);
   for (int depth = 0; depth < depth_; ++depth)
     hash = hash_step(hash, open_[depth].step - (depth + 1 == depth_ ? steps_back : 0));
   return hash;

@@ -49,7 +49,7 @@ class Cursor {
   }
   /// Moves the innermost open loop to its next block with work. False at its end.
   bool advance(const LoopBegin& begin);
-  bool is_hidden(const LoopBegin& begin) const;
+  bool is_masked(const LoopBegin& begin) const;
   /// Cuts hidden ends off the innermost open loop's block.
   void trim(const LoopBegin& begin, Range& range);
 
@@ -59,7 +59,7 @@ class Cursor {
   size_t var_count_;
   std::vector<Range> boxes_;  ///< One box for each depth.
   std::vector<OpenLoop> open_;
-  int share_ = -1;
+  int item_ = -1;
   int position_;
   int depth_ = 0;
 };

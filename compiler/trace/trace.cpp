@@ -21,9 +21,9 @@ uint64_t with_region(uint64_t key, BoxView region) {
   return key;
 }
 
-class ScriptWriter {
+class TraceWriter {
  public:
-  ScriptWriter(const Plan& plan, const StagePlan& stage, bool keep_boxes, Skip skip)
+  TraceWriter(const Plan& plan, const StagePlan& stage, bool keep_boxes, Skip skip)
       : plan_(plan),
         stage_(stage),
         program_(stage.program),
@@ -31,15 +31,15 @@ class ScriptWriter {
         machine_(plan.machine.spec()),
         keep_boxes_(keep_boxes),
         skip_(skip) {
-    script_.tiles.resize(machine_.tile_count());
+    trace_.tiles.resize(machine_.tile_count());
   }
 
-  Script write() {
+  Trace write() {
     for (work_ = 0; work_ < std::ssize(stage_.mapping.tiles); ++work_)
       walk(stage_.mapping.tiles[work_]);
     derive_shifts();
-    for (size_t at = 0; at < script_.transfers.size(); ++at) order_stops(script_.transfers[at], at);
-    return std::move(script_);
+    for (size_t at = 0; at < trace_.transfers.size(); ++at) order_stops(trace_.transfers[at], at);
+    return std::move(trace_);
   }
 
  private:
@@ -57,15 +57,15 @@ class ScriptWriter {
     bool written = false;
   };
 
-  /// A tile's place among those it combines with.
+  /// A tile's place in its reduction group.
   struct Member {
-    int team;
+    int group;
     int rank;
     int size;
   };
 
   void walk(const TileWork& work) {
-    tile_ = machine_.index_of(work.seat.tile);
+    tile_ = machine_.index_of(work.coords.tile);
     instances_.assign(program_.buffers.size(), {});
     Cursor cursor(stage_, work, skip_);
     while (const Instruction* instruction = cursor.next()) {
@@ -73,18 +73,18 @@ class ScriptWriter {
       if (window && stage_.layout.buffers[window->buffer].in_place == cursor.position()) continue;
       if (const auto* alloc = instruction->as<Alloc>()) allocate(alloc->buffer, cursor);
       if (const auto* load = instruction->as<Load>())
-        add_load(*load, cursor, work.seat.position(Groups));
+        add_load(*load, cursor, work.coords.position(Groups));
       if (const auto* store = instruction->as<Store>()) add_store(*store, cursor);
       if (instruction->as<Gather>()) add_gather(*instruction, cursor);
       if (instruction->as<Compute>()) add_compute(*instruction, cursor);
-      if (const auto* combine = instruction->as<Combine>()) add_combine(*combine, cursor);
+      if (const auto* reduce = instruction->as<Reduce>()) add_reduce(*reduce, cursor);
     }
   }
 
   void allocate(int buffer, const Cursor& cursor) {
     const BufferMemory& memory = stage_.memory[buffer];
     Instance& instance = instances_[buffer];
-    instance = {(instance.slot + 1) % std::max(memory.slots, 1), 0, false};
+    instance = {(instance.slot + 1) % std::max(memory.num_stages, 1), 0, false};
     if (const int owner = stage_.layout.buffers[buffer].replaces; owner != kNone) {
       instance = {instances_[owner].slot, instances_[owner].origin, true};
       return;
@@ -112,7 +112,7 @@ class ScriptWriter {
       fail<FitError>("{} has more than the limit of {} steps; use larger blocks or smaller sizes",
                      plan_.problem.algorithm.name(), kMaxTasks);
     }
-    TileScript& tile = script_.tiles[tile_];
+    TileTrace& tile = trace_.tiles[tile_];
     return tile.tasks.emplace_back(Task{.kind = kind,
                                         .position = cursor.position(),
                                         .first_use = static_cast<int>(tile.uses.size()),
@@ -122,21 +122,21 @@ class ScriptWriter {
   void add_use(Task& task, int buffer, Mode mode) {
     Instance& instance = instances_[buffer];
     if (mode != Mode::Read && !std::exchange(instance.written, true)) mode = Mode::Overwrite;
-    script_.tiles[tile_].uses.push_back(
+    trace_.tiles[tile_].uses.push_back(
         {buffer, static_cast<uint8_t>(instance.slot), mode, instance.origin});
     ++task.use_count;
   }
 
   int save(BoxView box) {
-    script_.ranges.insert(script_.ranges.end(), box.begin(), box.end());
-    return static_cast<int>(script_.ranges.size() - box.size());
+    trace_.ranges.insert(trace_.ranges.end(), box.begin(), box.end());
+    return static_cast<int>(trace_.ranges.size() - box.size());
   }
 
   int add_transfer(const Cursor& cursor, int buffer, const Box& region, int home = kNone) {
     const auto bytes =
         static_cast<int64_t>(volume(region)) * element_bytes(program_.buffers[buffer].type);
-    script_.transfers.push_back({cursor.position(), buffer, save(region), home, bytes, {}, {}});
-    return static_cast<int>(script_.transfers.size()) - 1;
+    trace_.transfers.push_back({cursor.position(), buffer, save(region), home, bytes, {}, {}});
+    return static_cast<int>(trace_.transfers.size()) - 1;
   }
 
   /// The transfer that other tiles made for the same moment and region, or a new one.
@@ -144,16 +144,16 @@ class ScriptWriter {
                       int home = kNone) {
     const auto [known, added] = by_key_.emplace(with_region(key, region), kNone);
     if (added) known->second = add_transfer(cursor, buffer, region, home);
-    const Transfer& transfer = script_.transfers[known->second];
+    const Transfer& transfer = trace_.transfers[known->second];
     if (transfer.position != cursor.position() ||
-        !std::ranges::equal(script_.region_of(transfer, program_), region)) {
+        !std::ranges::equal(trace_.region_of(transfer, program_), region)) {
       fail<RunError>("two transfers of '{}' have one key", program_.buffers[buffer].name);
     }
     return known->second;
   }
 
   Task& join(int transfer, Task::Kind kind, const Cursor& cursor, int buffer, Mode mode) {
-    Transfer& joined = script_.transfers[transfer];
+    Transfer& joined = trace_.transfers[transfer];
     (kind == Task::Kind::Send ? joined.senders : joined.receivers).push_back(tile_);
     Task& task = add_task(kind, cursor, machine_.network.issue_cycles);
     task.transfer = transfer;
@@ -179,8 +179,8 @@ class ScriptWriter {
       const int transfer =
           shared_transfer(hash_step(cursor.moment(), group), cursor, load.buffer, part, home);
       join(transfer, Task::Kind::Receive, cursor, load.buffer, Mode::Append);
-      if (!may_shift(view_, load.buffer, stage_.memory[load.buffer].slots)) return;
-      const auto task = static_cast<int>(script_.tiles[tile_].tasks.size()) - 1;
+      if (!may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages)) return;
+      const auto task = static_cast<int>(trace_.tiles[tile_].tasks.size()) - 1;
       held_.push_back(
           {tile_, task, transfer, with_region(hash_step(cursor.moment(1), group), part)});
     });
@@ -224,40 +224,40 @@ class ScriptWriter {
     std::vector<Member>& members = members_[vars];
     if (members.empty()) {
       members.resize(stage_.mapping.tiles.size());
-      for (const std::vector<int>& team : teams_over(stage_.mapping, vars)) {
-        for (int rank = 0; rank < std::ssize(team); ++rank)
-          members[team[rank]] = {team[0], rank, static_cast<int>(team.size())};
+      for (const std::vector<int>& group : reduction_groups(stage_.mapping, vars)) {
+        for (int rank = 0; rank < std::ssize(group); ++rank)
+          members[group[rank]] = {group[0], rank, static_cast<int>(group.size())};
       }
     }
     return members[work_];
   }
 
   /// One reducing transfer where the network has them, and otherwise a binomial tree of sends.
-  void add_combine(const Combine& combine, const Cursor& cursor) {
-    const auto [team, rank, size] = member_over(combine.vars);
+  void add_reduce(const Reduce& reduce, const Cursor& cursor) {
+    const auto [group, rank, size] = member_over(reduce.vars);
     if (size == 1) return;
-    region_of(program_.buffers[combine.buffer], cursor.box(), region_);
+    region_of(program_.buffers[reduce.buffer], cursor.box(), region_);
     // A message is named by the rank that sends it, or by zero for the total that comes back.
-    const auto message = [&, key = hash_step(cursor.moment(), team)](int from) {
-      return shared_transfer(hash_step(key, from), cursor, combine.buffer, region_);
+    const auto message = [&, key = hash_step(cursor.moment(), group)](int from) {
+      return shared_transfer(hash_step(key, from), cursor, reduce.buffer, region_);
     };
-    const bool in_network = combine.incoming == kNone;
+    const bool in_network = reduce.incoming == kNone;
     if (in_network && rank == 0) {
       const int total = message(1);
-      script_.transfers[total].adds = true;
-      join(total, Task::Kind::Receive, cursor, combine.buffer, Mode::Update);
+      trace_.transfers[total].adds = true;
+      join(total, Task::Kind::Receive, cursor, reduce.buffer, Mode::Update);
     }
     for (int distance = 1; !in_network && rank % (2 * distance) == 0 && rank + distance < size;
          distance *= 2) {
-      join(message(rank + distance), Task::Kind::Receive, cursor, combine.incoming, Mode::Update);
+      join(message(rank + distance), Task::Kind::Receive, cursor, reduce.incoming, Mode::Update);
       Task& merge = add_task(Task::Kind::Merge, cursor, merge_cycles(machine_, volume(region_)));
-      add_use(merge, combine.incoming, Mode::Read);
-      add_use(merge, combine.buffer, Mode::Update);
+      add_use(merge, reduce.incoming, Mode::Read);
+      add_use(merge, reduce.buffer, Mode::Update);
     }
     if (rank > 0)
-      join(message(in_network ? 1 : rank), Task::Kind::Send, cursor, combine.buffer, Mode::Read);
-    if (!combine.to_all) return;
-    join(message(0), rank == 0 ? Task::Kind::Send : Task::Kind::Receive, cursor, combine.buffer,
+      join(message(in_network ? 1 : rank), Task::Kind::Send, cursor, reduce.buffer, Mode::Read);
+    if (!reduce.to_all) return;
+    join(message(0), rank == 0 ? Task::Kind::Send : Task::Kind::Receive, cursor, reduce.buffer,
          rank == 0 ? Mode::Read : Mode::Update);
   }
 
@@ -265,7 +265,7 @@ class ScriptWriter {
   void derive_shifts() {
     std::unordered_map<int, std::vector<const Held*>> holders;
     for (const Held& held : held_) holders[held.transfer].push_back(&held);
-    std::vector<std::multimap<int, Task>> sends(script_.tiles.size());  // By the task they follow.
+    std::vector<std::multimap<int, Task>> sends(trace_.tiles.size());  // By the task they follow.
     for (const Held& held : held_) {
       const auto earlier = by_key_.find(held.key_a_step_earlier);
       if (earlier == by_key_.end()) continue;
@@ -274,28 +274,28 @@ class ScriptWriter {
             return tile_distance(machine_, machine_.coord_of(other->tile),
                                  machine_.coord_of(held.tile));
           });
-      if (source.tile == held.tile || script_.transfers[held.transfer].home == held.tile) continue;
-      std::erase(script_.transfers[held.transfer].receivers, held.tile);
-      const Transfer& load = script_.transfers[held.transfer];
-      script_.transfers.push_back(
+      if (source.tile == held.tile || trace_.transfers[held.transfer].home == held.tile) continue;
+      std::erase(trace_.transfers[held.transfer].receivers, held.tile);
+      const Transfer& load = trace_.transfers[held.transfer];
+      trace_.transfers.push_back(
           {load.position, load.buffer, load.region, kNone, load.bytes, {source.tile}, {held.tile}});
 
-      TileScript& sender = script_.tiles[source.tile];
+      TileTrace& sender = trace_.tiles[source.tile];
       Task send = sender.tasks[source.task];
       send.kind = Task::Kind::Send;
-      send.transfer = script_.tiles[held.tile].tasks[held.task].transfer =
-          static_cast<int>(script_.transfers.size()) - 1;
+      send.transfer = trace_.tiles[held.tile].tasks[held.task].transfer =
+          static_cast<int>(trace_.transfers.size()) - 1;
       Use use = sender.uses[std::exchange(send.first_use, static_cast<int>(sender.uses.size()))];
       use.mode = Mode::Read;
       sender.uses.push_back(use);
       sends[source.tile].emplace(last_part(sender, source.task), send);
     }
     for (size_t tile = 0; tile < sends.size(); ++tile)
-      insert_after(script_.tiles[tile].tasks, sends[tile]);
+      insert_after(trace_.tiles[tile].tasks, sends[tile]);
   }
 
   /// The last Receive of the block that `task` receives a part of.
-  static int last_part(const TileScript& tile, int task) {
+  static int last_part(const TileTrace& tile, int task) {
     while (task + 1 < std::ssize(tile.tasks) &&
            tile.uses[tile.tasks[task + 1].first_use].mode == Mode::Append)
       ++task;
@@ -337,7 +337,7 @@ class ScriptWriter {
   const MachineSpec& machine_;
   bool keep_boxes_;
   Skip skip_;
-  Script script_;
+  Trace trace_;
   int64_t task_count_ = 0;
   std::unordered_map<uint64_t, int> by_key_;
   std::vector<Held> held_;
@@ -352,13 +352,13 @@ class ScriptWriter {
 
 }  // namespace
 
-Script make_script(const Plan& plan, const StagePlan& stage, bool keep_boxes, Skip skip) {
-  return ScriptWriter(plan, stage, keep_boxes, skip).write();
+Trace make_trace(const Plan& plan, const StagePlan& stage, bool keep_boxes, Skip skip) {
+  return TraceWriter(plan, stage, keep_boxes, skip).write();
 }
 
 std::string_view kind_of(const StagePlan& stage, const Transfer& transfer) {
   const Instruction& instruction = stage.program.code[transfer.position];
-  if (instruction.as<Combine>()) return "combine";
+  if (instruction.as<Reduce>()) return "combine";
   if (instruction.as<Store>()) return "store";
   if (instruction.as<Gather>()) return "gather";
   if (!transfer.senders.empty()) return "shift";
@@ -372,11 +372,11 @@ int cause_of(const StagePlan& stage, const Transfer& transfer) {
   const Loop* loop =
       buffer.scope == 0 ? nullptr : &stage.nest.loops[program.scopes[buffer.scope].loop];
   if (kind == "shift" && loop) return loop->rotated_by;
-  const auto* combine = program.code[transfer.position].as<Combine>();
-  if (!combine && kind != "multicast" && loop && loop->directive != kNone) return loop->directive;
+  const auto* reduce = program.code[transfer.position].as<Reduce>();
+  if (!reduce && kind != "multicast" && loop && loop->directive != kNone) return loop->directive;
   int cause = kNone;
   for (const Split& split : stage.mapping.splits) {
-    const bool cuts_it = (split.set & (combine ? combine->vars : buffer.vars)) != 0;
+    const bool cuts_it = (split.set & (reduce ? reduce->vars : buffer.vars)) != 0;
     if (cuts_it != (kind == "multicast")) cause = split.directive;
   }
   return cause;

@@ -30,13 +30,13 @@ struct Task {
   bool unmasked = false;
   int position;          ///< In the Program.
   int transfer = kNone;  ///< Of a Send or a Receive, whose first use is the block it moves.
-  int box = kNone;       ///< Into Script::ranges, if boxes are kept.
+  int box = kNone;       ///< Into Trace::ranges, if boxes are kept.
   int first_use = 0;
   int use_count = 0;
   double cycles = 0;  ///< On its engine.
 };
 
-struct TileScript {
+struct TileTrace {
   std::vector<Task> tasks;
   std::vector<Use> uses;
 
@@ -50,7 +50,7 @@ struct TileScript {
 struct Transfer {
   int position;
   int buffer;
-  int region;        ///< Into Script::ranges, by the buffer's axes.
+  int region;        ///< Into Trace::ranges, by the buffer's axes.
   int home = kNone;  ///< The tile whose shard is read or written; kNone for DRAM.
   int64_t bytes;
   /// Tiles, in the order in which packets pass them.
@@ -59,8 +59,8 @@ struct Transfer {
   bool adds = false;  ///< It is added to what its one receiver holds.
 };
 
-struct Script {
-  std::vector<TileScript> tiles;  ///< By index in the mesh.
+struct Trace {
+  std::vector<TileTrace> tiles;  ///< By index in the mesh.
   std::vector<Transfer> transfers;
   std::vector<Range> ranges;
 
@@ -75,7 +75,7 @@ struct Script {
 inline constexpr int64_t kMaxTasks = 20'000'000;
 
 /// Boxes are needed only to run it on data.
-Script make_script(const Plan& plan, const StagePlan& stage, bool keep_boxes, Skip skip = {});
+Trace make_trace(const Plan& plan, const StagePlan& stage, bool keep_boxes, Skip skip = {});
 
 /// "load", "store", "multicast", "shift", "gather" or "combine".
 std::string_view kind_of(const StagePlan& stage, const Transfer& transfer);

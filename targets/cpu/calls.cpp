@@ -44,31 +44,31 @@ class ComputeCallBuilder {
         position_(position),
         graph_(stage.program.graph),
         compute_(*stage.program.code[position].as<Compute>()),
-        roles_(stage.layout.roles[position]),
+        tiling_(stage.layout.tilings[position]),
         whole_(graph_.whole_box()) {}
 
   KernelCall build(bool unmasked) {
     KernelSpec& spec = call_.spec;
-    call_.dims = {roles_.m, roles_.n, roles_.k};
+    call_.dims = {tiling_.m, tiling_.n, tiling_.k};
     for (const int var : Members{compute_.kept | compute_.reduced}) {
       if (std::ranges::count(call_.dims, var) > 0) continue;
       (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
     }
     if (compute_.reduced != 0)
-      spec.form = roles_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
+      spec.form = tiling_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
     spec.op = compute_.op;
     spec.contraction = compute_.is_contraction();
     spec.may_continue = compute_.start != Compute::Start::Fresh || !call_.outer_reduced.empty();
     spec.narrow_integers = compute_.reduced == 0 || is_float(graph_[compute_.term].type);
-    spec.rows = roles_.rows;
-    spec.vectors = roles_.vectors;
+    spec.rows = tiling_.rows;
+    spec.vectors = tiling_.vectors;
 
     buffer_operand(compute_.out);
     if (compute_.term_out != kNone) spec.term_out = buffer_operand(compute_.term_out);
     if (compute_.carry != kNone) spec.carry = buffer_operand(compute_.carry);
     const bool has_finish = compute_.finish != kNone;
     spec.term = add_formula(unmasked && !has_finish ? compute_.unmasked->formula : compute_.term);
-    spec.repair = add_formula(compute_.repair);
+    spec.rescale = add_formula(compute_.rescale);
     spec.finish =
         add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish);
     choose_next_block();
@@ -77,7 +77,7 @@ class ComputeCallBuilder {
 
  private:
   int operand(Operand::Source source, DType type, Address address, int64_t panel_stride = 0) {
-    const int lane = roles_.lane_var();
+    const int lane = tiling_.lane_var();
     return add_operand(call_, {source, type}, std::move(address), panel_stride,
                        lane == kNone ? 1 : graph_.vars[lane].size);
   }
@@ -93,7 +93,7 @@ class ComputeCallBuilder {
   }
 
   void choose_next_block() {
-    const int source = stage_.layout.asks_ahead[position_];
+    const int source = stage_.layout.prefetches[position_];
     if (source == kNone) return;
     const Window& window = *window_of(stage_.program.code[source]);
     const Buffer& buffer = stage_.program.buffers[window.buffer];
@@ -114,7 +114,7 @@ class ComputeCallBuilder {
     }
     if (next.run_var == kNone) return;
     next.in_place = stage_.layout.buffers[window.buffer].in_place == source;
-    next.reads_runs_in_turn = next.run_var == roles_.k;
+    next.reads_runs_in_turn = next.run_var == tiling_.k;
     // With little work for each line, the lines of one register block are too many to ask at once.
     call_.spec.ahead = volume(whole_, compute_.kept & ~buffer.vars) <= kLittleReuse
                            ? KernelSpec::Ahead::Often
@@ -127,9 +127,9 @@ class ComputeCallBuilder {
   bool is_fetched_ahead(int buffer) const {
     const std::vector<Instruction>& code = stage_.program.code;
     const int source = stage_.layout.buffers[buffer].in_place;
-    if (compute_.term_ops < kOpsThatHideMemory || source == kNone || !roles_.along ||
-        compute_.is_contraction() || !has(stage_.program.buffers[buffer].vars, roles_.m) ||
-        has(stage_.nest.looped, roles_.k)) {
+    if (compute_.term_ops < kOpsThatHideMemory || source == kNone || !tiling_.along ||
+        compute_.is_contraction() || !has(stage_.program.buffers[buffer].vars, tiling_.m) ||
+        has(stage_.nest.looped, tiling_.k)) {
       return false;
     }
     if (!code[source].as<Load>()) return buffer == compute_.term_out;
@@ -156,7 +156,7 @@ class ComputeCallBuilder {
     };
     const auto leaf = std::ranges::find(compute_.operands, id, &std::pair<NodeId, int>::first);
     if (leaf != compute_.operands.end()) {
-      return leaf->second == kNone ? Term{Term::Kind::Total, node.type}
+      return leaf->second == kNone ? Term{Term::Kind::Accumulator, node.type}
                                    : from(buffer_operand(leaf->second));
     }
     if (node.kind == Kind::Constant) return {.type = node.type, .value = node.value};
@@ -197,7 +197,7 @@ class ComputeCallBuilder {
   int position_;
   const Graph& graph_;
   const Compute& compute_;
-  const Roles& roles_;
+  const RegisterTiling& tiling_;
   Box whole_;
   KernelCall call_;
   std::map<NodeId, int> terms_;

@@ -44,9 +44,9 @@ class HostTile {
       runner_.tensor_origin(at) = context.tensors[at];
   }
 
-  /// Runs to the next Combine, or to the end.
+  /// Runs to the next Reduce, or to the end.
   void resume(const ParallelLoop& loop) {
-    for (unsigned steps = 1; (at_ = cursor_.next()) != nullptr && !at_->as<Combine>(); ++steps) {
+    for (unsigned steps = 1; (at_ = cursor_.next()) != nullptr && !at_->as<Reduce>(); ++steps) {
       if (steps % 32 == 0) {
         poll_interrupt();
         if (loop.has_failed()) return;
@@ -55,7 +55,7 @@ class HostTile {
     }
   }
 
-  const Combine* waiting_at() const { return at_ ? at_->as<Combine>() : nullptr; }
+  const Reduce* waiting_at() const { return at_ ? at_->as<Reduce>() : nullptr; }
   uint64_t moment() const { return cursor_.moment(); }
   char* data_of(int buffer) const {
     return static_cast<char*>(memory_.get()) + stage_.memory[buffer].offset;
@@ -71,7 +71,7 @@ class HostTile {
       runner_.compute(position, cursor_.box(), cursor_.is_fresh(*compute),
                       cursor_.is_unmasked(*compute), looks_ahead ? BoxView(region_) : BoxView());
     } else if (const auto* alloc = instruction.as<Alloc>()) {
-      if (stage_.memory[alloc->buffer].slots == 0) return;
+      if (stage_.memory[alloc->buffer].num_stages == 0) return;
       region_of(stage_.program.buffers[alloc->buffer], cursor_.box(), region_);
       runner_.buffer_origin(alloc->buffer) =
           address_of(memory_.get()) + origin_of(stage_.memory[alloc->buffer],
@@ -97,22 +97,23 @@ class HostTile {
   const Instruction* at_ = nullptr;
 };
 
-void combine_team(const StagePlan& stage, const std::vector<int>& team,
+void reduce_group(const StagePlan& stage, const std::vector<int>& group,
                   const std::vector<std::unique_ptr<HostTile>>& tiles) {
-  const Combine& combine = *tiles[team[0]]->waiting_at();
-  const auto bytes = static_cast<int64_t>(stage.memory[combine.buffer].slot_bytes);
-  char* total = tiles[team[0]]->data_of(combine.buffer);
-  const std::span others = std::span(team).subspan(1);
+  const Reduce& reduce = *tiles[group[0]]->waiting_at();
+  const auto bytes = static_cast<int64_t>(stage.memory[reduce.buffer].slot_bytes);
+  char* accumulator = tiles[group[0]]->data_of(reduce.buffer);
+  const std::span others = std::span(group).subspan(1);
   for (const int other : others)
-    merge_slot(combine.op, stage.program.buffers[combine.buffer].type, total,
-               tiles[other]->data_of(combine.buffer), bytes);
-  for (const int other : others.first(combine.to_all ? others.size() : 0))
-    std::memcpy(tiles[other]->data_of(combine.buffer), total, bytes);
+    merge_slot(reduce.op, stage.program.buffers[reduce.buffer].type, accumulator,
+               tiles[other]->data_of(reduce.buffer), bytes);
+  for (const int other : others.first(reduce.to_all ? others.size() : 0))
+    std::memcpy(tiles[other]->data_of(reduce.buffer), accumulator, bytes);
 }
 
-/// In rounds: every tile runs until it must combine, then each team that has all arrived does so.
+/// In rounds: every tile runs until it must combine, then each reduction group that has all arrived
+/// does so.
 void run_in_rounds(const StageContext& context,
-                   const std::map<VarSet, std::vector<std::vector<int>>>& teams) {
+                   const std::map<VarSet, std::vector<std::vector<int>>>& groups) {
   const StagePlan& stage = context.plan.stages[context.stage];
   std::vector<std::unique_ptr<HostTile>> tiles;
   std::vector<int> ready;
@@ -125,25 +126,25 @@ void run_in_rounds(const StageContext& context,
     poll_interrupt();
     std::vector<const std::vector<int>*> arrived;
     ready.clear();
-    for (const auto& [vars, of_vars] : teams) {
-      for (const std::vector<int>& team : of_vars) {
-        const HostTile& first = *tiles[team[0]];
+    for (const auto& [vars, of_vars] : groups) {
+      for (const std::vector<int>& group : of_vars) {
+        const HostTile& first = *tiles[group[0]];
         const auto is_there = [&](int tile) {
           return tiles[tile]->waiting_at() && tiles[tile]->moment() == first.moment();
         };
-        if (!std::ranges::all_of(team, is_there) || first.waiting_at()->vars != vars) continue;
-        arrived.push_back(&team);
-        ready.insert(ready.end(), team.begin(), team.end());
+        if (!std::ranges::all_of(group, is_there) || first.waiting_at()->vars != vars) continue;
+        arrived.push_back(&group);
+        ready.insert(ready.end(), group.begin(), group.end());
       }
     }
     std::ranges::sort(ready);
     loop.for_each(std::ssize(arrived),
-                  [&](int64_t at) { combine_team(stage, *arrived[at], tiles); });
+                  [&](int64_t at) { reduce_group(stage, *arrived[at], tiles); });
   }
   for (size_t work = 0; work < tiles.size(); ++work) {
     if (!tiles[work]->waiting_at()) continue;
     fail<RunError>("deadlock: tile {} waits to combine '{}'",
-                   to_string(stage.mapping.tiles[work].seat.tile),
+                   to_string(stage.mapping.tiles[work].coords.tile),
                    stage.program.buffers[tiles[work]->waiting_at()->buffer].name);
   }
 }
@@ -155,14 +156,14 @@ void run_on_host(const Plan& plan, const PlanKernels& kernels, std::span<const i
   for (size_t at = 0; at < plan.stages.size(); ++at) {
     const StagePlan& stage = plan.stages[at];
     const StageContext context{plan, at, kernels, tensors, params};
-    std::map<VarSet, std::vector<std::vector<int>>> teams;
+    std::map<VarSet, std::vector<std::vector<int>>> groups;
     for (const Instruction& instruction : stage.program.code) {
-      const auto* combine = instruction.as<Combine>();
-      if (combine && !teams.contains(combine->vars))
-        teams[combine->vars] = teams_over(stage.mapping, combine->vars);
+      const auto* reduce = instruction.as<Reduce>();
+      if (reduce && !groups.contains(reduce->vars))
+        groups[reduce->vars] = reduction_groups(stage.mapping, reduce->vars);
     }
-    if (!teams.empty()) {
-      run_in_rounds(context, teams);
+    if (!groups.empty()) {
+      run_in_rounds(context, groups);
       continue;
     }
     ParallelLoop loop;

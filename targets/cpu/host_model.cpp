@@ -18,7 +18,7 @@ constexpr double kCallCycles = 230;
 constexpr double kOuterCycles = 20;  // For each further call of a kernel within one block.
 constexpr double kOpCycles = 0.42;
 constexpr double kTileCycles = 28;  // To start and store a register block of kUsualTotals.
-constexpr double kUsualTotals = 12;
+constexpr double kUsualAccumulators = 12;
 constexpr double kRolledShare = 0.025;
 constexpr double kRowCycles = 4;
 constexpr double kFoldCycles = 5;
@@ -42,7 +42,7 @@ constexpr double kCachedByte = 0.06;
 constexpr double kCopiedByte = 0.15;
 constexpr double kStreamedByte = 0.056;
 constexpr double kManyRowsByte = 0.075;
-constexpr double kAskedForByte = 0.07;
+constexpr double kPrefetchedByte = 0.07;
 constexpr double kShortRowsByte = 0.11;
 constexpr double kStridedByte = 0.3;
 constexpr double kCrowdedByte = 0.03;
@@ -69,7 +69,7 @@ class HostModel {
         if (buffer != kNone) first_user_[buffer] = compute;
       }
       contracts_ |= compute->is_contraction();
-      has_heavy_pass_ |= compute->reduced != 0 && compute->term_ops >= kOpsThatHideMemory;
+      has_heavy_reduction_ |= compute->reduced != 0 && compute->term_ops >= kOpsThatHideMemory;
       for (const int buffer : writes_of(*at)) first_user_[buffer] = compute;
     }
     for (int at = 0; at < std::ssize(program_.buffers); ++at) {
@@ -84,8 +84,8 @@ class HostModel {
 
   Estimate run() {
     for (const TileSample::Part& part : tile_.parts) {
-      const Tally tally(stage_, part);
-      for (int at = 0; at < std::ssize(program_.code); ++at) add(tally, at);
+      const TripCounts trips(stage_, part);
+      for (int at = 0; at < std::ssize(program_.code); ++at) add(trips, at);
     }
     const double launch =
         stage_.mapping.tiles.size() > 1 ? 4 * machine_.network.port.latency_cycles : 0;
@@ -99,27 +99,28 @@ class HostModel {
            static_cast<double>(element_bytes(stage_.layout.buffers[buffer].type));
   }
 
-  void add(const Tally& tally, int position) {
+  void add(const TripCounts& trips, int position) {
     const Instruction& instruction = program_.code[position];
     if (const auto* compute = instruction.as<Compute>()) {
-      tally.for_each_size(
+      trips.for_each_size(
           instruction.scope, compute->kept | compute->reduced,
           [&](const Extents& extents, double runs) {
             usage_.busy(Engine::Vector) +=
-                runs * arithmetic_cycles(*compute, stage_.layout.roles[position], extents);
-            usage_.busy(Engine::Dma) += runs * cache_cycles(*compute, stage_.layout.roles[position],
-                                                            instruction.scope, extents);
+                runs * arithmetic_cycles(*compute, stage_.layout.tilings[position], extents);
+            usage_.busy(Engine::Dma) +=
+                runs *
+                cache_cycles(*compute, stage_.layout.tilings[position], instruction.scope, extents);
           });
     } else if (const Window* window = window_of(instruction)) {
-      tally.for_each_size(instruction.scope, program_.buffers[window->buffer].vars,
+      trips.for_each_size(instruction.scope, program_.buffers[window->buffer].vars,
                           [&](const Extents& extents, double runs) {
                             add_window(*window, position, extents, runs);
                           });
-    } else if (const auto* combine = instruction.as<Combine>()) {
-      tally.for_each_size(
-          instruction.scope, program_.buffers[combine->buffer].vars,
+    } else if (const auto* reduce = instruction.as<Reduce>()) {
+      trips.for_each_size(
+          instruction.scope, program_.buffers[reduce->buffer].vars,
           [&](const Extents& extents, double runs) {
-            const double bytes = block_bytes(combine->buffer, extents) * tile_.like_it;
+            const double bytes = block_bytes(reduce->buffer, extents) * tile_.like_it;
             usage_.noc_bytes += runs * bytes;
             usage_.busy(Engine::Dma) += runs * (2 * machine_.network.port.latency_cycles +
                                                 3 * bytes / machine_.dram.port.bytes_per_cycle);
@@ -127,62 +128,66 @@ class HostModel {
     }
   }
 
-  double arithmetic_cycles(const Compute& compute, const Roles& roles,
+  double arithmetic_cycles(const Compute& compute, const RegisterTiling& tiling,
                            const Extents& extents) const {
     if (compute.scatter != kNone)
       return kCallCycles + scattered_elements(program_, compute, extents);
     const Cpu& cpu = host_cpu();
     const auto extent = [&](int var) { return var == kNone ? 1 : extents[var]; };
     const auto real = [](int64_t value) { return static_cast<double>(value); };
-    const int64_t m = extent(roles.m);
-    const int64_t n = extent(roles.n);
-    const int64_t k = extent(roles.k);
+    const int64_t m = extent(tiling.m);
+    const int64_t n = extent(tiling.n);
+    const int64_t k = extent(tiling.k);
     const double calls =
         product_of(extents, compute.kept | compute.reduced) / (real(m) * real(n) * real(k));
-    const double vectors = real(ceil_div(roles.along ? k : n, cpu.lanes));
-    double cycles = compute.result_ops * kOpCycles * real(m) * (roles.along ? real(n) : vectors);
+    const double vectors = real(ceil_div(tiling.along ? k : n, cpu.lanes));
+    double cycles = compute.result_ops * kOpCycles * real(m) * (tiling.along ? real(n) : vectors);
     if (!compute.is_contraction()) {
-      // A vector outside a whole register block is masked, and has one chain of totals to wait on.
+      // A vector outside a whole register block is masked, and has one chain of accumulators to
+      // wait on.
       const double edge =
-          roles.along || compute.reduced == 0
+          tiling.along || compute.reduced == 0
               ? 0
-              : vectors - real(n / (int64_t{roles.vectors} * cpu.lanes) * roles.vectors);
-      const double steps = roles.along ? 1 : real(k);
+              : vectors - real(n / (int64_t{tiling.vectors} * cpu.lanes) * tiling.vectors);
+      const double steps = tiling.along ? 1 : real(k);
       cycles +=
           real(m) * (steps * (vectors * (compute.term_ops + 1) * kOpCycles + edge * kEdgeCycles) +
-                     (roles.along ? kRowFoldCycles : kRowCycles));
-    } else if (roles.along) {
-      const double totals = real(round_up(m, roles.rows)) * real(round_up(n, roles.vectors));
-      cycles += totals * (vectors * cycles_per_vector(roles, cpu, round_up(m, roles.rows), kWhole) +
-                          (roles.vectors % kFoldedTogether == 0 ? kJointFoldCycles : kFoldCycles));
+                     (tiling.along ? kRowFoldCycles : kRowCycles));
+    } else if (tiling.along) {
+      const double accumulators =
+          real(round_up(m, tiling.rows)) * real(round_up(n, tiling.vectors));
+      cycles += accumulators *
+                (vectors * cycles_per_vector(tiling, cpu, round_up(m, tiling.rows), kWhole) +
+                 (tiling.vectors % kFoldedTogether == 0 ? kJointFoldCycles : kFoldCycles));
     } else {
-      const double strips = real(ceil_div(m, roles.rows));
+      const double strips = real(ceil_div(m, tiling.rows));
       const double rows =
-          real(roles.rows >= 5 ? std::max<int64_t>(round_up(m, 2), 4) : round_up(m, roles.rows));
-      const int64_t whole = n / (int64_t{roles.vectors} * cpu.lanes);
-      const double edge = vectors - real(whole * roles.vectors);
-      cycles += (unrolls(compute, roles) ? 1 : 1 + kRolledShare) * rows * real(k) *
-                    (real(whole * roles.vectors) * cycles_per_vector(roles, cpu, kWhole, kWhole) +
-                     edge * cycles_per_vector(roles, cpu, kWhole, 1)) +
-                strips * (real(whole) * roles.rows * roles.vectors / kUsualTotals + 3 * edge) *
+          real(tiling.rows >= 5 ? std::max<int64_t>(round_up(m, 2), 4) : round_up(m, tiling.rows));
+      const int64_t whole = n / (int64_t{tiling.vectors} * cpu.lanes);
+      const double edge = vectors - real(whole * tiling.vectors);
+      cycles += (unrolls(compute, tiling) ? 1 : 1 + kRolledShare) * rows * real(k) *
+                    (real(whole * tiling.vectors) * cycles_per_vector(tiling, cpu, kWhole, kWhole) +
+                     edge * cycles_per_vector(tiling, cpu, kWhole, 1)) +
+                strips *
+                    (real(whole) * tiling.rows * tiling.vectors / kUsualAccumulators + 3 * edge) *
                     kTileCycles;
     }
     return kCallCycles + calls * (cycles + kOuterCycles);
   }
 
   /// True if the kernel knows the strides of both sides along the depth.
-  bool unrolls(const Compute& compute, const Roles& roles) const {
+  bool unrolls(const Compute& compute, const RegisterTiling& tiling) const {
     return std::ranges::all_of(compute.operands, [&](const auto& operand) {
       const int buffer = operand.second;
-      if (buffer == kNone || !has(program_.buffers[buffer].vars, roles.k)) return true;
+      if (buffer == kNone || !has(program_.buffers[buffer].vars, tiling.k)) return true;
       const BufferLayout& layout = stage_.layout.buffers[buffer];
       return layout.panel_width != 0 ||
-             program_.buffers[buffer].axes[layout.lane_axis].form.factor_of(roles.k) != 0;
+             program_.buffers[buffer].axes[layout.lane_axis].form.factor_of(tiling.k) != 0;
     });
   }
 
   /// For operands that have left the nearest caches since they were last touched.
-  double cache_cycles(const Compute& compute, const Roles& roles, int scope,
+  double cache_cycles(const Compute& compute, const RegisterTiling& tiling, int scope,
                       const Extents& extents) const {
     const double working = working_bytes_[scope];
     double cycles = 0;
@@ -198,31 +203,32 @@ class HostModel {
       if (distance > kL1Bytes && !compute.is_contraction()) cycles += bytes * kPastL1Byte;
       if (!compute.is_contraction() || buffer == compute.out) return;
       // One side is read again for each register block of the other.
-      const bool is_streamed = has(program_.buffers[buffer].vars, roles.along ? roles.m : roles.n);
-      const double passes = roles.along
-                                ? static_cast<double>(ceil_div(extents[roles.n], roles.vectors))
-                                : static_cast<double>(ceil_div(extents[roles.m], roles.rows));
-      const double plane = 4 * static_cast<double>(extents[roles.k]) *
-                           static_cast<double>(extents[roles.along ? roles.m : roles.n]);
+      const bool is_streamed =
+          has(program_.buffers[buffer].vars, tiling.along ? tiling.m : tiling.n);
+      const double passes = tiling.along
+                                ? static_cast<double>(ceil_div(extents[tiling.n], tiling.vectors))
+                                : static_cast<double>(ceil_div(extents[tiling.m], tiling.rows));
+      const double plane = 4 * static_cast<double>(extents[tiling.k]) *
+                           static_cast<double>(extents[tiling.along ? tiling.m : tiling.n]);
       if (is_streamed && plane > cache_bytes_)
         cycles += (is_local ? passes - 1 : passes) * bytes * kSpilledPanelByte *
                   std::min(plane / cache_bytes_ - 1, 1.0);
       // Going down more distant rows than the prefetcher can follow, it waits for each.
-      if (is_streamed && in_place && !roles.along && extents[roles.k] > kMostStreams &&
-          depth_step_bytes(buffer, roles.k) > kNearBytes) {
+      if (is_streamed && in_place && !tiling.along && extents[tiling.k] > kMostStreams &&
+          depth_step_bytes(buffer, tiling.k) > kNearBytes) {
         cycles += passes * bytes * kManyStreamsByte;
       }
       if (is_streamed && plane > kL1Bytes) cycles += passes * bytes / kLineBytes * kLineCycles;
-      if (!is_streamed && in_place && !roles.along &&
-          depth_step_bytes(buffer, roles.k) * static_cast<double>(extents[roles.k]) > kL1Bytes) {
+      if (!is_streamed && in_place && !tiling.along &&
+          depth_step_bytes(buffer, tiling.k) * static_cast<double>(extents[tiling.k]) > kL1Bytes) {
         // Its rows fall on few cache sets, so each register block reads them again.
         const auto blocks = static_cast<double>(
-            ceil_div(extents[roles.n], int64_t{roles.vectors} * host_cpu().lanes));
+            ceil_div(extents[tiling.n], int64_t{tiling.vectors} * host_cpu().lanes));
         const double reach =
-            std::min(depth_step_bytes(buffer, roles.k) * static_cast<double>(extents[roles.k]) /
+            std::min(depth_step_bytes(buffer, tiling.k) * static_cast<double>(extents[tiling.k]) /
                          static_cast<double>(machine_.sram_bytes),
                      1.0);
-        cycles += blocks * bytes / sizeof(float) / roles.rows *
+        cycles += blocks * bytes / sizeof(float) / tiling.rows *
                   (kConflictCycles + kFarConflictCycles * reach * reach);
       }
     };
@@ -282,19 +288,20 @@ class HostModel {
            volume(whole_, user->kept & ~vars) <= kLittleReuse;
   }
 
-  /// `asker` is the contraction that would ask for the next block, or null.
-  double viewed_byte(int buffer, const Footprint& block, const Roles* asker, bool is_asked_for,
-                     const Extents& extents) const {
-    if (!asker) return waits_unaided(buffer) ? kCopiedByte : kStreamedByte;
+  /// `prefetcher` is the contraction that would prefetch the next block, or null.
+  double viewed_byte(int buffer, const Footprint& block, const RegisterTiling* prefetcher,
+                     bool is_prefetched, const Extents& extents) const {
+    if (!prefetcher) return waits_unaided(buffer) ? kCopiedByte : kStreamedByte;
     if (stage_.layout.buffers[buffer].streams_along_rows && block.row_bytes >= kLongRowBytes)
-      return extents[asker->k] > kMostStreams / 2 ? kManyRowsByte : kStreamedByte;
-    const bool in_turn = asker->k == block.row_var ||
-                         (asker->n == block.row_var &&
-                          extents[asker->n] <= int64_t{asker->vectors} * host_cpu().lanes);
+      return extents[prefetcher->k] > kMostStreams / 2 ? kManyRowsByte : kStreamedByte;
+    const bool in_turn =
+        prefetcher->k == block.row_var ||
+        (prefetcher->n == block.row_var &&
+         extents[prefetcher->n] <= int64_t{prefetcher->vectors} * host_cpu().lanes);
     const double rows_at_once =
-        asker->k == block.row_var ? 1 : static_cast<double>(extents[asker->k]);
+        prefetcher->k == block.row_var ? 1 : static_cast<double>(extents[prefetcher->k]);
     if (is_streamed_unaided(block.row_bytes, rows_at_once)) return kStreamedByte;
-    if (is_asked_for) return kAskedForByte;
+    if (is_prefetched) return kPrefetchedByte;
     return in_turn && block.run_bytes > block.row_bytes ? kShortRowsByte : kStridedByte;
   }
 
@@ -316,27 +323,29 @@ class HostModel {
 
   void add_window(const Window& window, int position, const Extents& extents, double runs) {
     const Footprint block = footprint_of(window, extents);
-    const std::vector<int>& askers = stage_.layout.asks_ahead;
-    const auto found = std::ranges::find(askers, position);
-    const Roles* asker =
-        found == askers.end() ? nullptr : &stage_.layout.roles[found - askers.begin()];
+    const std::vector<int>& prefetches = stage_.layout.prefetches;
+    const auto found = std::ranges::find(prefetches, position);
+    const RegisterTiling* prefetcher =
+        found == prefetches.end() ? nullptr : &stage_.layout.tilings[found - prefetches.begin()];
     const auto l2_bytes = static_cast<double>(machine_.sram_bytes);
-    const bool is_asked_for =
-        asker && 2 * block.bytes <= l2_bytes && block.bytes < block.tensor_bytes;
+    const bool is_prefetched =
+        prefetcher && 2 * block.bytes <= l2_bytes && block.bytes < block.tensor_bytes;
     const bool in_place = stage_.layout.buffers[window.buffer].in_place == position;
 
     double cycles = in_place ? 0 : copy_cycles(window, position, block, extents);
     if (block.tensor_bytes <= cache_bytes_) {
       cycles += in_place ? 0 : block.bytes * kCachedByte;
     } else {
-      const double fetched = is_asked_for ? kAskedForByte : kCopiedByte;
+      const double fetched = is_prefetched ? kPrefetchedByte : kCopiedByte;
       const double each =
-          in_place ? viewed_byte(window.buffer, block, asker, is_asked_for, extents) : fetched;
+          in_place ? viewed_byte(window.buffer, block, prefetcher, is_prefetched, extents)
+                   : fetched;
       // What is fetched early must survive until it is used.
       const int scope = program_.buffers[window.buffer].scope;
       const double filled = (working_bytes_[scope] + viewed_bytes_[scope]) / l2_bytes;
-      const double crowding = is_asked_for && each == kAskedForByte ? std::max(2 * filled - 1, 0.0)
-                              : has_heavy_pass_ && !contracts_      ? filled
+      const double crowding = is_prefetched && each == kPrefetchedByte
+                                  ? std::max(2 * filled - 1, 0.0)
+                              : has_heavy_reduction_ && !contracts_ ? filled
                                                                     : 0;
       cycles += block.bytes * (each + std::min(crowding, 1.0) * kCrowdedByte +
                                (in_place ? kViewedRunCycles : kCopiedRunCycles) / block.run_bytes);
@@ -357,7 +366,7 @@ class HostModel {
   Box whole_ = program_.graph.whole_box();
   double cache_bytes_;
   bool contracts_ = false;
-  bool has_heavy_pass_ = false;
+  bool has_heavy_reduction_ = false;
   /// By buffer. What reaches a tensor first is charged with its window.
   std::vector<const Compute*> first_user_;
   std::vector<double> span_bytes_;     ///< By buffer.

@@ -47,17 +47,19 @@ int64_t stride_along(const Window& window, const Shape& strides, int var) {
   return stride;
 }
 
-double cycles_per_vector(const Roles& roles, const Cpu& cpu, int64_t m_extent, int64_t n_extent) {
+double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m_extent,
+                         int64_t n_extent) {
   constexpr double kLatency = 4;
   constexpr double kPorts = 2;
   constexpr int64_t kMostDotRows = 16;
-  const auto rows = static_cast<double>(std::min<int64_t>(roles.rows, m_extent));
+  const auto rows = static_cast<double>(std::min<int64_t>(tiling.rows, m_extent));
   const auto cols = static_cast<double>(
-      std::min<int64_t>(roles.vectors, roles.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
-  const double totals = rows * cols;
+      std::min<int64_t>(tiling.vectors, tiling.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
+  const double accumulators = rows * cols;
   // Dot products load whole vectors of both sides, and many rows of those outgrow the L1 cache.
-  const double reloading = roles.along && m_extent > kMostDotRows ? 1.6 : 1;
-  return reloading * std::max({totals / kPorts, kLatency, 1.1 * (rows + cols) / kPorts}) / totals;
+  const double reloading = tiling.along && m_extent > kMostDotRows ? 1.6 : 1;
+  return reloading * std::max({accumulators / kPorts, kLatency, 1.1 * (rows + cols) / kPorts}) /
+         accumulators;
 }
 
 LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest,
@@ -190,21 +192,22 @@ int LaneOrder::lane_for(const Compute& compute, int lane) const {
 }
 
 double LaneOrder::cost_with(const Compute& compute, int lane) const {
-  const Roles roles = roles_with(compute, lane);
+  const RegisterTiling tiling = tiling_with(compute, lane);
   const auto size = [&](int var) { return var == kNone ? 1 : sizes_[var]; };
   const double lines = product_of(sizes_, (compute.kept | compute.reduced) & ~bit(lane));
   const double vectors = lines * static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
-  double cost =
-      roles.along ? lines * kAcrossLanesCycles / (roles.vectors % kFoldedTogether == 0 ? 2 : 1) : 0;
+  double cost = tiling.along
+                    ? lines * kAcrossLanesCycles / (tiling.vectors % kFoldedTogether == 0 ? 2 : 1)
+                    : 0;
   if (compute.is_contraction()) {
-    const bool shared_lanes = !roles.along && !has(compute.rows | compute.cols, lane);
-    cost +=
-        vectors * (shared_lanes ? 1 : cycles_per_vector(roles, cpu_, size(roles.m), size(roles.n)));
+    const bool shared_lanes = !tiling.along && !has(compute.rows | compute.cols, lane);
+    cost += vectors *
+            (shared_lanes ? 1 : cycles_per_vector(tiling, cpu_, size(tiling.m), size(tiling.n)));
   } else {
     cost += vectors * compute.term_ops * (has(instances_, lane) ? 1 : 0.5) +
-            lines * (roles.along || compute.reduced == 0 ? kRowCycles : 0);
+            lines * (tiling.along || compute.reduced == 0 ? kRowCycles : 0);
   }
-  const bool packs = compute.is_contraction() && !roles.along && size(roles.m) > 2 * roles.rows;
+  const bool packs = compute.is_contraction() && !tiling.along && size(tiling.m) > 2 * tiling.rows;
   for (const auto& [node, buffer] : compute.operands) {
     if (buffer != compute.out) cost += access_cost(buffer, lane, packs);
   }
@@ -216,11 +219,11 @@ int LaneOrder::first_of(VarSet vars) const {
   return found == order_.end() ? kNone : *found;
 }
 
-Roles LaneOrder::roles_of(const Compute& compute) const {
-  return roles_with(compute, lane_for(compute, first_of(compute.kept | compute.reduced)));
+RegisterTiling LaneOrder::tiling_of(const Compute& compute) const {
+  return tiling_with(compute, lane_for(compute, first_of(compute.kept | compute.reduced)));
 }
 
-Roles LaneOrder::roles_with(const Compute& compute, int lane) const {
+RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
   const auto largest = [&](VarSet vars) {
     int best = kNone;
     for (const int var : Members{vars}) {
@@ -228,45 +231,45 @@ Roles LaneOrder::roles_with(const Compute& compute, int lane) const {
     }
     return best;
   };
-  Roles roles{.along = has(compute.reduced, lane)};
-  roles.k = roles.along ? lane : largest(compute.reduced);
+  RegisterTiling tiling{.along = has(compute.reduced, lane)};
+  tiling.k = tiling.along ? lane : largest(compute.reduced);
   if (!compute.is_contraction()) {
-    roles.n = roles.along ? kNone : lane;
-    roles.m = largest(roles.along || lane == kNone ? compute.kept : compute.kept & ~bit(lane));
-    roles.vectors = compute.reduced != 0 && !roles.along ? 4 : 1;
-    return roles;
+    tiling.n = tiling.along ? kNone : lane;
+    tiling.m = largest(tiling.along || lane == kNone ? compute.kept : compute.kept & ~bit(lane));
+    tiling.vectors = compute.reduced != 0 && !tiling.along ? 4 : 1;
+    return tiling;
   }
 
-  const int totals = cpu_.registers * 3 / 4;
-  roles.m = largest(has(compute.rows, lane) ? compute.cols : compute.rows);
-  roles.n = roles.along ? largest(compute.cols) : lane;
-  if (roles.along && sizes_[roles.m] > sizes_[roles.n]) std::swap(roles.m, roles.n);
-  const int64_t m_size = sizes_[roles.m];
-  if (roles.along) {
+  const int accumulators = cpu_.registers * 3 / 4;
+  tiling.m = largest(has(compute.rows, lane) ? compute.cols : compute.rows);
+  tiling.n = tiling.along ? largest(compute.cols) : lane;
+  if (tiling.along && sizes_[tiling.m] > sizes_[tiling.n]) std::swap(tiling.m, tiling.n);
+  const int64_t m_size = sizes_[tiling.m];
+  if (tiling.along) {
     // Rows stay in registers across a vector of each column.
     const int most_rows = cpu_.registers > 16 || m_size % 3 != 0 ? 4 : 3;
-    roles.rows = static_cast<int>(std::min<int64_t>(m_size, most_rows));
-    roles.vectors = std::min(totals / roles.rows, 8);
-    if (roles.vectors > kFoldedTogether) roles.vectors -= roles.vectors % kFoldedTogether;
+    tiling.rows = static_cast<int>(std::min<int64_t>(m_size, most_rows));
+    tiling.vectors = std::min(accumulators / tiling.rows, 8);
+    if (tiling.vectors > kFoldedTogether) tiling.vectors -= tiling.vectors % kFoldedTogether;
   } else {
     const int64_t lane_vectors = ceil_div(sizes_[lane], cpu_.lanes);
-    roles.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
+    tiling.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
     // One row waits for memory, which serves its streams best if they take short turns.
     const bool is_far = sizes_[lane] >= kLongRow &&
                         product_of(sizes_, bit(lane) | compute.reduced) >= kElementsPastCaches;
-    const int widest = roles.rows > 1 ? 8 : std::min((is_far ? 16 : 64) / cpu_.lanes, 8);
-    roles.vectors = static_cast<int>(
-        std::bit_floor<uint64_t>(std::min<int64_t>({totals / roles.rows, widest, lane_vectors})));
+    const int widest = tiling.rows > 1 ? 8 : std::min((is_far ? 16 : 64) / cpu_.lanes, 8);
+    tiling.vectors = static_cast<int>(std::bit_floor<uint64_t>(
+        std::min<int64_t>({accumulators / tiling.rows, widest, lane_vectors})));
   }
-  constexpr int kMostTotals = 64;
+  constexpr int kMostAccumulators = 64;
   for (const auto& [var, size] : nest_.registers) {
-    if (size && var == roles.m)
-      roles.rows = static_cast<int>(std::min<int64_t>(*size, kMostTotals / 2));
-    if (size && var == roles.n)
-      roles.vectors = static_cast<int>(roles.along ? *size : ceil_div(*size, cpu_.lanes));
+    if (size && var == tiling.m)
+      tiling.rows = static_cast<int>(std::min<int64_t>(*size, kMostAccumulators / 2));
+    if (size && var == tiling.n)
+      tiling.vectors = static_cast<int>(tiling.along ? *size : ceil_div(*size, cpu_.lanes));
   }
-  roles.vectors = std::min(roles.vectors, kMostTotals / roles.rows);
-  return roles;
+  tiling.vectors = std::min(tiling.vectors, kMostAccumulators / tiling.rows);
+  return tiling;
 }
 
 }  // namespace kintile

@@ -7,7 +7,7 @@
 namespace kintile {
 
 /// The three axes of a block kernel. Other variables are looped over outside it.
-struct Roles {
+struct RegisterTiling {
   int m = kNone;
   int n = kNone;
   int k = kNone;       ///< Reduced.
@@ -26,12 +26,12 @@ class LaneOrder {
 
   /// kNone for the empty set.
   int first_of(VarSet vars) const;
-  Roles roles_of(const Compute& compute) const;
+  RegisterTiling tiling_of(const Compute& compute) const;
   /// The sizes that choices are made for. They vary little while a small problem grows.
   const std::vector<int64_t>& sizes() const { return sizes_; }
 
  private:
-  Roles roles_with(const Compute& compute, int lane) const;
+  RegisterTiling tiling_with(const Compute& compute, int lane) const;
   double cost_with(const Compute& compute, int lane) const;
   /// The same, or less if it could keep off the reduced variable.
   double least_cost_with(const Compute& compute, int lane) const;
@@ -57,7 +57,8 @@ class LaneOrder {
 
 /// Cycles for each vector multiply-add of a contraction on a CPU, given its register block and the
 /// extents of `m` and of the lanes.
-double cycles_per_vector(const Roles& roles, const Cpu& cpu, int64_t m_extent, int64_t n_extent);
+double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m_extent,
+                         int64_t n_extent);
 
 /// The step in the tensor, in elements, for one step of a variable.
 int64_t stride_along(const Window& window, const Shape& strides, int var);

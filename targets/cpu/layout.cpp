@@ -38,7 +38,7 @@ class LayoutChooser {
     const auto count = static_cast<int>(program_.code.size());
     for (int at = 0; at < count; ++at) {
       const auto* compute = program_.code[at].as<Compute>();
-      layout_.roles.push_back(compute ? lanes_.roles_of(*compute) : Roles{});
+      layout_.tilings.push_back(compute ? lanes_.tiling_of(*compute) : RegisterTiling{});
       for (const int buffer : reads_of(program_.code[at])) readers_[buffer].push_back(at);
     }
     for (int at = 0; at < count; ++at) {
@@ -48,8 +48,8 @@ class LayoutChooser {
     if (machine_.has_cores()) lay_out_panels();
     reuse_operands();
     for (const Instruction& instruction : program_.code)
-      layout_.asks_ahead.push_back(load_to_ask_for(instruction));
-    for (int at = 0; at < count; ++at) note_stream(layout_.asks_ahead[at], layout_.roles[at]);
+      layout_.prefetches.push_back(load_to_prefetch(instruction));
+    for (int at = 0; at < count; ++at) note_stream(layout_.prefetches[at], layout_.tilings[at]);
     if (machine_.is_host) layout_.trim_grain = int64_t{2} * vector_lanes_;
     return std::move(layout_);
   }
@@ -90,27 +90,27 @@ class LayoutChooser {
     int depth = kNone;
     std::set<int64_t> panel_widths;
     for (const int reader : readers_[load.buffer]) {
-      const Roles& roles = layout_.roles[reader];
+      const RegisterTiling& tiling = layout_.tilings[reader];
       const auto* compute = program_.code[reader].as<Compute>();
-      const bool is_vector = has(buffer.vars, roles.lane_var());
+      const bool is_vector = has(buffer.vars, tiling.lane_var());
       along_lanes |= is_vector;
-      if (is_vector && compute) layout.lane_axis = axis_of(buffer, roles.lane_var());
+      if (is_vector && compute) layout.lane_axis = axis_of(buffer, tiling.lane_var());
       copy |=
-          is_vector && stride(load, roles.lane_var()) != 0 && stride(load, roles.lane_var()) != 1;
-      const bool reused = compute && !roles.along && has(buffer.vars, roles.k) &&
+          is_vector && stride(load, tiling.lane_var()) != 0 && stride(load, tiling.lane_var()) != 1;
+      const bool reused = compute && !tiling.along && has(buffer.vars, tiling.k) &&
                           compute->is_contraction() &&
                           product_of(lanes_.sizes(), compute->kept & ~buffer.vars) >=
                               (machine_.is_host ? kLittleReuse : kLeastReuse);
       if (reused && machine_.has_cores()) {
         copy |= is_vector || buffer.type != DType::F32 ||
-                std::abs(stride(load, roles.k)) > kLongestRowInPlace;
+                std::abs(stride(load, tiling.k)) > kLongestRowInPlace;
         if (machine_.is_host) layout.type = DType::F32;
-        depth = roles.k;
+        depth = tiling.k;
       }
       const bool whole_rows =
-          is_vector && program_.scopes[program_.code[reader].scope].innermost[roles.lane_var()] ==
-                           program_.scopes[buffer.scope].innermost[roles.lane_var()];
-      panel_widths.insert(reused && whole_rows ? int64_t{roles.vectors} * vector_lanes_ : 0);
+          is_vector && program_.scopes[program_.code[reader].scope].innermost[tiling.lane_var()] ==
+                           program_.scopes[buffer.scope].innermost[tiling.lane_var()];
+      panel_widths.insert(reused && whole_rows ? int64_t{tiling.vectors} * vector_lanes_ : 0);
     }
     // The broadcast side of a contraction is quickest when its depth is contiguous.
     if (!along_lanes)
@@ -127,8 +127,8 @@ class LayoutChooser {
     std::set<int64_t> widths;
     for (size_t at = 0; at < program_.code.size(); ++at) {
       const auto* compute = program_.code[at].as<Compute>();
-      if (compute && compute->is_contraction() && !layout_.roles[at].along)
-        widths.insert(int64_t{layout_.roles[at].vectors} * vector_lanes_);
+      if (compute && compute->is_contraction() && !layout_.tilings[at].along)
+        widths.insert(int64_t{layout_.tilings[at].vectors} * vector_lanes_);
     }
     return widths.size() == 1 ? *widths.begin() : 0;
   }
@@ -144,15 +144,15 @@ class LayoutChooser {
               std::ranges::count(writes_of(user), buffer) ==
           0)
         continue;
-      const Roles& roles = layout_.roles[at];
-      if (!user.as<Compute>() || user.as<Compute>()->scatter != kNone || roles.along ||
-          lane == kNone || roles.n != lane ||
+      const RegisterTiling& tiling = layout_.tilings[at];
+      if (!user.as<Compute>() || user.as<Compute>()->scatter != kNone || tiling.along ||
+          lane == kNone || tiling.n != lane ||
           program_.scopes[user.scope].innermost[lane] !=
               program_.scopes[block.scope].innermost[lane]) {
         return false;
       }
       contracted |= user.as<Compute>()->is_contraction() &&
-                    (has(block.vars, roles.k) || has(block.vars, roles.m));
+                    (has(block.vars, tiling.k) || has(block.vars, tiling.m));
     }
     return contracted;
   }
@@ -184,8 +184,8 @@ class LayoutChooser {
         const BufferLayout& other = layout_.buffers[operand];
         const auto is_plain = [](const BufferAxis& axis) { return axis.tensor_axis == kNone; };
         const int owner = other.replaces == kNone ? operand : other.replaces;
-        if (is_computed(operand) && !is_combined(operand) &&
-            program_.buffers[owner].slots >= term.slots && source.vars == term.vars &&
+        if (is_computed(operand) && !is_reduced(operand) &&
+            program_.buffers[owner].num_stages >= term.num_stages && source.vars == term.vars &&
             source.scope == term.scope && other.type == layout.type &&
             std::ranges::equal(source.axes, term.axes, {}, &BufferAxis::form, &BufferAxis::form) &&
             std::ranges::all_of(source.axes, is_plain) && readers_[operand].back() == at &&
@@ -198,7 +198,7 @@ class LayoutChooser {
   }
 
   /// The largest tensor of which a contraction gets a new block at each call.
-  int load_to_ask_for(const Instruction& instruction) const {
+  int load_to_prefetch(const Instruction& instruction) const {
     const auto* compute = instruction.as<Compute>();
     if (!machine_.is_host || !compute || !compute->is_contraction()) return kNone;
     int best = kNone;
@@ -220,18 +220,19 @@ class LayoutChooser {
     return best;
   }
 
-  void note_stream(int position, const Roles& roles) {
-    if (position == kNone || roles.along) return;
+  void note_stream(int position, const RegisterTiling& tiling) {
+    if (position == kNone || tiling.along) return;
     const Window& load = *window_of(program_.code[position]);
     BufferLayout& layout = layout_.buffers[load.buffer];
     layout.streams_along_rows =
-        layout.in_place == position && stride(load, roles.n) == 1 && !has(nest_.looped, roles.n) &&
-        program_.graph.vars[roles.n].size * element_bytes(layout.type) >= kLongRowBytes;
+        layout.in_place == position && stride(load, tiling.n) == 1 &&
+        !has(nest_.looped, tiling.n) &&
+        program_.graph.vars[tiling.n].size * element_bytes(layout.type) >= kLongRowBytes;
   }
 
-  bool is_combined(int buffer) const {
+  bool is_reduced(int buffer) const {
     return std::ranges::any_of(readers_[buffer], [&](int reader) {
-      return program_.code[reader].as<Combine>() != nullptr;
+      return program_.code[reader].as<Reduce>() != nullptr;
     });
   }
 
@@ -239,7 +240,7 @@ class LayoutChooser {
   void lay_out_store(const Store& store, int position) {
     const Buffer& buffer = program_.buffers[store.buffer];
     BufferLayout& layout = layout_.buffers[store.buffer];
-    const bool exclusive = is_subset(nest_.distributed, buffer.vars) && !is_combined(store.buffer);
+    const bool exclusive = is_subset(nest_.distributed, buffer.vars) && !is_reduced(store.buffer);
     const int lane = lanes_.first_of(buffer.vars);
     bool reachable = lane == kNone || stride(store, lane) == 1;
     // A shard is row-major, whatever the caller's array is.
@@ -265,7 +266,7 @@ class LayoutChooser {
       const bool is_twin = buffer.vars == program_.buffers[result].vars &&
                            buffer.type == program_.buffers[result].type;
       if (is_twin && writes(operand)->as<Compute>() && layout_.buffers[operand].in_place == kNone &&
-          readers_[operand].back() == map - program_.code.begin() && !is_combined(operand)) {
+          readers_[operand].back() == map - program_.code.begin() && !is_reduced(operand)) {
         layout_.buffers[operand].in_place = store;
         return;
       }

@@ -36,9 +36,9 @@ constexpr bool is_streamed_unaided(double row_bytes, double rows_at_once) {
 
 struct Layout {
   std::vector<BufferLayout> buffers;
-  std::vector<Roles> roles;  ///< By instruction.
+  std::vector<RegisterTiling> tilings;  ///< By instruction.
   /// By instruction: the Load whose next block a contraction on the host asks for, or kNone.
-  std::vector<int> asks_ahead;
+  std::vector<int> prefetches;
   /// If not zero, hidden ends are cut off a block in steps of this size. On a mesh they are not,
   /// since tiles share a transfer only if their regions are equal.
   int64_t trim_grain = 0;

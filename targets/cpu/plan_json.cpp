@@ -50,14 +50,14 @@ class StageWriter {
       return Json{{"name", var.name}, {"size", var.size}};
     };
     const auto tile = [](const TileWork& work) {
-      const Seat& seat = work.seat;
+      const GridCoords& coords = work.coords;
       Json positions;
       for (const Axis axis : {Groups, Rows, Cols, Tiles})
-        positions[std::string(to_string(axis))] = seat.position(axis);
-      return Json{{"tile", place_of(seat.tile)},
+        positions[std::string(to_string(axis))] = coords.position(axis);
+      return Json{{"tile", place_of(coords.tile)},
                   {"positions", positions},
                   {"shares",
-                   list_of(work.shares, [](const Share& share) { return ranges_of(share.box); })}};
+                   list_of(work.items, [](const WorkItem& item) { return ranges_of(item.box); })}};
     };
     Json buffers = Json::array();
     for (int at = 0; at < std::ssize(program_.buffers); ++at) buffers.push_back(buffer(at));
@@ -76,8 +76,8 @@ class StageWriter {
   Json operator()(const Load& load) const {
     Json json = window("load", load);
     json["shared_over"] = names_of(sharing_axes(view_, load.buffer));
-    json["shifts"] =
-        !view_.machine.is_host && may_shift(view_, load.buffer, stage_.memory[load.buffer].slots);
+    json["shifts"] = !view_.machine.is_host &&
+                     may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages);
     return json;
   }
 
@@ -106,19 +106,19 @@ class StageWriter {
                          {"term", compute.operands[1].second}};
     } else {
       for (const auto& [key, id] : {std::pair("term", compute.term),
-                                    {"repair", compute.repair},
+                                    {"repair", compute.rescale},
                                     {"finish", compute.finish}})
         json[key] = node(id);
     }
     return json;
   }
 
-  Json operator()(const Combine& combine) const {
+  Json operator()(const Reduce& reduce) const {
     return {{"op", "combine"},
-            {"buffer", combine.buffer},
-            {"reduction", reduction_name(combine.op)},
-            {"to_all", combine.to_all},
-            {"teams", teams_over(stage_.mapping, combine.vars)}};
+            {"buffer", reduce.buffer},
+            {"reduction", reduction_name(reduce.op)},
+            {"to_all", reduce.to_all},
+            {"teams", reduction_groups(stage_.mapping, reduce.vars)}};
   }
 
   Json operator()(const LoopBegin& begin) {
@@ -128,8 +128,8 @@ class StageWriter {
               {"block", std::min(loop.size, program_.graph.vars[loop.var].size)},
               {"rotated_over", names_of(loop.rotation)},
               {"shards", stage_.mapping.shard_count(loop)},
-              {"dealt_over", stage_.mapping.dealt_over(loop)},
-              {"hidden", node(begin.hidden)}};
+              {"dealt_over", stage_.mapping.cyclic_parts(loop)},
+              {"hidden", node(begin.fully_masked)}};
     ++position_;
     json["body"] = body();
     return json;
@@ -162,7 +162,7 @@ class StageWriter {
         {"name", block.name},
         {"dtype", to_string(layout.type)},
         {"axes", list_of(block.axes, [](const BufferAxis& axis) { return form_of(axis.form); })},
-        {"slots", memory.slots},
+        {"slots", memory.num_stages},
         {"offset", memory.offset},
         {"slot_bytes", static_cast<int64_t>(memory.slot_bytes)},
         {"strides", Shape(memory.strides.begin(), memory.strides.begin() + std::ssize(block.axes))},

@@ -8,20 +8,21 @@ namespace kintile {
 namespace {
 
 template <typename T>
-void merge_as(Op op, T* total, const T* incoming, int64_t count) {
+void merge_as(Op op, T* accumulator, const T* incoming, int64_t count) {
   if (op == Op::Add) {
     // Padding holds anything, so integers must wrap.
     using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
 #pragma omp simd
     for (int64_t at = 0; at < count; ++at)
-      total[at] =
-          static_cast<T>(static_cast<Wrapping>(total[at]) + static_cast<Wrapping>(incoming[at]));
+      accumulator[at] = static_cast<T>(static_cast<Wrapping>(accumulator[at]) +
+                                       static_cast<Wrapping>(incoming[at]));
     return;
   }
   for (int64_t at = 0; at < count; ++at) {
     const T value = incoming[at];
-    if (std::isnan(value) || (op == Op::Maximum ? value > total[at] : value < total[at]))
-      total[at] = value;
+    if (std::isnan(value) ||
+        (op == Op::Maximum ? value > accumulator[at] : value < accumulator[at]))
+      accumulator[at] = value;
   }
 }
 
@@ -135,11 +136,12 @@ void BlockRunner::copy(int position, BoxView region) {
   run(*stage_.calls[position].plain, kernels_[position].plain, region, true);
 }
 
-void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes) {
+void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes) {
   const int64_t count = bytes / element_bytes(type);
   if (is_float(type))
-    return merge_as(op, static_cast<float*>(total), static_cast<const float*>(incoming), count);
-  merge_as(op, static_cast<int64_t*>(total), static_cast<const int64_t*>(incoming), count);
+    return merge_as(op, static_cast<float*>(accumulator), static_cast<const float*>(incoming),
+                    count);
+  merge_as(op, static_cast<int64_t*>(accumulator), static_cast<const int64_t*>(incoming), count);
 }
 
 }  // namespace kintile

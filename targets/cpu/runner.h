@@ -64,6 +64,6 @@ class BlockRunner {
 };
 
 /// Reduces one whole slot into another.
-void merge_slot(Op op, DType type, void* total, const void* incoming, int64_t bytes);
+void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes);
 
 }  // namespace kintile

@@ -1,4 +1,4 @@
-// Copies between slots, tensors and messages, for the executors that follow a Script.
+// Copies between slots, tensors and messages, for the executors that follow a Trace.
 #pragma once
 
 #include "compiler/trace/trace.h"

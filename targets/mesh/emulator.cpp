@@ -24,7 +24,7 @@ Usage emulate_stage(const Plan& plan, size_t at, const Watch& watch) {
     if (const std::optional<Usage> usage = skip_ahead(plan, at, *loop, watch.most_cycles))
       return *usage;
   }
-  return emulate_script(plan, at, make_script(plan, stage, watch.values != nullptr, skip), watch);
+  return emulate_trace(plan, at, make_trace(plan, stage, watch.values != nullptr, skip), watch);
 }
 
 }  // namespace

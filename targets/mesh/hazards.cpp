@@ -28,18 +28,18 @@ const std::vector<int>& record(SlotState& slot, Use::Mode mode, int task) {
 
 }  // namespace
 
-Hazards find_hazards(const Script& script, const Layout& layout) {
+Hazards find_hazards(const Trace& trace, const Layout& layout) {
   Hazards hazards{.first_task = {0}, .first_successor = {0}};
-  std::vector<SlotState> slots(layout.buffers.size() * kMaxBuffers);
+  std::vector<SlotState> num_stages(layout.buffers.size() * kMaxBuffers);
   std::vector<std::pair<int, int>> edges;
   std::vector<int> next;
-  for (const TileScript& tile : script.tiles) {
+  for (const TileTrace& tile : trace.tiles) {
     const int first = hazards.first_task.back();
     const auto count = static_cast<int>(tile.tasks.size());
     hazards.first_task.push_back(first + count);
     hazards.waits_for.resize(first + count);
     if (count == 0) continue;
-    for (SlotState& slot : slots) {
+    for (SlotState& slot : num_stages) {
       slot.writers.clear();
       slot.readers.clear();
     }
@@ -49,7 +49,8 @@ Hazards find_hazards(const Script& script, const Layout& layout) {
       for (const Use& use : tile.uses_of(tile.tasks[task])) {
         const int replaced = layout.buffers[use.buffer].replaces;
         const int owner = replaced == kNone ? use.buffer : replaced;
-        for (const int earlier : record(slots[owner * kMaxBuffers + use.slot], use.mode, task)) {
+        for (const int earlier :
+             record(num_stages[owner * kMaxBuffers + use.slot], use.mode, task)) {
           if (earlier == task) continue;
           edges.emplace_back(earlier, task);
           ++next[earlier + 1];

@@ -14,11 +14,11 @@ constexpr double kInterference = 0.01;
 /// Of what DRAM sends over a torus, the busiest link carries this much of all, and of one column's.
 constexpr double kShareOfRows = 0.07;
 constexpr double kShareOfColumn = 0.5;
-/// Of a combine that one tile waits for, this much is hidden as the others go on.
+/// Of a reduce that one tile waits for, this much is hidden as the others go on.
 constexpr double kSendersAhead = 0.3;
 
-/// The tiles of a team are nearer to each other than to DRAM, by this share of the way.
-constexpr double kNearerInTeam = 0.75;
+/// The tiles of a reduction group are nearer to each other than to DRAM, by this share of the way.
+constexpr double kNearerInGroup = 0.75;
 /// Where a blocked packet holds its links, DRAM's traffic takes this much longer.
 constexpr double kBackPressure = 1.3;
 /// Of the first blocks of loops that take turns, this share must arrive before work starts.
@@ -62,7 +62,7 @@ class MeshModel {
   }
 
   Estimate run() {
-    for (const TileSample::Part& part : tile_.parts) count(Tally(stage_, part));
+    for (const TileSample::Part& part : tile_.parts) count(TripCounts(stage_, part));
     for (size_t at = 0; at < totals_.size(); ++at) {
       if (const auto* compute = program_.code[at].as<Compute>())
         add_compute(*compute, program_.code[at].scope, totals_[at]);
@@ -84,8 +84,8 @@ class MeshModel {
       if (const auto* compute = instruction.as<Compute>())
         add_waits(*compute, instruction.scope, totals_[at]);
       if (const auto* store = instruction.as<Store>()) add_store(*store, instruction, totals_[at]);
-      if (const auto* combine = instruction.as<Combine>())
-        add_combine(*combine, instruction.scope, totals_[at]);
+      if (const auto* reduce = instruction.as<Reduce>())
+        add_reduce(*reduce, instruction.scope, totals_[at]);
       if (instruction.as<Load>() || instruction.as<Gather>()) add_load(instruction, totals_[at]);
     }
     finish();
@@ -93,12 +93,12 @@ class MeshModel {
   }
 
  private:
-  void count(const Tally& tally) {
+  void count(const TripCounts& trips) {
     for (int at = 0; at < std::ssize(totals_); ++at) {
       const Instruction& instruction = program_.code[at];
       Totals& totals = totals_[at];
       if (const auto* compute = instruction.as<Compute>()) {
-        tally.for_each_size(instruction.scope, compute->kept | compute->reduced,
+        trips.for_each_size(instruction.scope, compute->kept | compute->reduced,
                             [&](const Extents& extents, double runs) {
                               totals.runs += runs;
                               totals.amount +=
@@ -107,12 +107,11 @@ class MeshModel {
         continue;
       }
       const Window* window = window_of(instruction);
-      if (window ? stage_.layout.buffers[window->buffer].in_place == at
-                 : !instruction.as<Combine>())
+      if (window ? stage_.layout.buffers[window->buffer].in_place == at : !instruction.as<Reduce>())
         continue;
       const Buffer& buffer =
-          program_.buffers[window ? window->buffer : instruction.as<Combine>()->buffer];
-      tally.for_each_size(instruction.scope, buffer.vars, [&](const Extents& extents, double runs) {
+          program_.buffers[window ? window->buffer : instruction.as<Reduce>()->buffer];
+      trips.for_each_size(instruction.scope, buffer.vars, [&](const Extents& extents, double runs) {
         totals.runs += runs;
         totals.amount += runs * block_elements(buffer, extents) *
                          static_cast<double>(element_bytes(buffer.type));
@@ -125,7 +124,7 @@ class MeshModel {
     const int parent = program_.scopes[scope].parent;
     return parent == kNone ? 1 : blocking_.entries(scope) / blocking_.entries(parent);
   }
-  double slots_of(int buffer) const { return blocking_.slots(buffer); }
+  double num_stages_of(int buffer) const { return blocking_.num_stages(buffer); }
 
   /// The tiles that run an instruction as the sampled one does.
   double tiles_running(VarSet first_part_only) const {
@@ -150,19 +149,21 @@ class MeshModel {
     last_step_ += totals.each();
     costs_[scope].step += totals.each();
     if (compute.engine == Engine::Matrix && compute.start == Compute::Start::Fresh)
-      ahead_cycles_ += totals.each() * (slots_of(compute.out) - 1);
+      ahead_cycles_ += totals.each() * (num_stages_of(compute.out) - 1);
     for (const auto& [node, buffer] : compute.operands) {
       if (buffer != kNone) held_cycles_[buffer] += totals.amount;
     }
   }
 
   /// Work on another engine delays the pace-setter once as the pipeline fills, or every time if it
-  /// holds a total that has a single slot.
+  /// holds an accumulator that has a single slot.
   void add_waits(const Compute& compute, int scope, const Totals& totals) {
     if (compute.engine == pace_) return;
-    const auto is_blocking = [&](int buffer) { return buffer != kNone && is_paced_total(buffer); };
+    const auto is_blocking = [&](int buffer) {
+      return buffer != kNone && is_paced_accumulator(buffer);
+    };
     const bool blocks =
-        !program_.scopes[scope].in_pass &&
+        !program_.scopes[scope].in_reduction &&
         (is_blocking(compute.out) ||
          std::ranges::any_of(compute.operands, is_blocking, &std::pair<NodeId, int>::second));
     const bool repeats = blocks || has_mixed_loop_inside(scope);
@@ -172,9 +173,9 @@ class MeshModel {
 
   /// The part of a wait for which the matrix engine runs ahead into its free slots.
   double hide(double cycles) {
-    const double hidden = std::min(cycles, ahead_cycles_);
-    ahead_cycles_ -= hidden;
-    return hidden;
+    const double fully_masked = std::min(cycles, ahead_cycles_);
+    ahead_cycles_ -= fully_masked;
+    return fully_masked;
   }
 
   bool is_mixed(int scope) const {
@@ -191,8 +192,8 @@ class MeshModel {
     return false;
   }
 
-  bool is_paced_total(int buffer) const {
-    return slots_of(buffer) == 1 &&
+  bool is_paced_accumulator(int buffer) const {
+    return num_stages_of(buffer) == 1 &&
            std::ranges::any_of(program_.code, [&](const Instruction& instruction) {
              const auto* compute = instruction.as<Compute>();
              return compute && compute->out == buffer && compute->engine == pace_;
@@ -226,9 +227,9 @@ class MeshModel {
     return std::max(bytes * tiles / dram_rate_, packet / machine_.dram.port.bytes_per_cycle);
   }
 
-  void note_slots(int buffer, double held_cycles) {
-    double& longest = costs_[program_.buffers[buffer].scope].slots;
-    longest = std::max(longest, held_cycles / slots_of(buffer));
+  void note_buffering(int buffer, double held_cycles) {
+    double& longest = costs_[program_.buffers[buffer].scope].buffering;
+    longest = std::max(longest, held_cycles / num_stages_of(buffer));
   }
 
   /// On a torus, what DRAM sends goes most of the way round the columns of the tiles that read it.
@@ -248,12 +249,13 @@ class MeshModel {
   void add_load(const Instruction& instruction, const Totals& totals) {
     const Window& window = *window_of(instruction);
     const double tiles = tiles_running(instruction.first_part_only);
-    const double slots = slots_of(window.buffer);
+    const double num_stages = num_stages_of(window.buffer);
     const double sharing =
         instruction.as<Load>()
             ? std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles)
             : 1;
-    const bool shifts = sharing > 1 && may_shift(stage_, window.buffer, static_cast<int>(slots));
+    const bool shifts =
+        sharing > 1 && may_shift(stage_, window.buffer, static_cast<int>(num_stages));
     double first_hand = 1 / sharing;
     if (shifts) {
       // On a ring longer than the row that shares it, one new shard enters at each step.
@@ -283,20 +285,21 @@ class MeshModel {
       relay_cycles_ = std::max(relay_cycles_, totals.runs * latency);
     }
     // A slot is taken from the request until its last reader is done.
-    if (!placement) dram_latency_ = std::max(dram_latency_, (totals.runs / slots - 1) * latency);
-    note_slots(window.buffer, totals.runs * latency + held_cycles_[window.buffer]);
+    if (!placement)
+      dram_latency_ = std::max(dram_latency_, (totals.runs / num_stages - 1) * latency);
+    note_buffering(window.buffer, totals.runs * latency + held_cycles_[window.buffer]);
     if (!placement) {
       costs_[instruction.scope].add_load(source_bytes / dram_rate_, totals.runs,
-                                         trips_of(instruction.scope), slots, latency);
+                                         trips_of(instruction.scope), num_stages, latency);
       add_column_load(window.buffer, source_bytes, sharing > 1 && !shifts);
     }
     const double queue =
         placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
     // With one slot, every tile asks at the same moment each time, and waits for half of them.
-    if (slots == 1) burst_cycles_ += queue;
-    if (slots == 1 && totals.runs > 1)
-      note_slots(window.buffer, totals.runs * latency + (totals.runs - 1) * burst_cycles_ / 2 +
-                                    held_cycles_[window.buffer]);
+    if (num_stages == 1) burst_cycles_ += queue;
+    if (num_stages == 1 && totals.runs > 1)
+      note_buffering(window.buffer, totals.runs * latency + (totals.runs - 1) * burst_cycles_ / 2 +
+                                        held_cycles_[window.buffer]);
     shares_loads_ |= sharing > 1;
     first_queue_ += queue;
     first_bytes_ += totals.each();
@@ -314,9 +317,9 @@ class MeshModel {
     bytes_out_ += totals.amount;
     usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles;
     const double leaving = totals.each() / network_.port.bytes_per_cycle;
-    if (is_paced_total(store.buffer)) waits_ += (totals.runs - 1) * leaving;
-    note_slots(store.buffer,
-               totals.runs * (network_.issue_cycles + network_.port.latency_cycles + leaving));
+    if (is_paced_accumulator(store.buffer)) waits_ += (totals.runs - 1) * leaving;
+    note_buffering(store.buffer,
+                   totals.runs * (network_.issue_cycles + network_.port.latency_cycles + leaving));
     // A loop that also loads spreads its stores out.
     const bool streams = costs_[instruction.scope].one_load > 0;
     const double last_bytes =
@@ -328,34 +331,35 @@ class MeshModel {
     last_latency_ = trip_cycles_ + (placed ? 0 : machine_.dram.port.latency_cycles);
   }
 
-  void add_combine(const Combine& combine, int scope, const Totals& totals) {
-    double team = 1;
+  void add_reduce(const Reduce& reduce, int scope, const Totals& totals) {
+    double group = 1;
     for (const Split& split : stage_.mapping.splits) {
-      if ((split.set & combine.vars) != 0) team *= parts_with_work(split);
+      if ((split.set & reduce.vars) != 0) group *= parts_with_work(split);
     }
-    if (team == 1) return;
-    const double levels = network_.reduction ? 1 : std::ceil(std::log2(team));
+    if (group == 1) return;
+    const double levels = network_.reduction ? 1 : std::ceil(std::log2(group));
     const double merge =
         network_.reduction ? 0 : merge_cycles(machine_, totals.each() / sizeof(float));
-    const double up = levels * (chain_cycles(totals.each(), network_.reduction ? team : 1) + merge -
-                                kNearerInTeam * request_cycles_);
-    const double latency = up + (combine.to_all ? spread_cycles(totals.each(), team - 1) : 0);
-    if (network_.back_pressure) costs_[scope].blocked_combines += totals.runs;
+    const double up = levels * (chain_cycles(totals.each(), network_.reduction ? group : 1) +
+                                merge - kNearerInGroup * request_cycles_);
+    const double latency = up + (reduce.to_all ? spread_cycles(totals.each(), group - 1) : 0);
+    if (network_.back_pressure) costs_[scope].blocked_reduces += totals.runs;
     usage_.busy(Engine::Vector) += totals.runs * levels * merge;
     usage_.noc_bytes +=
-        totals.amount * tile_.like_it * (team - 1) / team * (combine.to_all ? 2 : 1);
+        totals.amount * tile_.like_it * (group - 1) / group * (reduce.to_all ? 2 : 1);
     bytes_in_ += totals.amount * levels;
-    bytes_out_ += combine.to_all ? totals.amount : 0;
-    const double slots = slots_of(combine.buffer);
-    // A total that all need holds up the next; those that only one tile needs travel together.
-    const double shown = combine.to_all ? latency : std::max(latency - longest_combine_, 0.0);
-    longest_combine_ = combine.to_all ? 0 : std::max(longest_combine_, latency);
+    bytes_out_ += reduce.to_all ? totals.amount : 0;
+    const double num_stages = num_stages_of(reduce.buffer);
+    // An accumulator that all need holds up the next; those that only one tile needs travel
+    // together.
+    const double shown = reduce.to_all ? latency : std::max(latency - longest_reduce_, 0.0);
+    longest_reduce_ = reduce.to_all ? 0 : std::max(longest_reduce_, latency);
     const double each = std::max(shown - (pace_ == Engine::Vector ? levels * merge : 0), 0.0);
-    const double exposed = (each - hide(each)) * (combine.to_all ? 1 : 1 - kSendersAhead);
-    waits_ += each + (slots == 1 ? (totals.runs - 1) * exposed : 0);
+    const double exposed = (each - hide(each)) * (reduce.to_all ? 1 : 1 - kSendersAhead);
+    waits_ += each + (num_stages == 1 ? (totals.runs - 1) * exposed : 0);
     last_step_ += shown;
-    costs_[scope].combines += totals.runs * shown;
-    note_slots(combine.buffer, totals.runs * latency);
+    costs_[scope].reduces += totals.runs * shown;
+    note_buffering(reduce.buffer, totals.runs * latency);
   }
 
   /// Tiles that share no load drift apart, so the first store while the last still work.
@@ -421,12 +425,12 @@ class MeshModel {
   std::vector<double> held_cycles_;  ///< By buffer: the time of those that read it.
   std::vector<Usage> by_scope_;
   std::vector<ScopeCost> costs_;
-  double results_ = inf;  ///< How many totals of the outermost pass the tile finishes.
+  double results_ = inf;  ///< How many accumulators of the outermost reduction the tile finishes.
   Usage usage_;
   bool shares_loads_ = false;
   Engine pace_ = Engine::Matrix;  ///< The busier engine.
   double waits_ = 0;              ///< Cycles for which it idles.
-  double burst_cycles_ = 0, ahead_cycles_ = 0, longest_combine_ = 0, column_bytes_ = 0;
+  double burst_cycles_ = 0, ahead_cycles_ = 0, longest_reduce_ = 0, column_bytes_ = 0;
   double store_backlog_ = 0, relay_cycles_ = 0, dram_latency_ = 0;
   double bytes_in_ = 0, bytes_out_ = 0;
   double first_latency_ = 0, first_queue_ = 0, first_bytes_ = 0;

@@ -2,24 +2,24 @@
 
 namespace kintile {
 
-Recorder::Recorder(Recording& recording, const Plan& plan, size_t stage, const Script& script)
+Recorder::Recorder(Recording& recording, const Plan& plan, size_t stage, const Trace& trace)
     : recording_(recording),
       plan_(plan),
       stage_(stage),
-      script_(script),
+      trace_(trace),
       origin_(recording.cycles + plan.machine.spec().launch_cycles),
       first_name_(static_cast<int>(recording.names.size())),
-      started_(script.transfers.size()) {
+      started_(trace.transfers.size()) {
   const Program& program = plan.stages[stage].program;
   for (const Instruction& instruction : program.code) {
     const std::vector<int> written = writes_of(instruction);
     recording.names.push_back(written.empty() ? "" : program.buffers[written.back()].name);
   }
-  recording.engine_cycles.resize(script.tiles.size());
+  recording.engine_cycles.resize(trace.tiles.size());
   const std::vector<TileWork>& tiles = plan.stages[stage].mapping.tiles;
   const size_t wanted = std::min(Recording::kMostTiles - recording.spans.size(), tiles.size());
   for (size_t at = 0; at < wanted; ++at)
-    recording.spans[plan.machine.spec().index_of(tiles[at * tiles.size() / wanted].seat.tile)];
+    recording.spans[plan.machine.spec().index_of(tiles[at * tiles.size() / wanted].coords.tile)];
 }
 
 void Recorder::add_span(Span span) {
@@ -38,7 +38,7 @@ void Recorder::add_work(int tile, Engine engine, const Task& task, double now) {
 
 int Recorder::traffic_of(int number) {
   const StagePlan& stage = plan_.stages[stage_];
-  const Transfer& transfer = script_.transfers[number];
+  const Transfer& transfer = trace_.transfers[number];
   const std::string_view kind = kind_of(stage, transfer);
   const auto [known, added] =
       traffic_.try_emplace({transfer.position, kind}, static_cast<int>(recording_.traffic.size()));
@@ -56,14 +56,14 @@ int Recorder::traffic_of(int number) {
 void Recorder::finish_part(int tile, int transfer, double now) {
   if (!recording_.spans.contains(tile)) return;
   add_span({tile, Engine::Dma, started_[transfer], now, traffic_of(transfer),
-            script_.transfers[transfer].bytes});
+            trace_.transfers[transfer].bytes});
 }
 
 void Recorder::finish_transfer(int transfer, double now) {
   const int at = traffic_of(transfer);
   Traffic& traffic = recording_.traffic[at];
   ++traffic.count;
-  traffic.bytes += static_cast<double>(script_.transfers[transfer].bytes);
+  traffic.bytes += static_cast<double>(trace_.transfers[transfer].bytes);
   traffic.cycles += now - started_[transfer];
 }
 

@@ -48,7 +48,7 @@ struct Recording {
 /// Adds one stage's run to a Recording.
 class Recorder {
  public:
-  Recorder(Recording& recording, const Plan& plan, size_t stage, const Script& script);
+  Recorder(Recording& recording, const Plan& plan, size_t stage, const Trace& trace);
 
   void add_work(int tile, Engine engine, const Task& task, double now);
   void start_transfer(int transfer, double now) { started_[transfer] = now; }
@@ -63,7 +63,7 @@ class Recorder {
   Recording& recording_;
   const Plan& plan_;
   size_t stage_;
-  const Script& script_;
+  const Trace& trace_;
   double origin_;
   int first_name_;
   std::vector<double> started_;

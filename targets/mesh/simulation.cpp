@@ -12,21 +12,21 @@ namespace {
 
 class Simulation {
  public:
-  Simulation(const Plan& plan, size_t stage, const Script& script, const Watch& watch)
+  Simulation(const Plan& plan, size_t stage, const Trace& trace, const Watch& watch)
       : plan_(plan),
         stage_(plan.stages[stage]),
-        script_(script),
+        trace_(trace),
         values_(watch.values),
         most_cycles_(watch.most_cycles - plan.machine.spec().launch_cycles),
-        hazards_(find_hazards(script, stage_.layout)),
+        hazards_(find_hazards(trace, stage_.layout)),
         network_(plan.machine.spec(), events_),
-        engines_(script.tiles.size() * kEngineCount),
+        engines_(trace.tiles.size() * kEngineCount),
         states_(hazards_.waits_for.size()) {
-    for (int tile = 0; tile < std::ssize(script.tiles); ++tile)
+    for (int tile = 0; tile < std::ssize(trace.tiles); ++tile)
       tile_of_.resize(hazards_.first_task[tile + 1], tile);
     for (const Instruction& instruction : stage_.program.code)
       engine_at_.push_back(kintile::engine_of(instruction));
-    if (watch.recording) recorder_.emplace(*watch.recording, plan, stage, script);
+    if (watch.recording) recorder_.emplace(*watch.recording, plan, stage, trace);
   }
 
   Usage run() {
@@ -35,7 +35,7 @@ class Simulation {
       engine.work_left += ref(task).task->cycles;
       if (hazards_.waits_for[task] == 0) engine.ready.push(task);
     }
-    for (int tile = 0; tile < std::ssize(script_.tiles); ++tile) dispatch(tile);
+    for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) dispatch(tile);
     for (int64_t count = 1; !events_.empty(); ++count) {
       if (count % (values_ ? 64 : 4096) == 0) poll_interrupt();
       if (earliest_end_ > most_cycles_) return usage();
@@ -46,7 +46,7 @@ class Simulation {
         return states_[hazards_.first_task[tile] + task];
       };
       report_deadlock(
-          plan_, stage_, script_,
+          plan_, stage_, trace_,
           [&](int tile, int task) { return state(tile, task) != State::Waiting; },
           [&](int tile, int task) { return state(tile, task) == State::Done; });
     }
@@ -67,7 +67,7 @@ class Simulation {
 
   TaskRef ref(int task) const {
     const int tile = tile_of_[task];
-    return {tile, &script_.tiles[tile].tasks[task - hazards_.first_task[tile]]};
+    return {tile, &trace_.tiles[tile].tasks[task - hazards_.first_task[tile]]};
   }
 
   EngineState& engine_of(int id) {
@@ -118,7 +118,7 @@ class Simulation {
   void post(int id) {
     states_[id] = State::Posted;
     const int number = ref(id).task->transfer;
-    const Transfer& transfer = script_.transfers[number];
+    const Transfer& transfer = trace_.transfers[number];
     std::vector<int>& posted = posted_[number];
     posted.push_back(id);
     if (posted.size() < transfer.senders.size() + transfer.receivers.size()) return;
@@ -174,7 +174,7 @@ class Simulation {
 
   const Plan& plan_;
   const StagePlan& stage_;
-  const Script& script_;
+  const Trace& trace_;
   Values* values_;
   double most_cycles_;
   Hazards hazards_;
@@ -192,11 +192,11 @@ class Simulation {
 
 }  // namespace
 
-Usage emulate_script(const Plan& plan, size_t stage, const Script& script, const Watch& watch) {
-  check_sram(plan, plan.stages[stage], script);
-  check_messages(plan, plan.stages[stage], script);
-  if (watch.values) watch.values->begin_stage(stage, script);
-  return Simulation(plan, stage, script, watch).run();
+Usage emulate_trace(const Plan& plan, size_t stage, const Trace& trace, const Watch& watch) {
+  check_sram(plan, plan.stages[stage], trace);
+  check_messages(plan, plan.stages[stage], trace);
+  if (watch.values) watch.values->begin_stage(stage, trace);
+  return Simulation(plan, stage, trace, watch).run();
 }
 
 }  // namespace kintile

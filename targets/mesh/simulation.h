@@ -15,6 +15,6 @@ struct Watch {
 
 /// One stage, by discrete events. Each engine takes the oldest of its tasks whose slots are ready.
 /// Throws RunError for an overflow, a dropped message or a deadlock.
-Usage emulate_script(const Plan& plan, size_t stage, const Script& script, const Watch& watch);
+Usage emulate_trace(const Plan& plan, size_t stage, const Trace& trace, const Watch& watch);
 
 }  // namespace kintile

@@ -12,10 +12,11 @@ constexpr double kMostDoubt = 0.01;
 bool is_steady(const Plan& plan, const StagePlan& stage, int at, int64_t trips) {
   const Loop& loop = stage.nest.loops[at];
   const auto first = std::ranges::find(stage.nest.loops, loop.var, &Loop::var);
-  if (&*first != &loop || !loop.rotation.empty() || loop.dealt) return false;
+  if (&*first != &loop || !loop.rotation.empty() || loop.block_cyclic) return false;
   for (const Instruction& instruction : stage.program.code) {
     const auto* begin = instruction.as<LoopBegin>();
-    if (begin && begin->hidden != kNone && has(stage.program.graph[begin->hidden].free, loop.var))
+    if (begin && begin->fully_masked != kNone &&
+        has(stage.program.graph[begin->fully_masked].free, loop.var))
       return false;
     const Window* window = window_of(instruction);
     const bool moves = window && has(stage.program.buffers[window->buffer].vars, loop.var);
@@ -23,8 +24,8 @@ bool is_steady(const Plan& plan, const StagePlan& stage, int at, int64_t trips) 
     if (moves && (plan.placements.find(window->tensor) || (load && load->clipped))) return false;
   }
   return std::ranges::all_of(stage.mapping.tiles, [&](const TileWork& work) {
-    return std::ranges::all_of(work.shares, [&](const Share& share) {
-      return ceil_div(share.box[loop.var].size(), loop.size) + 1 >= trips;
+    return std::ranges::all_of(work.items, [&](const WorkItem& item) {
+      return ceil_div(item.box[loop.var].size(), loop.size) + 1 >= trips;
     });
   });
 }
@@ -50,7 +51,7 @@ double most_tasks(const Plan& plan, const StagePlan& stage) {
   const Blocking blocking(view);
   double tasks = 0;
   for (const Instruction& instruction : stage.program.code) {
-    if (instruction.as<Compute>() || instruction.as<Combine>() || window_of(instruction))
+    if (instruction.as<Compute>() || instruction.as<Reduce>() || window_of(instruction))
       tasks += blocking.entries(instruction.scope);
   }
   return tasks * static_cast<double>(stage.mapping.tiles.size());
@@ -63,9 +64,9 @@ std::optional<SteadyLoop> find_steady_loop(const Plan& plan, const StagePlan& st
   const MappedStage view = plan.view(stage);
   const Blocking blocking(view);
   const Program& program = stage.program;
-  int64_t slots = 1;
+  int64_t num_stages = 1;
   for (const BufferMemory& memory : stage.memory)
-    slots = std::lcm(slots, std::max(memory.slots, 1));
+    num_stages = std::lcm(num_stages, std::max(memory.num_stages, 1));
 
   std::optional<SteadyLoop> best;
   for (int scope = 1; scope < std::ssize(program.scopes); ++scope) {
@@ -77,7 +78,7 @@ std::optional<SteadyLoop> find_steady_loop(const Plan& plan, const StagePlan& st
     const int loop = program.scopes[scope].loop;
     const SteadyLoop candidate{
         loop, blocking.trips(loop),
-        round_up(static_cast<int64_t>(std::ceil(kLeastInnerBlocks / inner_blocks)), slots)};
+        round_up(static_cast<int64_t>(std::ceil(kLeastInnerBlocks / inner_blocks)), num_stages)};
     if (candidate.trips < 2 * kPeriodsRun * candidate.period ||
         (best && candidate.trips * best->period <= best->trips * candidate.period)) {
       continue;
@@ -90,8 +91,8 @@ std::optional<SteadyLoop> find_steady_loop(const Plan& plan, const StagePlan& st
 std::optional<Usage> skip_ahead(const Plan& plan, size_t stage, const SteadyLoop& loop,
                                 double most_cycles) {
   const auto run = [&](int64_t periods) {
-    return emulate_script(plan, stage,
-                          make_script(plan, plan.stages[stage], false, loop.keeping(periods)), {});
+    return emulate_trace(plan, stage,
+                         make_trace(plan, plan.stages[stage], false, loop.keeping(periods)), {});
   };
   const double rest =
       static_cast<double>(loop.keeping(3).blocks) / static_cast<double>(loop.period);

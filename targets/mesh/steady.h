@@ -15,7 +15,7 @@ struct SteadyLoop {
   Skip keeping(int64_t periods) const { return {loop, trips - periods * period}; }
 };
 
-/// About as many tasks as the stage's Script would have, or more.
+/// About as many tasks as the stage's Trace would have, or more.
 double most_tasks(const Plan& plan, const StagePlan& stage);
 
 /// The one that shortens the run most, if any is long enough.

@@ -6,9 +6,9 @@ namespace kintile {
 namespace {
 
 // Fitted to the emulator. Tiles drift apart, and then fill most of each other's waits.
-constexpr double kShownOfCombine = 0.16;
+constexpr double kShownOfReduce = 0.16;
 constexpr double kShownOfStep = 0.65;
-constexpr double kLoadsBeforeCombine = 0.73;
+constexpr double kLoadsBeforeReduce = 0.73;
 constexpr double kSharpness = 15;
 
 class TurnTaker {
@@ -29,22 +29,22 @@ class TurnTaker {
     turns_.last_step += own.step;
     if (loops == 0) return cycles_of_innermost(scope, has_sibling);
     turns_.has_several |= loops > 1;
-    double cycles = own.paced + (loops > 1 ? kShownOfCombine * own.combines : 0);
+    double cycles = own.paced + (loops > 1 ? kShownOfReduce * own.reduces : 0);
     for (int inner = scope + 1, before = kNone; inner < std::ssize(costs_); ++inner) {
       if (!is_inside(program_.scopes[inner])) continue;
       if (before != kNone) {
-        cycles += own.blocked_combines * kLoadsBeforeCombine * costs_[before].one_load;
+        cycles += own.blocked_reduces * kLoadsBeforeReduce * costs_[before].one_load;
         if (costs_[before].refills) add_gap(scope, before, inner);
       }
       cycles += cycles_of(inner, has_sibling || loops > 1);
       before = inner;
     }
-    return std::max(cycles, own.slots);
+    return std::max(cycles, own.buffering);
   }
 
   double cycles_of_innermost(int scope, bool has_sibling) {
     const ScopeCost& own = costs_[scope];
-    const double others = std::max(own.work, own.slots);
+    const double others = std::max(own.work, own.buffering);
     if (!has_sibling) return std::max(others, own.dram);
     const double each_entry =
         kShownOfStep * own.step + own.latency - own.loaded_early - own.one_store;
@@ -58,7 +58,7 @@ class TurnTaker {
   void add_gap(int scope, int first, int second) {
     const ScopeCost& between = costs_[scope];
     const double gap = costs_[first].step + between.step +
-                       2 * between.combines / blocking_.entries(scope) + costs_[second].step;
+                       2 * between.reduces / blocking_.entries(scope) + costs_[second].step;
     turns_.idle_dram_cycles += std::max(gap - costs_[first].one_load / 2, 0.0);
     turns_.last_step = 0;
   }
@@ -71,13 +71,13 @@ class TurnTaker {
 
 }  // namespace
 
-void ScopeCost::add_load(double dram_cycles, double runs, double trips, double slot_count,
+void ScopeCost::add_load(double dram_cycles, double runs, double trips, double num_stages,
                          double latency_cycles) {
   dram += dram_cycles;
   one_load += dram_cycles / runs;
-  loaded_early += dram_cycles / runs * std::min(slot_count, trips);
+  loaded_early += dram_cycles / runs * std::min(num_stages, trips);
   latency = std::max(latency, latency_cycles);
-  refills |= trips > slot_count;
+  refills |= trips > num_stages;
 }
 
 void ScopeCost::add_store(double dram_cycles, double runs) {

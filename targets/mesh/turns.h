@@ -8,13 +8,13 @@ namespace kintile {
 
 /// The instructions of one scope, without those of the loops inside it. Times are in cycles.
 struct ScopeCost {
-  double work = 0;   ///< Of its busier engine.
-  double paced = 0;  ///< Of the stage's busier engine.
-  double step = 0;   ///< Of one run through its Computes.
-  double slots = 0;  ///< What its transfers take with the slots that they have.
-  double combines = 0;
-  double blocked_combines = 0;  ///< How many share links with loads that can block them.
-  double dram = 0;              ///< Over all tiles, as are the next three.
+  double work = 0;       ///< Of its busier engine.
+  double paced = 0;      ///< Of the stage's busier engine.
+  double step = 0;       ///< Of one run through its Computes.
+  double buffering = 0;  ///< What its transfers take with the slots that they have.
+  double reduces = 0;
+  double blocked_reduces = 0;  ///< How many share links with loads that can block them.
+  double dram = 0;             ///< Over all tiles, as are the next three.
   double one_load = 0;
   double one_store = 0;
   double loaded_early = 0;  ///< What fills its slots before the loop starts.
@@ -22,7 +22,7 @@ struct ScopeCost {
   bool refills = false;     ///< A run of the loop has more blocks than slots.
 
   /// `trips` is the number of blocks in one run of the loop.
-  void add_load(double dram_cycles, double runs, double trips, double slot_count,
+  void add_load(double dram_cycles, double runs, double trips, double num_stages,
                 double latency_cycles);
   void add_store(double dram_cycles, double runs);
 };

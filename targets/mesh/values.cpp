@@ -60,14 +60,14 @@ View Values::tensor_view(int tensor, int tile) {
   return shard_view(*placement, *placement->shard_of(plan_.machine.spec().coord_of(tile)));
 }
 
-void Values::begin_stage(size_t stage, const Script& script) {
+void Values::begin_stage(size_t stage, const Trace& trace) {
   stage_ = &plan_.stages[stage];
-  script_ = &script;
+  trace_ = &trace;
   runner_.emplace(plan_, stage, kernels_, params_);
 }
 
 void Values::poison(TaskRef ref) {
-  for (const Use& use : script_->tiles[ref.tile].uses_of(*ref.task)) {
+  for (const Use& use : trace_->tiles[ref.tile].uses_of(*ref.task)) {
     if (use.mode != Use::Mode::Overwrite) continue;
     std::memset(slot_data(ref.tile, use), kPoison,
                 static_cast<size_t>(stage_->memory[use.buffer].slot_bytes));
@@ -75,7 +75,7 @@ void Values::poison(TaskRef ref) {
 }
 
 void Values::bind(TaskRef ref) {
-  for (const Use& use : script_->tiles[ref.tile].uses_of(*ref.task)) {
+  for (const Use& use : trace_->tiles[ref.tile].uses_of(*ref.task)) {
     if (const int in_place = stage_->layout.buffers[use.buffer].in_place; in_place != kNone) {
       const int tensor = window_of(stage_->program.code[in_place])->tensor;
       runner_->tensor_origin(tensor) = tensor_view(tensor, ref.tile).origin;
@@ -93,27 +93,27 @@ void Values::run(TaskRef ref) {
   bind(ref);
   const Task& task = *ref.task;
   if (task.kind == Task::Kind::Compute)
-    return runner_->compute(task.position, script_->box_of(task, stage_->program), task.fresh,
+    return runner_->compute(task.position, trace_->box_of(task, stage_->program), task.fresh,
                             task.unmasked);
-  const std::span<const Use> uses = script_->tiles[ref.tile].uses_of(task);
+  const std::span<const Use> uses = trace_->tiles[ref.tile].uses_of(task);
   merge(task.position, slot_data(ref.tile, uses[1]), slot_data(ref.tile, uses[0]));
 }
 
-void Values::merge(int position, void* total, const void* incoming) const {
-  const Combine& combine = *stage_->program.code[position].as<Combine>();
-  merge_slot(combine.op, stage_->program.buffers[combine.buffer].type, total, incoming,
-             static_cast<int64_t>(stage_->memory[combine.buffer].slot_bytes));
+void Values::merge(int position, void* accumulator, const void* incoming) const {
+  const Reduce& reduce = *stage_->program.code[position].as<Reduce>();
+  merge_slot(reduce.op, stage_->program.buffers[reduce.buffer].type, accumulator, incoming,
+             static_cast<int64_t>(stage_->memory[reduce.buffer].slot_bytes));
 }
 
 const Use& Values::moved_by(TaskRef ref) const {
-  return script_->tiles[ref.tile].uses[ref.task->first_use];
+  return trace_->tiles[ref.tile].uses[ref.task->first_use];
 }
 
 View Values::slot_view(TaskRef ref) {
   const Use& use = moved_by(ref);
   if (const int in_place = stage_->layout.buffers[use.buffer].in_place; in_place != kNone)
     return window_view(in_place, ref.tile);
-  return view_of_slot(*stage_, use, script_->box_of(*ref.task, stage_->program), arena(ref.tile));
+  return view_of_slot(*stage_, use, trace_->box_of(*ref.task, stage_->program), arena(ref.tile));
 }
 
 View Values::window_view(int position, int home) {
@@ -125,9 +125,9 @@ void Values::move(const Transfer& transfer, std::span<const TaskRef> parties) {
   for (const TaskRef ref : parties) bind(ref);
   if (const auto* gather = stage_->program.code[transfer.position].as<Gather>()) {
     runner_->tensor_origin(gather->tensor) = tensor_view(gather->tensor, kNone).origin;
-    return runner_->gather(*gather, script_->box_of(*parties[0].task, stage_->program));
+    return runner_->gather(*gather, trace_->box_of(*parties[0].task, stage_->program));
   }
-  const BoxView region = script_->region_of(transfer, stage_->program);
+  const BoxView region = trace_->region_of(transfer, stage_->program);
   const int64_t bytes = element_bytes(stage_->program.buffers[transfer.buffer].type);
   const std::span senders = parties.first(transfer.senders.size());
   if (transfer.adds) {

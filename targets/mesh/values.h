@@ -19,7 +19,7 @@ class Values {
   Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors,
          std::vector<double> params);
 
-  void begin_stage(size_t stage, const Script& script);
+  void begin_stage(size_t stage, const Trace& trace);
   /// Fills the slots that a task is first to write with NaN. It must come as the task is issued:
   /// the later parts of a block may land before the first.
   void poison(TaskRef ref);
@@ -40,7 +40,7 @@ class Values {
 
   /// Points the runner at the task's slots.
   void bind(TaskRef ref);
-  void merge(int position, void* total, const void* incoming) const;
+  void merge(int position, void* accumulator, const void* incoming) const;
   const Use& moved_by(TaskRef ref) const;
   View slot_view(TaskRef ref);
   View window_view(int position, int home);
@@ -52,7 +52,7 @@ class Values {
   std::vector<std::shared_ptr<void>> arenas_;
   int64_t arena_bytes_ = 0;
   const StagePlan* stage_ = nullptr;
-  const Script* script_ = nullptr;
+  const Trace* trace_ = nullptr;
   std::optional<BlockRunner> runner_;
 };
 

@@ -11,27 +11,27 @@ namespace {
 /// Messages go through buffers of their own, so no slot is ever in use by MPI.
 class StageRun {
  public:
-  StageRun(Job& job, const Executable& executable, size_t stage, const Agenda& agenda,
+  StageRun(Job& job, const Executable& executable, size_t stage, const RankSchedule& schedule,
            const std::vector<View>& tensors, std::span<const double> params, int64_t arena)
       : job_(job),
         messenger_(job.messenger()),
         stage_(executable.plan().stages[stage]),
-        agenda_(agenda),
-        script_(agenda.script),
-        tile_(script_.tiles[messenger_.rank()]),
+        schedule_(schedule),
+        trace_(schedule.trace),
+        tile_(trace_.tiles[messenger_.rank()]),
         tensors_(tensors),
         arena_(arena),
         gatherer_(executable.plan(), stage, executable.kernels(), params),
-        strips_(executable.plan(), stage, executable.kernels(), params, script_, tile_, arena,
+        strips_(executable.plan(), stage, executable.kernels(), params, trace_, tile_, arena,
                 job.threads()) {}
 
   void run(std::exception_ptr& failure) {
-    std::set<Team> teams;
-    for (const Message& message : agenda_.messages) {
-      if (message.kind != Message::Kind::Direct) teams.insert(message.team);
+    std::set<RankGroup> groups;
+    for (const Message& message : schedule_.messages) {
+      if (message.kind != Message::Kind::Direct) groups.insert(message.group);
     }
-    for (const Team& team : teams) messenger_.open_team(team);
-    for (const Step& step : agenda_.steps) {
+    for (const RankGroup& group : groups) messenger_.open_group(group);
+    for (const Step& step : schedule_.steps) {
       if (step.message != kNone) {
         communicate(step);
         continue;
@@ -54,19 +54,19 @@ class StageRun {
   using Flights = std::map<int, Flight>;
 
   const Transfer& transfer_of(int message) const {
-    return script_.transfers[agenda_.messages[message].transfer];
+    return trace_.transfers[schedule_.messages[message].transfer];
   }
   DType type_of(const Transfer& transfer) const {
     return stage_.program.buffers[transfer.buffer].type;
   }
 
   void copy(const Transfer& transfer, const View& to, const View& from) const {
-    copy_region(to, from, script_.region_of(transfer, stage_.program),
+    copy_region(to, from, trace_.region_of(transfer, stage_.program),
                 element_bytes(type_of(transfer)));
   }
 
   View in_slot(const Task& task) const {
-    return view_of_slot(stage_, tile_.uses_of(task)[0], script_.box_of(task, stage_.program),
+    return view_of_slot(stage_, tile_.uses_of(task)[0], trace_.box_of(task, stage_.program),
                         arena_);
   }
 
@@ -83,7 +83,7 @@ class StageRun {
       flight.data = allocate(transfer.bytes);
       held_bytes_ += transfer.bytes;
     }
-    const BoxView region = script_.region_of(transfer, stage_.program);
+    const BoxView region = trace_.region_of(transfer, stage_.program);
     return view_from(address_of(flight.data.get()), row_major_strides(shape_of(region)), region,
                      element_bytes(type_of(transfer)));
   }
@@ -96,12 +96,12 @@ class StageRun {
       });
     }
     const Task& task = tile_.tasks[step.task];
-    const Transfer& transfer = script_.transfers[task.transfer];
+    const Transfer& transfer = trace_.transfers[task.transfer];
     if (const auto* gather = stage_.program.code[task.position].as<Gather>()) {
       for (const Use& use : tile_.uses_of(task))
         gatherer_.buffer_origin(use.buffer) = arena_ + use.origin;
       gatherer_.tensor_origin(gather->tensor) = tensors_[gather->tensor].origin;
-      gatherer_.gather(*gather, script_.box_of(task, stage_.program));
+      gatherer_.gather(*gather, trace_.box_of(task, stage_.program));
     } else if (task.kind == Task::Kind::Receive) {
       copy(transfer, in_slot(task), in_tensor(transfer));
     } else {
@@ -124,20 +124,21 @@ class StageRun {
   }
 
   void start_next() {
-    const Message& message = agenda_.messages[started_];
+    const Message& message = schedule_.messages[started_];
     const Transfer& transfer = transfer_of(started_);
     const View view = in_flight(started_);
     if (message.from_tensor) copy(transfer, view, in_tensor(transfer));
     Flight& flight = flights_.at(started_++);
     const Messenger::Bytes data(static_cast<char*>(flight.data.get()), transfer.bytes);
     if (message.kind == Message::Kind::Reduce) {
-      flight.request = messenger_.reduce(data, message.team, message.root,
-                                         stage_.program.code[transfer.position].as<Combine>()->op,
+      flight.request = messenger_.reduce(data, message.group, message.root,
+                                         stage_.program.code[transfer.position].as<Reduce>()->op,
                                          type_of(transfer));
     } else if (message.kind == Message::Kind::Broadcast) {
-      flight.request = messenger_.broadcast(data, message.team, message.root);
+      flight.request = messenger_.broadcast(data, message.group, message.root);
     } else if (message.root == messenger_.rank()) {
-      flight.request = messenger_.send(data, message.team[message.team[0] == message.root ? 1 : 0]);
+      flight.request =
+          messenger_.send(data, message.group[message.group[0] == message.root ? 1 : 0]);
     } else {
       flight.request = messenger_.receive(data, message.root);
     }
@@ -147,8 +148,8 @@ class StageRun {
 
   /// These then travel while the rank computes.
   void start_ahead() {
-    while (started_ < std::ssize(agenda_.messages) && has_room() &&
-           (!agenda_.messages[started_].from_slot || flights_.contains(started_)))
+    while (started_ < std::ssize(schedule_.messages) && has_room() &&
+           (!schedule_.messages[started_].from_slot || flights_.contains(started_)))
       start_next();
   }
 
@@ -156,14 +157,14 @@ class StageRun {
   void limit_backlog(int latest) {
     for (auto oldest = flights_.begin();
          oldest != flights_.end() && oldest->first + kLeastBacklog < latest && !has_room();)
-      oldest = agenda_.messages[oldest->first].to_slot ? std::next(oldest) : land(oldest);
+      oldest = schedule_.messages[oldest->first].to_slot ? std::next(oldest) : land(oldest);
   }
 
   void move_on() {
     for (auto at = flights_.begin(); at != flights_.end() && at->first < started_;) {
       std::optional<Messenger::Request>& request = at->second.request;
       if (request && messenger_.test(*request)) request.reset();
-      at = request || agenda_.messages[at->first].to_slot ? std::next(at) : land(at);
+      at = request || schedule_.messages[at->first].to_slot ? std::next(at) : land(at);
     }
   }
 
@@ -174,7 +175,7 @@ class StageRun {
   Flights::iterator land(Flights::iterator flight) {
     const Transfer& transfer = transfer_of(flight->first);
     finish(flight->second);
-    if (agenda_.messages[flight->first].to_tensor)
+    if (schedule_.messages[flight->first].to_tensor)
       copy(transfer, in_tensor(transfer), in_flight(flight->first));
     held_bytes_ -= transfer.bytes;
     return flights_.erase(flight);
@@ -187,9 +188,9 @@ class StageRun {
   Job& job_;
   Messenger& messenger_;
   const StagePlan& stage_;
-  const Agenda& agenda_;
-  const Script& script_;
-  const TileScript& tile_;
+  const RankSchedule& schedule_;
+  const Trace& trace_;
+  const TileTrace& tile_;
   const std::vector<View>& tensors_;
   int64_t arena_;
   BlockRunner gatherer_;
@@ -202,12 +203,13 @@ class StageRun {
 }  // namespace
 
 std::exception_ptr run_on_rank(Job& job, const Executable& executable,
-                               const std::vector<Agenda>& agendas, const std::vector<View>& tensors,
-                               std::span<const double> params, int64_t arena) {
+                               const std::vector<RankSchedule>& schedules,
+                               const std::vector<View>& tensors, std::span<const double> params,
+                               int64_t arena) {
   std::exception_ptr failure;
   try {
-    for (size_t stage = 0; stage < agendas.size(); ++stage)
-      StageRun(job, executable, stage, agendas[stage], tensors, params, arena).run(failure);
+    for (size_t stage = 0; stage < schedules.size(); ++stage)
+      StageRun(job, executable, stage, schedules[stage], tensors, params, arena).run(failure);
   } catch (const std::exception& error) {
     // With a message missing, the others could never finish.
     std::fprintf(stderr, "kintile: rank %d cannot go on, which ends the job: %s\n",

@@ -12,7 +12,8 @@ namespace kintile {
 /// If a step fails, the rank goes on passing messages, so that no other is left waiting. It then
 /// returns the failure.
 std::exception_ptr run_on_rank(Job& job, const Executable& executable,
-                               const std::vector<Agenda>& agendas, const std::vector<View>& tensors,
-                               std::span<const double> params, int64_t arena);
+                               const std::vector<RankSchedule>& schedules,
+                               const std::vector<View>& tensors, std::span<const double> params,
+                               int64_t arena);
 
 }  // namespace kintile

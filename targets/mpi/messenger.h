@@ -10,14 +10,14 @@
 namespace kintile {
 
 /// Ranks, in rising order.
-using Team = std::vector<int>;
+using RankGroup = std::vector<int>;
 
 struct Place {
   int rank;
   int size;
 };
 
-/// No call blocks but `open_team`. Ranks must start what they share in the same order.
+/// No call blocks but `open_group`. Ranks must start what they share in the same order.
 class Messenger {
  public:
   using Request = int;
@@ -35,13 +35,13 @@ class Messenger {
   /// False if only another thread, the one that started MPI, may call it.
   virtual bool allows_this_thread() const = 0;
   /// Its members call it before their first collective.
-  virtual void open_team(const Team& team) = 0;
+  virtual void open_group(const RankGroup& group) = 0;
 
   virtual Request send(Bytes data, int to) = 0;
   virtual Request receive(Bytes data, int from) = 0;
-  virtual Request broadcast(Bytes data, const Team& team, int root) = 0;
+  virtual Request broadcast(Bytes data, const RankGroup& group, int root) = 0;
   /// Of f32 or int64. The root's own part is in `data`, and the total takes its place.
-  virtual Request reduce(Bytes data, const Team& team, int root, Op op, DType type) = 0;
+  virtual Request reduce(Bytes data, const RankGroup& group, int root, Op op, DType type) = 0;
   /// Over all ranks. Each has filled its own part of `data`.
   virtual Request all_gather(Bytes data) = 0;
   /// Also moves every other request on. A request that is done must not be tested again.

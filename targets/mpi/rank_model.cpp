@@ -22,11 +22,11 @@ class RankModel {
 
   Estimate run() {
     for (const TileSample::Part& part : tile_.parts) {
-      const Tally tally(stage_, part);
+      const TripCounts trips(stage_, part);
       for (const Instruction& instruction : program_.code) {
         if (const auto* compute = instruction.as<Compute>())
-          add_compute(tally, *compute, instruction.scope);
-        if (window_of(instruction) || instruction.as<Combine>()) add_transfer(tally, instruction);
+          add_compute(trips, *compute, instruction.scope);
+        if (window_of(instruction) || instruction.as<Reduce>()) add_transfer(trips, instruction);
       }
     }
     Usage& usage = estimate_.usage;
@@ -40,10 +40,10 @@ class RankModel {
     return block_elements(block, extents) * static_cast<double>(element_bytes(block.type));
   }
 
-  /// Totals are too large for a core's cache, so each call fetches them and writes them back. Each
-  /// strip of a product reads all of its other operand, which may be too large as well.
-  void add_compute(const Tally& tally, const Compute& compute, int scope) {
-    tally.for_each_size(
+  /// Accumulators are too large for a core's cache, so each call fetches them and writes them back.
+  /// Each strip of a product reads all of its other operand, which may be too large as well.
+  void add_compute(const TripCounts& trips, const Compute& compute, int scope) {
+    trips.for_each_size(
         scope, compute.kept | compute.reduced, [&](const Extents& extents, double runs) {
           double fetched =
               compute.start == Compute::Start::Fresh ? 0 : 2 * bytes_of(compute.out, extents);
@@ -66,15 +66,15 @@ class RankModel {
         });
   }
 
-  void add_transfer(const Tally& tally, const Instruction& instruction) {
+  void add_transfer(const TripCounts& trips, const Instruction& instruction) {
     const Window* window = window_of(instruction);
-    const int buffer = window ? window->buffer : instruction.as<Combine>()->buffer;
+    const int buffer = window ? window->buffer : instruction.as<Reduce>()->buffer;
     const bool is_placed = window && stage_.placements.find(window->tensor);
     // Whether a shard is the rank's own is not known here; one that no other rank needs mostly is.
     const bool travels =
         machine_.tile_count() > 1 &&
         (!window || (instruction.as<Store>() ? !is_placed : sharing_count(stage_, buffer) > 1));
-    tally.for_each_size(
+    trips.for_each_size(
         instruction.scope, program_.buffers[buffer].vars, [&](const Extents& extents, double runs) {
           const double bytes = bytes_of(buffer, extents);
           const NetworkSpec& network = machine_.network;

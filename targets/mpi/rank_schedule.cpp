@@ -30,14 +30,14 @@ class Rehearsal {
       : stage_(stage),
         is_whole_(is_whole),
         rank_(rank),
-        agenda_{make_script(plan, stage, true)},
-        script_(agenda_.script),
-        next_task_(script_.tiles.size()),
-        progress_(script_.transfers.size()) {}
+        schedule_{make_trace(plan, stage, true)},
+        trace_(schedule_.trace),
+        next_task_(trace_.tiles.size()),
+        progress_(trace_.transfers.size()) {}
 
-  Agenda run() {
-    for (int tile = 0; tile < std::ssize(script_.tiles); ++tile) {
-      load_first(stage_.program, script_.tiles[tile].tasks);
+  RankSchedule run() {
+    for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) {
+      load_first(stage_.program, trace_.tiles[tile].tasks);
       ready_.emplace(0, tile);
     }
     while (!ready_.empty()) {
@@ -46,18 +46,18 @@ class Rehearsal {
       now_ = cycle;
       take_turn(tile);
     }
-    for (int tile = 0; tile < std::ssize(script_.tiles); ++tile) {
-      if (next_task_[tile] < std::ssize(script_.tiles[tile].tasks)) {
+    for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) {
+      if (next_task_[tile] < std::ssize(trace_.tiles[tile].tasks)) {
         const Transfer& awaited =
-            script_.transfers[script_.tiles[tile].tasks[next_task_[tile]].transfer];
+            trace_.transfers[trace_.tiles[tile].tasks[next_task_[tile]].transfer];
         fail<RunError>("deadlock: rank {} would wait for '{}' for ever", tile,
                        stage_.program.buffers[awaited.buffer].name);
       }
-      if (tile != rank_) script_.tiles[tile] = {};
+      if (tile != rank_) trace_.tiles[tile] = {};
     }
-    for (Step& step : agenda_.steps)
+    for (Step& step : schedule_.steps)
       step.message = step.message == kNone ? kNone : progress_[step.message].message;
-    return std::move(agenda_);
+    return std::move(schedule_);
   }
 
  private:
@@ -69,21 +69,21 @@ class Rehearsal {
   };
 
   Message message_of(int number) const {
-    const Transfer& transfer = script_.transfers[number];
+    const Transfer& transfer = trace_.transfers[number];
     const bool is_store = transfer.receivers.empty();
     const bool is_load = transfer.senders.empty();
     Message message{Message::Kind::Direct, number, transfer.senders, root_of(transfer)};
     const bool to_all =
         is_store && is_whole_[window_of(stage_.program.code[transfer.position])->tensor];
-    Team& team = message.team;
+    RankGroup& group = message.group;
     if (to_all) {
-      team.resize(script_.tiles.size());
-      std::iota(team.begin(), team.end(), 0);
+      group.resize(trace_.tiles.size());
+      std::iota(group.begin(), group.end(), 0);
     }
-    team.insert(team.end(), transfer.receivers.begin(), transfer.receivers.end());
-    if (transfer.home != kNone) team.push_back(transfer.home);
-    std::ranges::sort(team);
-    team.erase(std::unique(team.begin(), team.end()), team.end());
+    group.insert(group.end(), transfer.receivers.begin(), transfer.receivers.end());
+    if (transfer.home != kNone) group.push_back(transfer.home);
+    std::ranges::sort(group);
+    group.erase(std::unique(group.begin(), group.end()), group.end());
     if (to_all || transfer.receivers.size() > 1) message.kind = Message::Kind::Broadcast;
     if (transfer.adds) message.kind = Message::Kind::Reduce;
     message.from_slot = transfer.adds || (!is_load && message.root == rank_);
@@ -96,7 +96,7 @@ class Rehearsal {
   /// Until the end, a step's message is the number of its transfer.
   void note(int tile, Step::Kind kind, int transfer = kNone) {
     if (tile != rank_) return;
-    std::vector<Step>& steps = agenda_.steps;
+    std::vector<Step>& steps = schedule_.steps;
     if (kind == Step::Kind::Compute && !steps.empty() && steps.back().kind == kind) {
       ++steps.back().count;
     } else {
@@ -108,19 +108,19 @@ class Rehearsal {
     Progress& progress = progress_[message.transfer];
     progress.has_started = true;
     for (const int tile : std::exchange(progress.waiting, {})) ready_.emplace(now_, tile);
-    if (!std::ranges::binary_search(message.team, rank_)) return;
-    progress.message = static_cast<int>(agenda_.messages.size());
+    if (!std::ranges::binary_search(message.group, rank_)) return;
+    progress.message = static_cast<int>(schedule_.messages.size());
     note(rank_, Step::Kind::Start, message.transfer);
-    agenda_.messages.push_back(std::move(message));
+    schedule_.messages.push_back(std::move(message));
   }
 
   /// False if the tile must wait.
   bool take_part(int tile, const Task& task) {
-    const Transfer& transfer = script_.transfers[task.transfer];
+    const Transfer& transfer = trace_.transfers[task.transfer];
     Progress& progress = progress_[task.transfer];
     if (!progress.has_started) {
       Message message = message_of(task.transfer);
-      if (message.team.size() == 1) {
+      if (message.group.size() == 1) {
         note(tile, Step::Kind::Local);
         return true;
       }
@@ -142,7 +142,7 @@ class Rehearsal {
 
   /// Runs a tile up to its next wait, or through a run of computes, which keeps the tiles abreast.
   void take_turn(int tile) {
-    const std::vector<Task>& tasks = script_.tiles[tile].tasks;
+    const std::vector<Task>& tasks = trace_.tiles[tile].tasks;
     double busy = 0;
     for (int& at = next_task_[tile]; at < std::ssize(tasks); ++at) {
       if (tasks[at].kind == Task::Kind::Compute) {
@@ -160,8 +160,8 @@ class Rehearsal {
   const StagePlan& stage_;
   const std::vector<bool>& is_whole_;
   int rank_;
-  Agenda agenda_;
-  Script& script_;
+  RankSchedule schedule_;
+  Trace& trace_;
   std::vector<int> next_task_;
   std::vector<Progress> progress_;
   using Turn = std::pair<double, int>;
@@ -171,18 +171,18 @@ class Rehearsal {
 
 }  // namespace
 
-Agenda make_agenda(const Plan& plan, const StagePlan& stage, const std::vector<bool>& is_whole,
-                   int rank) {
+RankSchedule schedule_rank(const Plan& plan, const StagePlan& stage,
+                           const std::vector<bool>& is_whole, int rank) {
   constexpr int64_t kMostMessageBytes = std::numeric_limits<int>::max();
-  Agenda agenda = Rehearsal(plan, stage, is_whole, rank).run();
-  for (const Message& message : agenda.messages) {
-    const Transfer& transfer = agenda.script.transfers[message.transfer];
+  RankSchedule schedule = Rehearsal(plan, stage, is_whole, rank).run();
+  for (const Message& message : schedule.messages) {
+    const Transfer& transfer = schedule.trace.transfers[message.transfer];
     if (transfer.bytes <= kMostMessageBytes) continue;
     fail<FitError>("a block of '{}' has {}, and MPI's limit for a message is 2 GB; tile it",
                    stage.program.buffers[transfer.buffer].name,
                    bytes_text(static_cast<double>(transfer.bytes)));
   }
-  return agenda;
+  return schedule;
 }
 
 }  // namespace kintile

@@ -1,4 +1,4 @@
-// One rank's part of a Script, in an order that cannot deadlock.
+// One rank's part of a Trace, in an order that cannot deadlock.
 #pragma once
 
 #include "compiler/trace/trace.h"
@@ -12,7 +12,7 @@ struct Message {
 
   Kind kind;
   int transfer;
-  Team team;
+  RankGroup group;
   int root;                  ///< The rank that has the data, or that gets the total.
   bool from_slot = false;    ///< This rank must have packed it before it can start.
   bool from_tensor = false;  ///< This rank reads it from its own memory as it starts.
@@ -35,17 +35,17 @@ struct Step {
   int count = 1;
 };
 
-struct Agenda {
-  Script script;                  ///< With this rank's tasks only.
+struct RankSchedule {
+  Trace trace;                    ///< With this rank's tasks only.
   std::vector<Message> messages;  ///< In the order in which every rank starts them.
   std::vector<Step> steps;
 };
 
 /// `is_whole` tells, by tensor, whether every rank must get all that is stored to it.
 ///
-/// Each rank plays the whole Script through in the same order, and keeps the steps that are its
+/// Each rank plays the whole Trace through in the same order, and keeps the steps that are its
 /// own. A step thus waits only for what comes earlier in that order.
-Agenda make_agenda(const Plan& plan, const StagePlan& stage, const std::vector<bool>& is_whole,
-                   int rank);
+RankSchedule schedule_rank(const Plan& plan, const StagePlan& stage,
+                           const std::vector<bool>& is_whole, int rank);
 
 }  // namespace kintile

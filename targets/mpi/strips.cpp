@@ -10,10 +10,10 @@
 namespace kintile {
 
 StripRunner::StripRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
-                         std::span<const double> params, const Script& script,
-                         const TileScript& tile, int64_t arena, int threads)
+                         std::span<const double> params, const Trace& trace, const TileTrace& tile,
+                         int64_t arena, int threads)
     : stage_(plan.stages[stage]),
-      script_(script),
+      trace_(trace),
       tile_(tile),
       arena_(arena),
       runners_(threads, BlockRunner(plan, stage, kernels, params)) {}
@@ -27,12 +27,12 @@ int64_t StripRunner::panel_width(int buffer, int var) const {
 }
 
 int64_t StripRunner::grain_of(const Task& task, int var) const {
-  const Roles& roles = stage_.layout.roles[task.position];
+  const RegisterTiling& tiling = stage_.layout.tilings[task.position];
   const bool has_register_block =
       stage_.program.code[task.position].as<Compute>()->is_contraction();
-  int64_t grain = roles.lane_var() == var ? host_cpu().lanes : 1;
+  int64_t grain = tiling.lane_var() == var ? host_cpu().lanes : 1;
   if (has_register_block)
-    grain *= roles.lane_var() == var ? roles.vectors : roles.m == var ? roles.rows : 1;
+    grain *= tiling.lane_var() == var ? tiling.vectors : tiling.m == var ? tiling.rows : 1;
   for (const Use& use : tile_.uses_of(task))
     grain = std::lcm(grain, std::max<int64_t>(panel_width(use.buffer, var), 1));
   return grain;
@@ -65,7 +65,7 @@ StripRunner::Cut StripRunner::choose_cut(std::span<const Task> tasks) const {
   constexpr int64_t kLeastExtent = 16;
   constexpr double kLeastStripCycles = 3e4;
   const Program& program = stage_.program;
-  const BoxView first = script_.box_of(tasks[0], program);
+  const BoxView first = trace_.box_of(tasks[0], program);
   VarSet common = ~VarSet{0};
   size_t count = 0;
   // Within one pass over the code, no slot is used for two blocks.
@@ -75,7 +75,7 @@ StripRunner::Cut StripRunner::choose_cut(std::span<const Task> tasks) const {
     for (const int var :
          Members{common & program.code[tasks[count].position].as<Compute>()->kept}) {
       if (first[var].size() >= kLeastExtent &&
-          script_.box_of(tasks[count], program)[var] == first[var])
+          trace_.box_of(tasks[count], program)[var] == first[var])
         shared |= bit(var);
     }
     if (shared == 0) break;
@@ -87,7 +87,7 @@ StripRunner::Cut StripRunner::choose_cut(std::span<const Task> tasks) const {
   // Lanes are cut only if nothing else is long enough.
   const auto merit = [&](int var) {
     const auto along_lanes = [&](const Task& task) {
-      return stage_.layout.roles[task.position].lane_var() == var;
+      return stage_.layout.tilings[task.position].lane_var() == var;
     };
     return std::pair(
         first[var].size() >= 2 * kStripRows && std::ranges::none_of(tasks, along_lanes),
@@ -114,7 +114,7 @@ StripRunner::Cut StripRunner::choose_cut(std::span<const Task> tasks) const {
 
 void StripRunner::run_strip(BlockRunner& runner, const Task& task, const Cut& cut, Range strip,
                             int64_t scratch_begin) const {
-  const BoxView whole = script_.box_of(task, stage_.program);
+  const BoxView whole = trace_.box_of(task, stage_.program);
   Box box(whole.begin(), whole.end());
   if (cut.var != kNone) box[cut.var] = strip;
   for (const Use& use : tile_.uses_of(task)) {
@@ -140,7 +140,7 @@ void StripRunner::run(std::span<const Task> tasks, const std::function<void()>& 
   while (!tasks.empty()) {
     const Cut cut = choose_cut(tasks);
     const Range whole =
-        cut.var == kNone ? Range{0, 1} : script_.box_of(tasks[0], stage_.program)[cut.var];
+        cut.var == kNone ? Range{0, 1} : trace_.box_of(tasks[0], stage_.program)[cut.var];
     const auto threads = static_cast<int>(runners_.size());
     ParallelLoop(threads).for_each(ceil_div(whole.size(), cut.size), [&](int64_t at) {
       const int thread = omp_get_thread_num() % threads;

@@ -10,7 +10,7 @@ namespace kintile {
 class StripRunner {
  public:
   StripRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
-              std::span<const double> params, const Script& script, const TileScript& tile,
+              std::span<const double> params, const Trace& trace, const TileTrace& tile,
               int64_t arena, int threads);
 
   /// Runs Compute tasks. The calling thread calls `meanwhile` between its strips.
@@ -37,8 +37,8 @@ class StripRunner {
                  int64_t scratch_begin) const;
 
   const StagePlan& stage_;
-  const Script& script_;
-  const TileScript& tile_;
+  const Trace& trace_;
+  const TileTrace& tile_;
   int64_t arena_;
   std::vector<BlockRunner> runners_;  ///< By thread.
 };

@@ -32,7 +32,7 @@ TEST(Program, DoesNotGrowWithTheMeshOrTheProblem) {
             plan_of(ring(), Machine("dojo", {32, 32}), larger).stages[0].program.code.size());
 }
 
-TEST(Script, RingsHaveNoLongHop) {
+TEST(Trace, RingsHaveNoLongHop) {
   const Schedule cannon = Schedule(kernels::matmul())
                               .distribute("i", Rows)
                               .distribute("j", Cols)
@@ -43,7 +43,7 @@ TEST(Script, RingsHaveNoLongHop) {
     const Plan plan = plan_of(schedule, Machine("dojo", {7, 7}), sizes);
     const MachineSpec& machine = plan.machine.spec();
     int shifts = 0;
-    for (const Transfer& transfer : make_script(plan, plan.stages[0], false).transfers) {
+    for (const Transfer& transfer : make_trace(plan, plan.stages[0], false).transfers) {
       if (transfer.senders.empty() || transfer.receivers.empty()) continue;
       ASSERT_LE(tile_distance(machine, machine.coord_of(transfer.senders[0]),
                               machine.coord_of(transfer.receivers[0])),
@@ -54,10 +54,10 @@ TEST(Script, RingsHaveNoLongHop) {
   }
 }
 
-TEST(Script, ADeadTileHasNoTasks) {
+TEST(Trace, ADeadTileHasNoTasks) {
   const Plan plan = plan_of(ring(), Machine("dojo", {3, 3}, {.dead = {{1, 1}}}), kSizes);
-  const Script script = make_script(plan, plan.stages[0], false);
-  for (int tile = 0; tile < 9; ++tile) EXPECT_EQ(script.tiles[tile].tasks.empty(), tile == 4);
+  const Trace trace = make_trace(plan, plan.stages[0], false);
+  for (int tile = 0; tile < 9; ++tile) EXPECT_EQ(trace.tiles[tile].tasks.empty(), tile == 4);
 }
 
 TEST(Verifier, CatchesWhatAPassCouldGetWrong) {
@@ -70,7 +70,7 @@ TEST(Verifier, CatchesWhatAPassCouldGetWrong) {
   };
   EXPECT_THAT(without(static_cast<Load*>(nullptr)),
               ThrowsMessage<RunError>(HasSubstr("'a' is read before it is written")));
-  EXPECT_THAT(without(static_cast<Combine*>(nullptr)),
+  EXPECT_THAT(without(static_cast<Reduce*>(nullptr)),
               ThrowsMessage<RunError>(HasSubstr("'c' are never combined")));
   EXPECT_THAT(without(static_cast<Alloc*>(nullptr)),
               ThrowsMessage<RunError>(HasSubstr("not allocated")));
@@ -108,17 +108,17 @@ TEST(Intervals, HoldEveryValueOfDrawnFormulas) {
   }
 }
 
-TEST(Dealing, CoversEachPointOnce) {
+TEST(Partition, CoversEachPointOnce) {
   Graph graph;
   graph.vars = {{"h", "h", 3}, {"i", "i", 50}, {"j", "j", 50}};
   const NodeId causal = graph.map(Op::Less, {graph.index(1), graph.index(2)});
-  for (const NodeId hidden : {kNone, causal}) {
+  for (const NodeId fully_masked : {kNone, causal}) {
     for (const int parts : {1, 2, 7, 149, 200}) {
-      const WorkProfile profile(graph, hidden, bit(0) | bit(1));
+      const WorkProfile profile(graph, fully_masked, bit(0) | bit(1));
       std::vector<int> hits(150);
       for (int part = 0; part < parts; ++part) {
         for (const Box& box :
-             deal_run(graph.whole_box(), {0, 1}, part, parts, parts == 7 ? 8 : 1, profile)) {
+             contiguous_part(graph.whole_box(), {0, 1}, part, parts, parts == 7 ? 8 : 1, profile)) {
           for (int64_t at = 0; at < box[0].size() * box[1].size(); ++at)
             ++hits[(box[0].begin + at / box[1].size()) * 50 + box[1].begin + at % box[1].size()];
         }

@@ -11,10 +11,10 @@ namespace {
 struct Target {
   Isa isa;
   const char* multiply_add;  ///< Its group is the register that is added to.
-  size_t totals;
+  size_t accumulators;
 };
 
-TEST(Targets, ContractionsKeepTheirTotalsInTheTargetsVectorRegisters) {
+TEST(Targets, ContractionsKeepTheirAccumulatorsInVectorRegisters) {
   const Plan own = plan_of(Schedule(textbook_attention()).tile("i", 64).tile("j", 64),
                            Machine("host"), {{"d", 64}, {"e", 64}});
   const std::string stem = scratch_folder() + "/kernel";
@@ -29,13 +29,13 @@ TEST(Targets, ContractionsKeepTheirTotalsInTheTargetsVectorRegisters) {
       write_listings(calls.plain->spec, cpu, stem);
       if (!calls.plain->spec.contraction) continue;
       ++contractions;
-      EXPECT_EQ(calls.plain->spec.rows * calls.plain->spec.vectors, target.totals);
+      EXPECT_EQ(calls.plain->spec.rows * calls.plain->spec.vectors, target.accumulators);
       const std::string text = read_text_file(stem + ".s");
       const std::regex pattern(target.multiply_add);
       std::set<std::string> registers;
       for (std::sregex_iterator at(text.begin(), text.end(), pattern), end; at != end; ++at)
         registers.insert((*at)[1]);
-      EXPECT_GE(registers.size(), target.totals) << to_string(target.isa);
+      EXPECT_GE(registers.size(), target.accumulators) << to_string(target.isa);
     }
   }
   EXPECT_EQ(contractions, 2 * 3);

@@ -6,12 +6,12 @@
 namespace kintile {
 namespace {
 
-/// Ring attention on 2x2 tiles, with a Script to break.
+/// Ring attention on 2x2 tiles, with a Trace to break.
 class Ring : public testing::Test {
  protected:
   bool is_shift(const Task& task) const {
-    return task.transfer != kNone && !script.transfers[task.transfer].senders.empty() &&
-           !script.transfers[task.transfer].receivers.empty();
+    return task.transfer != kNone && !trace.transfers[task.transfer].senders.empty() &&
+           !trace.transfers[task.transfer].receivers.empty();
   }
 
   /// The largest difference from the reference.
@@ -21,20 +21,20 @@ class Ring : public testing::Test {
     const Array output = Array::empty(DType::F32, {16, 8});
     const PlanKernels kernels(plan);
     Values values(plan, kernels, {inputs[0], inputs[1], inputs[2], output}, {});
-    emulate_script(plan, 0, script, {&values});
+    emulate_trace(plan, 0, trace, {&values});
     return largest_difference(output, reference(plan.problem.algorithm)(inputs)[0]);
   }
 
   Plan plan = plan_of(
       Schedule(textbook_attention()).distribute("i", Tiles).tile("j", 16).rotate("j", Tiles),
       Machine("dojo", {2, 2}), {{"i", 16}, {"j", 64}, {"d", 8}, {"e", 8}});
-  Script script = make_script(plan, plan.stages[0], true);
+  Trace trace = make_trace(plan, plan.stages[0], true);
 };
 
 TEST_F(Ring, IsRightAsItStands) { EXPECT_LT(run_on_data(), 1e-6); }
 
 TEST_F(Ring, ADroppedMessageIsNamed) {
-  std::vector<Task>& tasks = script.tiles[0].tasks;
+  std::vector<Task>& tasks = trace.tiles[0].tasks;
   tasks.erase(std::ranges::find_if(
       tasks, [&](const Task& task) { return task.kind == Task::Kind::Send && is_shift(task); }));
   EXPECT_THAT(
@@ -46,10 +46,10 @@ TEST_F(Ring, ADroppedMessageIsNamed) {
 
 TEST_F(Ring, ADeadlockNamesWhoWaitsForWhom) {
   // With one slot, each tile must send before it can receive.
-  for (TileScript& tile : script.tiles) {
+  for (TileTrace& tile : trace.tiles) {
     for (Use& use : tile.uses) use.slot = 0;
   }
-  EXPECT_THAT([&] { emulate_script(plan, 0, script, {}); },
+  EXPECT_THAT([&] { emulate_trace(plan, 0, trace, {}); },
               ThrowsMessage<RunError>(AllOf(
                   HasSubstr("deadlock:\n  tile (0,0) waits for tile (0,1) to receive k[0:16, 0:8]"),
                   HasSubstr("waits for tile (0,0) to receive k["))));
@@ -65,8 +65,8 @@ TEST_F(Ring, AnOverflowNamesTheTileAndTheTensor) {
 
 TEST_F(Ring, DataThatNeverArrivesIsNaN) {
   const auto shift =
-      std::ranges::find_if(script.tiles[0].tasks, [&](const Task& task) { return is_shift(task); });
-  --script.ranges[script.transfers[shift->transfer].region].end;
+      std::ranges::find_if(trace.tiles[0].tasks, [&](const Task& task) { return is_shift(task); });
+  --trace.ranges[trace.transfers[shift->transfer].region].end;
   EXPECT_EQ(run_on_data(), inf);
 }
 
@@ -103,7 +103,7 @@ TEST(Clock, SkippingAheadAgreesWithTheWholeRun) {
       const std::optional<Usage> quick = skip_ahead(plan, 0, *loop, inf);
       if (!quick) continue;
       ++skipped;
-      const Usage whole = emulate_script(plan, 0, make_script(plan, plan.stages[0], false), {});
+      const Usage whole = emulate_trace(plan, 0, make_trace(plan, plan.stages[0], false), {});
       EXPECT_NEAR(quick->cycles, whole.cycles, 0.02 * whole.cycles)
           << name << to_string(plan.schedule);
       EXPECT_NEAR(quick->dram_bytes, whole.dram_bytes, 1);

@@ -10,16 +10,17 @@ namespace {
 
 using Halide::Internal::Shuffle;
 
-DType total_type(const KernelSpec& spec) {
+DType accumulator_type(const KernelSpec& spec) {
   return is_float(spec.terms[spec.term].type) ? DType::F32 : DType::Int64;
 }
 
 Halide::Type element_of(const KernelContext& kernel) {
-  return kernel.operands.arithmetic().value_type(total_type(kernel.spec));
+  return kernel.operands.arithmetic().value_type(accumulator_type(kernel.spec));
 }
 
-/// True if the kernel does more with a total than arithmetic, through which NaN passes untested.
-bool may_test_total(const KernelSpec& spec) {
+/// True if the kernel does more with an accumulator than arithmetic, through which NaN passes
+/// untested.
+bool may_test_accumulator(const KernelSpec& spec) {
   const auto tests = [](const KernelSpec::Term& term) {
     return term.kind == KernelSpec::Term::Kind::Map && term.op > Op::Div;
   };
@@ -28,47 +29,50 @@ bool may_test_total(const KernelSpec& spec) {
 
 }  // namespace
 
-Totals::Totals(const KernelContext& kernel, std::string memory)
+Accumulators::Accumulators(const KernelContext& kernel, std::string memory)
     : spec_(kernel.spec),
       operands_(kernel.operands),
       lanes_(kernel.lanes),
-      type_(total_type(kernel.spec)),
+      type_(accumulator_type(kernel.spec)),
       memory_(std::move(memory)) {}
 
-void Totals::in_registers(Body& body, const KernelContext& kernel, int count, const Fill& fill) {
-  body.with_stack(element_of(kernel), count * kernel.lanes, false,
-                  [&](Body& inner, const std::string& name) { fill(inner, Totals(kernel, name)); });
+void Accumulators::in_registers(Body& body, const KernelContext& kernel, int count,
+                                const Fill& fill) {
+  body.with_stack(
+      element_of(kernel), count * kernel.lanes, false,
+      [&](Body& inner, const std::string& name) { fill(inner, Accumulators(kernel, name)); });
 }
 
-void Totals::in_memory(Body& body, const KernelContext& kernel, int count, const Fill& fill) {
-  body.with_stack(element_of(kernel), count * kernel.lanes, true,
-                  [&](Body& inner, const std::string& name) { fill(inner, Totals(kernel, name)); });
+void Accumulators::in_memory(Body& body, const KernelContext& kernel, int count, const Fill& fill) {
+  body.with_stack(
+      element_of(kernel), count * kernel.lanes, true,
+      [&](Body& inner, const std::string& name) { fill(inner, Accumulators(kernel, name)); });
 }
 
-Value Totals::get(int at) const { return elements(at * lanes_, lanes_); }
+Value Accumulators::get(int at) const { return elements(at * lanes_, lanes_); }
 
-Value Totals::elements(const Value& first, int lanes) const {
+Value Accumulators::elements(const Value& first, int lanes) const {
   return load(operands_.arithmetic().value_type(type_), memory_,
               ramp(Halide::cast<int32_t>(first), 1, lanes));
 }
 
-void Totals::set(Body& body, int at, const Value& value) const {
+void Accumulators::set(Body& body, int at, const Value& value) const {
   set_elements(body, at * lanes_, value);
 }
 
-void Totals::set_elements(Body& body, int first, const Value& value) const {
+void Accumulators::set_elements(Body& body, int first, const Value& value) const {
   body.add(store(memory_, ramp(first, 1, value.type().lanes()), value));
 }
 
-void Totals::clear(Body& body, int count) const {
+void Accumulators::clear(Body& body, int count) const {
   for (int at = 0; at < count; ++at) set(body, at, identity());
 }
 
-Value Totals::identity() const {
+Value Accumulators::identity() const {
   return operands_.arithmetic().constant(identity_of(spec_.op, type_), type_, lanes_);
 }
 
-void Totals::add(Body& body, int at, const Site& site) const {
+void Accumulators::add(Body& body, int at, const Site& site) const {
   const auto only_valid = [&](const Value& value) {
     return spec_.form == KernelSpec::Form::Along && site.mask().defined()
                ? body.let(Halide::select(site.mask(), value, identity()))
@@ -82,17 +86,17 @@ void Totals::add(Body& body, int at, const Site& site) const {
   }
   const Value term = operands_.evaluate(body, spec_.term, site);
   if (spec_.term_out != kNone) operands_.write(body, spec_.term_out, site, term);
-  const Value total = body.let(get(at));
+  const Value accumulator = body.let(get(at));
   if (!is_float_extreme())
-    return set(body, at, merge(body, total, fold(body, only_valid(term), lanes_)));
+    return set(body, at, merge(body, accumulator, fold(body, only_valid(term), lanes_)));
   std::vector<Value> parts;
   for (int first = 0; first < site.lanes; first += lanes_)
     parts.push_back(body.let(Shuffle::make_slice(only_valid(term), first, 1, lanes_)));
-  set(body, at, extreme(body, spec_.op == Op::Maximum, total, parts));
+  set(body, at, extreme(body, spec_.op == Op::Maximum, accumulator, parts));
 }
 
-void Totals::accumulate(Body& body, int count, const Value& steps,
-                        const std::function<void(Body&, const Value&)>& fill) const {
+void Accumulators::accumulate(Body& body, int count, const Value& steps,
+                              const std::function<void(Body&, const Value&)>& fill) const {
   constexpr int kRun = 16;
   if (spec_.op != Op::Add || type_ != DType::F32) return body.loop(steps, fill);
   const Halide::Type f64 = Halide::Float(64);
@@ -122,13 +126,13 @@ void Totals::accumulate(Body& body, int count, const Value& steps,
   });
 }
 
-bool Totals::is_float_extreme() const { return spec_.op != Op::Add && type_ == DType::F32; }
+bool Accumulators::is_float_extreme() const { return spec_.op != Op::Add && type_ == DType::F32; }
 
-Value Totals::merge(Body& body, const Value& total, const Value& value) const {
-  return operands_.arithmetic().apply(body, spec_.op, type_, {total, value});
+Value Accumulators::merge(Body& body, const Value& accumulator, const Value& value) const {
+  return operands_.arithmetic().apply(body, spec_.op, type_, {accumulator, value});
 }
 
-Value Totals::fold(Body& body, Value vector, int lanes) const {
+Value Accumulators::fold(Body& body, Value vector, int lanes) const {
   // One test for NaN, beside the chain of merges, is quicker than one in each link.
   const Value whole = vector;
   const bool tests_once = is_float_extreme() && lanes == 1;
@@ -145,7 +149,7 @@ Value Totals::fold(Body& body, Value vector, int lanes) const {
   return tests_once ? nan_if_any(body, vector, whole) : vector;
 }
 
-Value Totals::fold_each(Body& body, std::vector<Value> vectors) const {
+Value Accumulators::fold_each(Body& body, std::vector<Value> vectors) const {
   const auto count = static_cast<int>(vectors.size());
   // Lane `l` ends up with terms of vector `l % count`. Shuffles within four lanes are cheap.
   for (int step = 1; step < count; step *= 2) {
@@ -165,13 +169,13 @@ Value Totals::fold_each(Body& body, std::vector<Value> vectors) const {
   return fold(body, vectors[0], count);
 }
 
-Value Totals::settled(Body& body, const Value& total) const {
-  const bool is_tested = spec_.contraction && spec_.finish != kNone && may_test_total(spec_);
-  return body.let(is_tested ? opaque(body.let(total)) : total);
+Value Accumulators::settled(Body& body, const Value& accumulator) const {
+  const bool is_tested = spec_.contraction && spec_.finish != kNone && may_test_accumulator(spec_);
+  return body.let(is_tested ? opaque(body.let(accumulator)) : accumulator);
 }
 
-Value Totals::compensated_sum(Body& body, const Site& site, const Value& old,
-                              const Value& part) const {
+Value Accumulators::compensated_sum(Body& body, const Site& site, const Value& old,
+                                    const Value& part) const {
   const auto if_finite = [&](const Value& value) {
     const Value x = body.let(value);
     return body.let(Halide::select(magnitude(body, x) < splat(INFINITY, site.lanes), x,
@@ -185,20 +189,22 @@ Value Totals::compensated_sum(Body& body, const Site& site, const Value& old,
   return sum;
 }
 
-void Totals::put(Body& body, const Site& site, Value total, bool fresh) const {
+void Accumulators::put(Body& body, const Site& site, Value accumulator, bool fresh) const {
   const bool carries = spec_.carry != kNone;
   if (fresh && carries) operands_.write(body, spec_.carry, site, splat(0.0F, site.lanes));
   if (!fresh) {
-    const Value old = spec_.repair == kNone ? operands_.read(body, 0, site)
-                                            : operands_.evaluate(body, spec_.repair, site);
-    total = carries ? compensated_sum(body, site, old, total) : merge(body, old, total);
+    const Value old = spec_.rescale == kNone ? operands_.read(body, 0, site)
+                                             : operands_.evaluate(body, spec_.rescale, site);
+    accumulator =
+        carries ? compensated_sum(body, site, old, accumulator) : merge(body, old, accumulator);
   }
-  operands_.write(
-      body, 0, site,
-      spec_.finish == kNone ? total : operands_.evaluate_result(body, spec_.finish, site, total));
+  operands_.write(body, 0, site,
+                  spec_.finish == kNone
+                      ? accumulator
+                      : operands_.evaluate_result(body, spec_.finish, site, accumulator));
 }
 
-void Totals::for_each_start(Body& body, const std::function<void(Body&, bool)>& fill) const {
+void Accumulators::for_each_start(Body& body, const std::function<void(Body&, bool)>& fill) const {
   if (!spec_.may_continue) return fill(body, true);
   body.when(
       operands_.word(kIsFresh) != 0, [&](Body& inner) { fill(inner, true); },

@@ -4,17 +4,19 @@
 
 namespace kintile::ir {
 
-/// A register block of running totals, each a vector of the kernel's lanes.
-class Totals {
+/// A register block of accumulators, each a vector of the kernel's lanes.
+class Accumulators {
  public:
-  using Fill = std::function<void(Body&, const Totals&)>;
+  using Fill = std::function<void(Body&, const Accumulators&)>;
 
   /// They stay in registers, so every index must be a constant.
   static void in_registers(Body& body, const KernelContext& kernel, int count, const Fill& fill);
   static void in_memory(Body& body, const KernelContext& kernel, int count, const Fill& fill);
 
-  /// The same totals, to be stored through other operands.
-  Totals through(const Operands& operands) const { return {{spec_, operands, lanes_}, memory_}; }
+  /// The same accumulators, to be stored through other operands.
+  Accumulators through(const Operands& operands) const {
+    return {{spec_, operands, lanes_}, memory_};
+  }
 
   Value get(int at) const;
   /// `lanes` elements from element `first`.
@@ -25,23 +27,23 @@ class Totals {
 
   /// Adds the term at a site, which may be several vectors wide.
   void add(Body& body, int at, const Site& site) const;
-  /// A loop whose steps add to the first `count` totals. A float sum is emptied into an f64 one
-  /// every few steps, so that its error does not grow with its length.
+  /// A loop whose steps add to the first `count` accumulators. A float sum is emptied into an f64
+  /// one every few steps, so that its error does not grow with its length.
   void accumulate(Body& body, int count, const Value& steps,
                   const std::function<void(Body&, const Value& step)>& fill) const;
-  Value merge(Body& body, const Value& total, const Value& value) const;
+  Value merge(Body& body, const Value& accumulator, const Value& value) const;
   /// Reduces each of one, two or four vectors to one lane of the result.
   Value fold_each(Body& body, std::vector<Value> vectors) const;
   /// Hides from LLVM that a value came from fused multiply-adds, which it takes to be finite.
-  Value settled(Body& body, const Value& total) const;
+  Value settled(Body& body, const Value& accumulator) const;
 
-  /// Stores a finished total, on top of the old result unless `fresh`.
-  void put(Body& body, const Site& site, Value total, bool fresh) const;
+  /// Stores a finished accumulator, on top of the old result unless `fresh`.
+  void put(Body& body, const Site& site, Value accumulator, bool fresh) const;
   /// A fresh result may hold anything, so the two cases are separate code.
   void for_each_start(Body& body, const std::function<void(Body&, bool fresh)>& fill) const;
 
  private:
-  Totals(const KernelContext& kernel, std::string memory);
+  Accumulators(const KernelContext& kernel, std::string memory);
   Value identity() const;
   bool is_float_extreme() const;
   /// `old + part`, with the carry added in and then renewed.

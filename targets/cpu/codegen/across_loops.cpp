@@ -22,37 +22,39 @@ struct Tile {
   Value valid;  ///< Defined for the masked vector at the edge.
 };
 
-void store_tile(Body& body, const KernelContext& kernel, const Totals& totals, const Tile& tile,
-                const std::vector<Anchor>& anchors) {
+void store_tile(Body& body, const KernelContext& kernel, const Accumulators& accumulators,
+                const Tile& tile, const std::vector<Anchor>& anchors) {
   const int count = tile.height * tile.vectors;
   if (kernel.operands.is_light(kernel.spec.finish) && !tile.valid.defined()) {
-    return totals.for_each_start(body, [&](Body& start, bool fresh) {
+    return accumulators.for_each_start(body, [&](Body& start, bool fresh) {
       for (int row = 0; row < tile.height; ++row) {
         start.when(row < tile.rows, [&](Body& inner) {
           for (int at = 0; at < tile.vectors; ++at) {
             const Site site{
                 .anchor = &anchors[row], .lanes = kernel.lanes, .n_shift = at * kernel.lanes};
-            totals.put(inner, site, totals.settled(inner, totals.get(row * tile.vectors + at)),
-                       fresh);
+            accumulators.put(inner, site,
+                             accumulators.settled(inner, accumulators.get(row * tile.vectors + at)),
+                             fresh);
           }
         });
       }
     });
   }
-  // A heavy formula is compiled once, and loops over the totals.
+  // A heavy formula is compiled once, and loops over the accumulators.
   const int together =
       std::gcd(tile.vectors, kernel.operands.interleaving(kernel.spec.finish, kernel.lanes));
   const int parts = tile.vectors / together;
   const int lanes = together * kernel.lanes;
-  Totals::in_memory(body, kernel, count, [&](Body& outer, const Totals& spilled) {
+  Accumulators::in_memory(body, kernel, count, [&](Body& outer, const Accumulators& spilled) {
     for (int at = 0; at < count; ++at)
-      spilled.set(outer, at, totals.settled(outer, totals.get(at)));
+      spilled.set(outer, at, accumulators.settled(outer, accumulators.get(at)));
     outer.loop(tile.rows * parts, [&](Body& inner, const Value& at) {
       const Anchor anchor =
           kernel.operands.anchor(inner, tile.m + at / parts, tile.n + at % parts * lanes);
-      const Value total = inner.let(spilled.elements(at * lanes, lanes));
-      totals.for_each_start(inner, [&](Body& start, bool fresh) {
-        totals.put(start, {.anchor = &anchor, .lanes = lanes, .valid = tile.valid}, total, fresh);
+      const Value accumulator = inner.let(spilled.elements(at * lanes, lanes));
+      accumulators.for_each_start(inner, [&](Body& start, bool fresh) {
+        accumulators.put(start, {.anchor = &anchor, .lanes = lanes, .valid = tile.valid},
+                         accumulator, fresh);
       });
     });
   });
@@ -62,7 +64,7 @@ void store_tile(Body& body, const KernelContext& kernel, const Totals& totals, c
 /// about to add to, and one line of each row of the next strip.
 void prefetch_nearby(Body& body, const KernelContext& kernel, const Tile& tile) {
   const Operands& operands = kernel.operands;
-  if (kernel.spec.repair != kNone || kernel.spec.finish != kNone) return;
+  if (kernel.spec.rescale != kNone || kernel.spec.finish != kNone) return;
   const int width = tile.vectors * kernel.lanes;
   const Value k =
       body.let(Halide::min(tile.n / width * kLineElements, operands.word(kExtentK) - 1));
@@ -122,33 +124,35 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
     anchors.push_back(kernel.operands.anchor(body, row_of(tile, row), tile.n));
 
   const int count = tile.height * tile.vectors;
-  Totals::in_registers(body, kernel, count, [&](Body& outer, const Totals& totals) {
-    const auto add_terms = [&](Body& inner, const Value& k) {
-      if (is_main) prefetch_along_rows(inner, kernel, tile, k);
-      for (int row = 0; row < tile.height; ++row) {
-        for (int at = 0; at < tile.vectors; ++at) {
-          totals.add(inner, row * tile.vectors + at,
-                     {&anchors[row], kernel.lanes, k, at * kernel.lanes, tile.valid});
+  Accumulators::in_registers(
+      body, kernel, count, [&](Body& outer, const Accumulators& accumulators) {
+        const auto add_terms = [&](Body& inner, const Value& k) {
+          if (is_main) prefetch_along_rows(inner, kernel, tile, k);
+          for (int row = 0; row < tile.height; ++row) {
+            for (int at = 0; at < tile.vectors; ++at) {
+              accumulators.add(inner, row * tile.vectors + at,
+                               {&anchors[row], kernel.lanes, k, at * kernel.lanes, tile.valid});
+            }
+          }
+        };
+        const auto add_round = [&](Body& inner, const Value& round) {
+          for (int step = 0; step < unroll; ++step)
+            add_terms(inner, inner.let(round * unroll + step));
+        };
+        accumulators.clear(outer, count);
+        const Value& extent = kernel.operands.word(kExtentK);
+        if (kernel.spec.contraction) {
+          ahead.loop(outer, extent / unroll, kRoundsBetweenPauses * kUnroll / unroll, add_round);
+        } else {
+          accumulators.accumulate(outer, count, extent, add_terms);
         }
-      }
-    };
-    const auto add_round = [&](Body& inner, const Value& round) {
-      for (int step = 0; step < unroll; ++step) add_terms(inner, inner.let(round * unroll + step));
-    };
-    totals.clear(outer, count);
-    const Value& extent = kernel.operands.word(kExtentK);
-    if (kernel.spec.contraction) {
-      ahead.loop(outer, extent / unroll, kRoundsBetweenPauses * kUnroll / unroll, add_round);
-    } else {
-      totals.accumulate(outer, count, extent, add_terms);
-    }
-    if (unroll > 1) {
-      outer.loop(extent % unroll, [&](Body& inner, const Value& step) {
-        add_terms(inner, extent / unroll * unroll + step);
+        if (unroll > 1) {
+          outer.loop(extent % unroll, [&](Body& inner, const Value& step) {
+            add_terms(inner, extent / unroll * unroll + step);
+          });
+        }
+        store_tile(outer, kernel, accumulators, tile, anchors);
       });
-    }
-    store_tile(outer, kernel, totals, tile, anchors);
-  });
 }
 
 void reduce_strip(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Value& m,

@@ -16,11 +16,12 @@ bool stores_vectors(const KernelSpec& spec) {
 }
 
 /// Adds the terms from `first` to the end of the axis, a vector at a time.
-void add_rest(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Totals& totals,
-              const std::vector<Anchor>& anchors, const Value& first) {
+void add_rest(Body& body, const KernelContext& kernel, const Lookahead& ahead,
+              const Accumulators& accumulators, const std::vector<Anchor>& anchors,
+              const Value& first) {
   const auto add_vectors = [&](Body& inner, const Value& k, const Value& valid) {
     for (int at = 0; at < std::ssize(anchors); ++at)
-      totals.add(inner, at, {&anchors[at], kernel.lanes, k, 0, valid});
+      accumulators.add(inner, at, {&anchors[at], kernel.lanes, k, 0, valid});
   };
   const Value& extent = kernel.operands.word(kExtentK);
   const Value vectors = body.let((extent - first) / kernel.lanes);
@@ -32,39 +33,41 @@ void add_rest(Body& body, const KernelContext& kernel, const Lookahead& ahead, c
             [&](Body& inner) { add_vectors(inner, done, inner.let(extent - done)); });
 }
 
-/// Adds most of a row into the one total, in wide vectors. Returns how far it got.
-Value add_wide(Body& body, const KernelContext& kernel, const Totals& totals, const Anchor& row) {
+/// Adds most of a row into the one accumulator, in wide vectors. Returns how far it got.
+Value add_wide(Body& body, const KernelContext& kernel, const Accumulators& accumulators,
+               const Anchor& row) {
   const Operands& operands = kernel.operands;
   const int lanes = kernel.lanes * operands.interleaving(kernel.spec.term, kernel.lanes);
   const Value rounds = body.let(operands.word(kExtentK) / lanes);
-  totals.accumulate(body, 1, rounds, [&](Body& inner, const Value& round) {
+  accumulators.accumulate(body, 1, rounds, [&](Body& inner, const Value& round) {
     const Value k = inner.let(round * lanes);
     operands.read_ahead(inner, {&row, lanes, k});
-    totals.add(inner, 0, {&row, lanes, k});
+    accumulators.add(inner, 0, {&row, lanes, k});
   });
   return body.let(rounds * lanes);
 }
 
 /// Of a whole register block whose results lie side by side.
-void store_vectors(Body& body, const KernelContext& kernel, const Totals& totals,
+void store_vectors(Body& body, const KernelContext& kernel, const Accumulators& accumulators,
                    const std::vector<Anchor>& anchors) {
   std::vector<Value> results;
   for (int first = 0; first < std::ssize(anchors); first += kFoldedTogether) {
     std::vector<Value> group;
-    for (int at = 0; at < kFoldedTogether; ++at) group.push_back(body.let(totals.get(first + at)));
-    results.push_back(totals.settled(body, totals.fold_each(body, group)));
+    for (int at = 0; at < kFoldedTogether; ++at)
+      group.push_back(body.let(accumulators.get(first + at)));
+    results.push_back(accumulators.settled(body, accumulators.fold_each(body, group)));
   }
   const Operands columns = kernel.operands.along_columns();
-  totals.for_each_start(body, [&](Body& start, bool fresh) {
+  accumulators.for_each_start(body, [&](Body& start, bool fresh) {
     for (size_t at = 0; at < results.size(); ++at) {
-      totals.through(columns).put(
+      accumulators.through(columns).put(
           start, {.anchor = &anchors[at * kFoldedTogether], .lanes = kFoldedTogether}, results[at],
           fresh);
     }
   });
 }
 
-void store_scalars(Body& body, const KernelContext& kernel, const Totals& totals,
+void store_scalars(Body& body, const KernelContext& kernel, const Accumulators& accumulators,
                    const std::vector<Anchor>& anchors) {
   const Operands& operands = kernel.operands;
   const auto count = static_cast<int>(anchors.size());
@@ -72,20 +75,21 @@ void store_scalars(Body& body, const KernelContext& kernel, const Totals& totals
   const KernelContext scalar{kernel.spec, operands, 1};
   const Value& m = anchors[0].m;
   const Value& n = anchors[0].n;
-  Totals::in_memory(body, scalar, count, [&](Body& outer, const Totals& results) {
+  Accumulators::in_memory(body, scalar, count, [&](Body& outer, const Accumulators& results) {
     for (int at = 0; at < count;) {
       std::vector<Value> group(std::bit_floor<unsigned>(std::min(kFoldedTogether, count - at)));
       const int first = at;
-      for (Value& vector : group) vector = outer.let(totals.get(at++));
-      results.set_elements(outer, first, totals.settled(outer, totals.fold_each(outer, group)));
+      for (Value& vector : group) vector = outer.let(accumulators.get(at++));
+      results.set_elements(outer, first,
+                           accumulators.settled(outer, accumulators.fold_each(outer, group)));
     }
     const Value rows_here = outer.let(Halide::min(operands.word(kExtentM) - m, kernel.spec.rows));
     const Value cols_here = outer.let(Halide::min(operands.word(kExtentN) - n, cols));
-    totals.for_each_start(outer, [&](Body& start, bool fresh) {
+    accumulators.for_each_start(outer, [&](Body& start, bool fresh) {
       const auto put = [&](Body& inner, const Value& row, const Value& col) {
         const Anchor anchor = operands.anchor(inner, m + row, n + col);
-        totals.put(inner, {.anchor = &anchor, .lanes = 1},
-                   inner.let(results.elements(row * cols + col, 1)), fresh);
+        accumulators.put(inner, {.anchor = &anchor, .lanes = 1},
+                         inner.let(results.elements(row * cols + col, 1)), fresh);
       };
       const auto in_loops = [&](Body& edge) {
         edge.loop(rows_here, [&](Body& line, const Value& row) {
@@ -104,15 +108,15 @@ void store_scalars(Body& body, const KernelContext& kernel, const Totals& totals
   });
 }
 
-void store_tile(Body& body, const KernelContext& kernel, const Totals& totals,
+void store_tile(Body& body, const KernelContext& kernel, const Accumulators& accumulators,
                 const std::vector<Anchor>& anchors) {
   const KernelSpec& spec = kernel.spec;
-  const auto as_scalars = [&](Body& inner) { store_scalars(inner, kernel, totals, anchors); };
+  const auto as_scalars = [&](Body& inner) { store_scalars(inner, kernel, accumulators, anchors); };
   if (!stores_vectors(spec) || !kernel.operands.is_light(spec.finish)) return as_scalars(body);
   body.when(
       anchors[0].m + spec.rows <= kernel.operands.word(kExtentM) &&
           anchors[0].n + spec.vectors <= kernel.operands.word(kExtentN),
-      [&](Body& inner) { store_vectors(inner, kernel, totals, anchors); }, as_scalars);
+      [&](Body& inner) { store_vectors(inner, kernel, accumulators, anchors); }, as_scalars);
 }
 
 /// A register block of dot products, or one row's reduction.
@@ -126,13 +130,15 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
     anchors.push_back(operands.anchor(body, Halide::min(m + at / cols, operands.word(kExtentM) - 1),
                                       Halide::min(n + at % cols, operands.word(kExtentN) - 1)));
   }
-  Totals::in_registers(body, kernel, count, [&](Body& inner, const Totals& totals) {
-    totals.clear(inner, count);
-    const Value done =
-        kernel.spec.contraction ? index_constant(0) : add_wide(inner, kernel, totals, anchors[0]);
-    add_rest(inner, kernel, ahead, totals, anchors, done);
-    store_tile(inner, kernel, totals, anchors);
-  });
+  Accumulators::in_registers(
+      body, kernel, count, [&](Body& inner, const Accumulators& accumulators) {
+        accumulators.clear(inner, count);
+        const Value done = kernel.spec.contraction
+                               ? index_constant(0)
+                               : add_wide(inner, kernel, accumulators, anchors[0]);
+        add_rest(inner, kernel, ahead, accumulators, anchors, done);
+        store_tile(inner, kernel, accumulators, anchors);
+      });
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Straight-line Halide IR. Block kernels are written as IR rather than as Funcs, because they need
-// masked tails, totals held in registers and raw pointers, which Halide's schedules cannot all say.
+// masked tails, accumulators held in registers and raw pointers, which Halide's schedules cannot
+// all say.
 #pragma once
 
 #include <Halide.h>

@@ -9,7 +9,7 @@ std::string to_string(const KernelSpec& spec) {
       "form {} ahead {} {}x{} panel {} op {} term {} repair {} finish {} out {} carry {} flags "
       "{:d}{:d}{:d}\n",
       static_cast<int>(spec.form), static_cast<int>(spec.ahead), spec.rows, spec.vectors,
-      spec.panel_width, op_name(spec.op), spec.term, spec.repair, spec.finish, spec.term_out,
+      spec.panel_width, op_name(spec.op), spec.term, spec.rescale, spec.finish, spec.term_out,
       spec.carry, spec.may_continue, spec.contraction, spec.narrow_integers);
   for (const KernelSpec::Operand& operand : spec.operands) {
     text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {:d}{:d}{:d}\n",

@@ -42,7 +42,7 @@ struct KernelSpec {
   };
 
   struct Term {
-    enum class Kind : uint8_t { Constant, Operand, Total, Map };
+    enum class Kind : uint8_t { Constant, Operand, Accumulator, Map };
 
     Kind kind = Kind::Constant;
     DType type = DType::F32;
@@ -53,7 +53,7 @@ struct KernelSpec {
     bool never_positive = false;   ///< The argument of an Exp is known to be at most zero, or NaN.
   };
 
-  /// How often a contraction stops to ask for lines of the block that will be loaded next.
+  /// How often a contraction stops to prefetch lines of the block that will be loaded next.
   enum class Ahead : uint8_t { Never, EachRegisterBlock, Often };
 
   Form form = Form::Map;
@@ -61,7 +61,7 @@ struct KernelSpec {
   std::vector<Operand> operands;  ///< The first is the result.
   std::vector<Term> terms;        ///< Each after those it reads.
   int term = kNone;
-  int repair = kNone;  ///< Stands for the old result when the new terms are added.
+  int rescale = kNone;  ///< Stands for the old result when the new terms are added.
   int finish = kNone;
   int term_out = kNone;  ///< An operand.
   int carry = kNone;     ///< An operand; see Compute::carry.
@@ -83,7 +83,7 @@ enum KernelWord : uint8_t {
   kExtentK,
   kIsFresh,
   kAlwaysZero,
-  // The block to ask for, in kAheadParts parts: runs of cache lines, a stride in bytes apart.
+  // The block to prefetch, in kAheadParts parts: runs of cache lines, a stride in bytes apart.
   kAheadAddress,
   kAheadRunLines,
   kAheadRuns,

@@ -14,8 +14,8 @@ class Lookahead {
 
   /// Asks for the next few lines.
   void pause(Body& body) const;
-  /// A loop of `count` steps, with a pause before it. If the kernel asks often, there is one before
-  /// every `steps_between` steps.
+  /// A loop of `count` steps, with a pause before it. If the kernel prefetches often, there is one
+  /// before every `steps_between` steps.
   void loop(Body& body, const Value& count, int steps_between,
             const std::function<void(Body&, const Value& step)>& fill) const;
   /// How many pauses that loop has.

@@ -142,7 +142,7 @@ std::vector<int> Operands::terms_under(int term) const {
   return terms;
 }
 
-Value Operands::evaluate(Body& body, int term, const Site& site, const Value& total) const {
+Value Operands::evaluate(Body& body, int term, const Site& site, const Value& accumulator) const {
   std::vector<Value> values(term + 1);
   for (const int at : terms_under(term)) {
     const Term& node = spec_.terms[at];
@@ -151,7 +151,7 @@ Value Operands::evaluate(Body& body, int term, const Site& site, const Value& to
         values[at] = arithmetic_.constant(node.value, node.type, site.lanes);
         break;
       case Term::Kind::Operand: values[at] = read(body, node.operands[0], site); break;
-      case Term::Kind::Total: values[at] = total; break;
+      case Term::Kind::Accumulator: values[at] = accumulator; break;
       case Term::Kind::Map: {
         std::vector<Value> sources;
         for (const int source : node.operands) sources.push_back(values[source]);
@@ -162,12 +162,13 @@ Value Operands::evaluate(Body& body, int term, const Site& site, const Value& to
   return values[term];
 }
 
-Value Operands::evaluate_result(Body& body, int term, const Site& site, const Value& total) const {
+Value Operands::evaluate_result(Body& body, int term, const Site& site,
+                                const Value& accumulator) const {
   const Term& last = spec_.terms[term];
   const bool only_rounds = last.kind == Term::Kind::Map && last.op == Op::Cast &&
                            last.type == spec_.operands[0].type && is_float(last.type) &&
                            is_float(spec_.terms[last.operands[0]].type);
-  return evaluate(body, only_rounds ? last.operands[0] : term, site, total);
+  return evaluate(body, only_rounds ? last.operands[0] : term, site, accumulator);
 }
 
 bool Operands::is_light(int term) const { return weight(term) < kTranscendental; }

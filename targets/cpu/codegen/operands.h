@@ -49,12 +49,13 @@ class Operands {
 
   /// Asks for the same place one block further on, in each operand that reads ahead.
   void read_ahead(Body& body, const Site& site) const;
-  /// `total` is what a Total term stands for.
-  Value evaluate(Body& body, int term, const Site& site, const Value& total = {}) const;
+  /// `accumulator` is what an Accumulator term stands for.
+  Value evaluate(Body& body, int term, const Site& site, const Value& accumulator = {}) const;
   /// The same, but without a last rounding that storing the result will do anyway.
-  Value evaluate_result(Body& body, int term, const Site& site, const Value& total = {}) const;
+  Value evaluate_result(Body& body, int term, const Site& site,
+                        const Value& accumulator = {}) const;
 
-  /// True for a formula that is quick to compile once for each total of a register block.
+  /// True for a formula that is quick to compile once for each accumulator of a register block.
   bool is_light(int term) const;
   /// How many vectors of a formula to evaluate at a time.
   int interleaving(int term, int lanes) const;

@@ -15,18 +15,19 @@ namespace {
 
 /// MPI's own maximum and minimum may drop a NaN.
 template <Op kOp>
-void keep_extreme(void* incoming, void* totals, int* count, MPI_Datatype*) {
+void keep_extreme(void* incoming, void* accumulators, int* count, MPI_Datatype*) {
   for (int at = 0; at < *count; ++at) {
     const float value = static_cast<const float*>(incoming)[at];
-    float& total = static_cast<float*>(totals)[at];
-    if (std::isnan(value) || (kOp == Op::Maximum ? value > total : value < total)) total = value;
+    float& accumulator = static_cast<float*>(accumulators)[at];
+    if (std::isnan(value) || (kOp == Op::Maximum ? value > accumulator : value < accumulator))
+      accumulator = value;
   }
 }
 
 int count_of(Messenger::Bytes data) { return static_cast<int>(data.size()); }
 
-int place_in(const Team& team, int rank) {
-  return static_cast<int>(std::ranges::find(team, rank) - team.begin());
+int place_in(const RankGroup& group, int rank) {
+  return static_cast<int>(std::ranges::find(group, rank) - group.begin());
 }
 
 int granted_thread_level() {
@@ -59,14 +60,14 @@ class MpiMessenger final : public Messenger {
   bool allows_threads() const override { return granted_thread_level() > MPI_THREAD_SINGLE; }
   bool allows_this_thread() const override { return may_call_mpi(); }
 
-  void open_team(const Team& team) override {
-    const auto [entry, is_new] = teams_.emplace(team, world_);
-    if (!is_new || std::ssize(team) == size_) return;
+  void open_group(const RankGroup& group) override {
+    const auto [entry, is_new] = groups_.emplace(group, world_);
+    if (!is_new || std::ssize(group) == size_) return;
     MPI_Group all{};
     MPI_Group members{};
     MPI_Comm_group(world_, &all);
-    MPI_Group_incl(all, static_cast<int>(team.size()), team.data(), &members);
-    MPI_Comm_create_group(world_, members, kTeamTag, &entry->second);
+    MPI_Group_incl(all, static_cast<int>(group.size()), group.data(), &members);
+    MPI_Comm_create_group(world_, members, kGroupTag, &entry->second);
     MPI_Group_free(&members);
     MPI_Group_free(&all);
   }
@@ -81,20 +82,20 @@ class MpiMessenger final : public Messenger {
     return latest_;
   }
 
-  Request broadcast(Bytes data, const Team& team, int root) override {
-    MPI_Ibcast(data.data(), count_of(data), MPI_BYTE, place_in(team, root), teams_.at(team),
+  Request broadcast(Bytes data, const RankGroup& group, int root) override {
+    MPI_Ibcast(data.data(), count_of(data), MPI_BYTE, place_in(group, root), groups_.at(group),
                fresh());
     return latest_;
   }
 
-  Request reduce(Bytes data, const Team& team, int root, Op op, DType type) override {
+  Request reduce(Bytes data, const RankGroup& group, int root, Op op, DType type) override {
     const bool is_real = type == DType::F32;
     const MPI_Op extreme =
         op == Op::Maximum ? (is_real ? float_max_ : MPI_MAX) : (is_real ? float_min_ : MPI_MIN);
     void* own = root == rank_ ? MPI_IN_PLACE : data.data();  // NOLINT(performance-no-int-to-ptr)
     MPI_Ireduce(own, root == rank_ ? data.data() : nullptr, count_of(data) / (is_real ? 4 : 8),
                 is_real ? MPI_FLOAT : MPI_INT64_T, op == Op::Add ? MPI_SUM : extreme,
-                place_in(team, root), teams_.at(team), fresh());
+                place_in(group, root), groups_.at(group), fresh());
     return latest_;
   }
 
@@ -113,7 +114,7 @@ class MpiMessenger final : public Messenger {
   }
 
   void release() {
-    for (auto& [team, communicator] : teams_) {
+    for (auto& [group, communicator] : groups_) {
       if (communicator != world_) MPI_Comm_free(&communicator);
     }
     MPI_Op_free(&float_max_);
@@ -122,7 +123,7 @@ class MpiMessenger final : public Messenger {
   }
 
  private:
-  static constexpr int kTeamTag = 1;
+  static constexpr int kGroupTag = 1;
 
   MPI_Request* fresh() {
     latest_ = (latest_ + 1) % (1 << 30);
@@ -134,7 +135,7 @@ class MpiMessenger final : public Messenger {
   int size_ = 1;
   MPI_Op float_max_{};
   MPI_Op float_min_{};
-  std::map<Team, MPI_Comm> teams_;
+  std::map<RankGroup, MPI_Comm> groups_;
   std::map<Request, MPI_Request> requests_;
   Request latest_ = 0;
 };
