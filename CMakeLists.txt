@@ -30,14 +30,10 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/generated.cmake)
 
-set(folders support dsl dsl/gradient machine compiler compiler/* cost search targets targets/* targets/cpu/codegen runtime autotune autotune/page kernels schedules ops)
-list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-
-add_library(kintile SHARED ${sources} ${generated_sources})
+add_library(kintile SHARED ${generated_sources})
+include(cmake/layers.cmake)
 add_library(kintile::kintile ALIAS kintile)
 target_compile_features(kintile PUBLIC cxx_std_20)
-target_compile_options(kintile PRIVATE -fno-semantic-interposition)
 target_include_directories(kintile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(kintile PRIVATE

@@ -2,10 +2,11 @@
 
 #include <cmath>
 
+#include "compiler/pipeline.h"
 #include "cost/bound.h"
-#include "cost/model.h"
 #include "dsl/arrays.h"
 #include "dsl/signature.h"
+#include "targets/backend.h"
 
 namespace kintile {
 namespace {
@@ -18,7 +19,7 @@ bool is_quick_to_run(const Plan& plan) {
   for (const StoredTensor& tensor : plan.pipeline.tensors)
     elements += static_cast<double>(element_count(tensor.shape));
   return elements <= kMostElements && model_plan(plan).steps <= kMostSteps &&
-         lower_bound(plan.problem, plan.machine.spec(), {}).matrix_flops <= kMostFlops;
+         lower_bound(plan.problem, *plan.target, {}).matrix_flops <= kMostFlops;
 }
 
 /// Halves the dim that saves most steps, so that blocks keep their size; of equals, the largest.
@@ -42,7 +43,7 @@ std::optional<Plan> halved(const Plan& plan) {
     try {
       Plan tried =
           make_plan({algorithm, complete_sizes(algorithm, smaller), plan.problem.float_type, {}},
-                    plan.machine, plan.schedule);
+                    *plan.target, plan.schedule);
       const double steps = model_plan(tried).steps;
       if (steps >= kClearlyFewer * fewest) continue;
       fewest = steps;
@@ -89,8 +90,8 @@ CheckResult check_on_given_data(const Plan& plan, const TuneOptions& options) {
   const TrialData data = given_trial_data(plan.problem, options.check_inputs, options.check_params);
   const Problem problem{
       algorithm, sizes_of_call(algorithm, data.inputs), plan.problem.float_type, {}};
-  CheckResult result = run_and_compare(Executable(make_plan(problem, plan.machine, plan.schedule)),
-                                       data, options.seed);
+  CheckResult result = run_and_compare(
+      *backend_of(plan).build(make_plan(problem, *plan.target, plan.schedule)), data, options.seed);
   result.method += fmt::format(" for the given data ({})", sizes_text(algorithm, problem.sizes));
   return result;
 }
@@ -105,9 +106,9 @@ CheckResult check_on_data(const Plan& plan, const TuneOptions& options) {
     if (!smaller) break;
     tried = std::move(*smaller);
   }
-  const Executable executable(std::move(tried));
-  const Problem& problem = executable.plan().problem;
-  CheckResult result = check_on_seeded_data(executable, options);
+  const std::unique_ptr<Executable> executable = backend_of(plan).build(std::move(tried));
+  const Problem& problem = executable->plan().problem;
+  CheckResult result = check_on_seeded_data(*executable, options);
   if (problem.sizes != plan.problem.sizes) {
     result.method += fmt::format(" of a smaller problem with the same schedule ({})",
                                  sizes_text(problem.algorithm, problem.sizes));

@@ -1,6 +1,5 @@
 #include "autotune/neighbours.h"
 
-#include "cost/model.h"
 #include "search/space.h"
 #include "support/interrupt.h"
 
@@ -59,7 +58,7 @@ std::vector<Directives> changes_to(const Plan& plan, size_t at, const Directives
             TileCall{vars[var].dim, size_for(var, blocks)}};
     }
   }
-  const StageSpace space(plan.pipeline, plan.pipeline.stages[at], plan.machine.spec(),
+  const StageSpace space(plan.pipeline, plan.pipeline.stages[at], *plan.target,
                          plan.problem.float_type, {});
   Directives plain = calls;
   const auto is_fetch = [](const Directive& call) { return call.as<FetchCall>() != nullptr; };
@@ -90,14 +89,11 @@ std::vector<Trial> neighbours_of(const Plan& plan, const Schedule& kept) {
       poll_interrupt();
       choice[at] = staging.stages[at].size();
       staging.stages[at].push_back({calls});
-      try {
-        const Plan other =
-            make_plan(plan.problem, plan.machine, staging.schedule(plan.problem.algorithm, choice));
-        const Estimate estimate = model_plan(other);
-        trials.push_back({other.schedule, estimate.usage.cycles, estimate.steps});
-      } catch (const ScheduleError&) {
-        // It is illegal, or does not fit.
-      }
+      OrRefusal<Plan> other =
+          try_plan(plan.problem, *plan.target, staging.schedule(plan.problem.algorithm, choice));
+      if (!other) continue;
+      const Estimate estimate = model_plan(*other);
+      trials.push_back({other->schedule, estimate.usage.cycles, estimate.steps});
     }
   }
   return trials;

@@ -61,7 +61,7 @@ std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& f
   return trials;
 }
 
-void emulate_trials(const Problem& problem, const Machine& machine, const Schedule& kept,
+void emulate_trials(const Problem& problem, const Backend& backend, const Schedule& kept,
                     std::vector<Trial>& trials, Progress& progress, bool every_one) {
   // Batches have one size on every computer, so that the result does not depend on its cores.
   constexpr size_t kBatch = 4;
@@ -70,14 +70,14 @@ void emulate_trials(const Problem& problem, const Machine& machine, const Schedu
   constexpr size_t kMostWalks = 5;
   constexpr size_t kMostFromModel = kMostTrials / 2;
   // A few seconds' worth; a run on a large mesh is worth more.
-  const double most_steps = std::clamp(2e4 * machine.spec().live_count(), 8e6, 2e7);
+  const double most_steps = std::clamp(2e4 * backend.spec().live_count(), 8e6, 2e7);
   Picker picker(trials, every_one, most_steps);
   const auto emulate = [&](size_t at) {
     unless_unfit(at == 0, [&] {
       Trial& trial = trials[at];
       const double limit = kNear * picker.best_cycles();
       trial.usage =
-          emulate_plan(make_plan(problem, machine, trial.schedule), {.most_cycles = limit});
+          mesh::emulate_plan(make_plan(problem, backend, trial.schedule), {.most_cycles = limit});
       trial.stopped = trial.usage.cycles > limit;
     });
   };
@@ -107,7 +107,7 @@ void emulate_trials(const Problem& problem, const Machine& machine, const Schedu
     const Trial from = std::ranges::min(trials, {}, unvisited);
     if (unvisited(from) > kNear * picker.best_cycles()) break;
     visited.insert(from.usage.cycles);
-    for (const Trial& near : neighbours_of(make_plan(problem, machine, from.schedule), kept)) {
+    for (const Trial& near : neighbours_of(make_plan(problem, backend, from.schedule), kept)) {
       const auto was_run = [&](const Trial& trial) {
         return trial.usage.cycles < inf && trial.schedule == near.schedule;
       };
@@ -119,7 +119,7 @@ void emulate_trials(const Problem& problem, const Machine& machine, const Schedu
   keep_timed(trials);
 }
 
-void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
+void time_trials(const Problem& problem, const Backend& backend, std::vector<Trial>& trials,
                  Progress& progress, const TuneOptions& options) {
   constexpr double kMostSeconds = 20;
   constexpr double kLeastSampleSeconds = 0.01;
@@ -130,12 +130,12 @@ void time_trials(const Problem& problem, const Machine& machine, std::vector<Tri
   for (const size_t at : Picker(trials, false).take(kMostTimed, kMostTimed))
     chosen.push_back(trials[at]);
   trials = std::move(chosen);
-  std::vector<std::optional<Executable>> executables(trials.size());
+  std::vector<std::unique_ptr<Executable>> executables(trials.size());
   const bool is_given = !options.check_inputs.empty() &&
                         sizes_of_call(problem.algorithm, options.check_inputs) == problem.sizes;
   const TrialData data = is_given
                              ? given_trial_data(problem, options.check_inputs, options.check_params)
-                             : make_trial_data(make_plan(problem, machine, trials[0].schedule),
+                             : make_trial_data(make_plan(problem, backend, trials[0].schedule),
                                                options.seed, options.check_params);
   const std::vector<double> params = param_values(problem.algorithm, data.params);
   std::vector<Array> outputs;
@@ -147,7 +147,7 @@ void time_trials(const Problem& problem, const Machine& machine, std::vector<Tri
           fmt::format("timing candidate {} of {}, round {}", at + 1, trials.size(), round + 1));
       if (round == 0)
         unless_unfit(at == 0, [&] {
-          executables[at].emplace(make_plan(problem, machine, trials[at].schedule));
+          executables[at] = backend.build(make_plan(problem, backend, trials[at].schedule));
         });
       if (!executables[at]) continue;
       if (outputs.empty()) outputs = poisoned_outputs(*executables[at]);

@@ -3,8 +3,10 @@
 
 #include <kintile/autotune.h>
 
+#include "compiler/pipeline.h"
 #include "search/search.h"
 #include "support/stopwatch.h"
+#include "targets/backend.h"
 
 namespace kintile {
 
@@ -43,10 +45,10 @@ std::vector<Trial> list_trials(const Algorithm& algorithm, const SearchResult& f
 // Both leave the trials that they timed, fastest first. The first is always timed.
 /// Unless `every_one`, it takes those that promise most, for a fixed amount of emulation. Then it
 /// tries the neighbours of the best, within what `kept` leaves open.
-void emulate_trials(const Problem& problem, const Machine& machine, const Schedule& kept,
+void emulate_trials(const Problem& problem, const Backend& backend, const Schedule& kept,
                     std::vector<Trial>& trials, Progress& progress, bool every_one);
 /// Runs them in turns, and drops the slow ones early.
-void time_trials(const Problem& problem, const Machine& machine, std::vector<Trial>& trials,
+void time_trials(const Problem& problem, const Backend& backend, std::vector<Trial>& trials,
                  Progress& progress, const TuneOptions& options);
 
 }  // namespace kintile

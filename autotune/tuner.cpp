@@ -5,6 +5,7 @@
 #include "autotune/trials.h"
 #include "cost/report.h"
 #include "dsl/signature.h"
+#include "machine/cpu.h"
 #include "runtime/planner.h"
 #include "runtime/store.h"
 #include "targets/mesh/emulator.h"
@@ -54,35 +55,35 @@ bool holds_on_given_data(Tuned& tuned, const TuneOptions& options) {
 
 }  // namespace
 
-Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& options,
+Tuned tune(const Problem& problem, const Backend& backend, const TuneOptions& options,
            const Checker& check) {
   Progress progress(options);
   const Algorithm& algorithm = problem.algorithm;
   const Schedule kept = kept_by(algorithm, options);
   const SearchResult found =
-      search_schedules(problem, machine.spec(), kept, effort_for(options, progress));
+      search_schedules(problem, backend, backend, kept, effort_for(options, progress));
   std::vector<Trial> trials = list_trials(algorithm, found);
   // If nothing fits, planning the first says why.
-  if (trials[0].model_cycles == inf) make_plan(problem, machine, trials[0].schedule);
+  if (trials[0].model_cycles == inf) make_plan(problem, backend, trials[0].schedule);
   // The result is then never worse than not tuning.
-  const Schedule untuned = complete_schedule(problem, machine.spec(), kept);
+  const Schedule untuned = complete_schedule(problem, backend, backend, kept);
   const auto known = std::ranges::find(trials, untuned, &Trial::schedule);
   const Trial first =
       known == trials.end() ? Trial{untuned, trials[0].model_cycles, trials[0].steps} : *known;
   std::erase_if(trials, [&](const Trial& trial) { return trial.schedule == untuned; });
   trials.insert(trials.begin(), first);
-  if (machine.is_host()) {
-    time_trials(problem, machine, trials, progress, options);
+  if (backend.is_measured()) {
+    time_trials(problem, backend, trials, progress, options);
   } else {
-    emulate_trials(problem, machine, kept, trials, progress, options.exhaustive);
+    emulate_trials(problem, backend, kept, trials, progress, options.exhaustive);
   }
 
   std::vector<std::string> notes;
   for (size_t rank = 0; rank < std::min(trials.size(), kMostRejections); ++rank) {
     progress.tell("checking the winner on data");
     const Trial& trial = trials[rank];
-    const Plan plan = make_plan(problem, machine, trial.schedule);
-    const Usage usage = trial.stopped ? emulate_plan(plan) : trial.usage;
+    const Plan plan = make_plan(problem, backend, trial.schedule);
+    const Usage usage = trial.stopped ? mesh::emulate_plan(plan) : trial.usage;
     const CheckResult result = check(plan, options);
     if (!result.passed) {
       notes.push_back(fmt::format("rejected {}: its error is {:.2g} on {}",
@@ -92,7 +93,7 @@ Tuned tune(const Problem& problem, const Machine& machine, const TuneOptions& op
     notes.push_back(check_note(result));
     if (progress.ran_out()) notes.emplace_back("the budget ran out, so this is the best so far");
     Tuned tuned{.schedule = trial.schedule,
-                .report = machine.is_host()
+                .report = backend.is_measured()
                               ? measured_report(plan, trial.usage.cycles / host_clock_hz())
                               : make_report(plan, usage, Report::Source::Emulated),
                 .sizes = problem.sizes,
@@ -128,24 +129,24 @@ Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& 
     fail<ValueError>("the budget must be zero or more seconds, not {}", *options.budget_seconds);
   }
   const Stopwatch watch;
-  const Machine fixed = settled(machine);
+  const std::shared_ptr<const Backend> backend = backend_for(machine);
   const Problem problem = describe_problem(algorithm, machine, sizes, dtype);
   // Bad data are refused before the search, not after it.
   if (!options.check_inputs.empty()) given_trial_data(problem, options.check_inputs, {});
   param_values(algorithm, trial_params(algorithm, options.check_params));
-  if (!options.cache) return tune(problem, fixed, options, check_on_data);
+  if (!options.cache) return tune(problem, *backend, options, check_on_data);
 
-  const ScheduleStore store(problem, fixed, kept_by(algorithm, options));
+  const ScheduleStore store(problem, *backend, kept_by(algorithm, options));
   std::optional<StoredResult> stored = store.find();
   const bool is_whole = stored && !stored->tuned.budget_exhausted;
   if (is_whole && (stored->exhaustive || !options.exhaustive)) {
     Tuned& known = stored->tuned;
-    known.report.plan = std::make_shared<const Plan>(make_plan(problem, fixed, known.schedule));
+    known.report.plan = std::make_shared<const Plan>(make_plan(problem, *backend, known.schedule));
     const bool holds = holds_on_given_data(known, options);
     known.tuning_seconds = watch.seconds();
     if (holds) return known;
   }
-  Tuned tuned = tune(problem, fixed, options, check_on_data);
+  Tuned tuned = tune(problem, *backend, options, check_on_data);
   // A search that was cut short must not replace a better result.
   if (!stored || !tuned.budget_exhausted ||
       (!is_whole && tuned.report.cycles < stored->tuned.report.cycles))

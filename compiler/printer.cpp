@@ -57,7 +57,7 @@ class StagePrinter {
     // Other buffers are declared by the line that fills them.
     const auto adds_to_it = [&](const Instruction& at) {
       return at.as<Compute>() && at.as<Compute>()->out == alloc.buffer &&
-             at.as<Compute>()->start == Compute::Start::FirstBlock;
+             at.as<Compute>()->start() == Compute::Start::FirstBlock;
     };
     if (std::ranges::none_of(program_.code, adds_to_it)) return "";
     return fmt::format("alloc {} {}{}", block(alloc.buffer), to_string(buffer.type),
@@ -90,20 +90,20 @@ class StagePrinter {
 
   std::string operator()(const Compute& compute) const {
     Printed value = formula(compute, compute.term, {});
-    if (compute.term_out != kNone)
-      value.text = fmt::format("{} = {}", program_.buffers[compute.term_out].name, value.text);
-    if (compute.reduced != 0) {
+    if (compute.term_out() != kNone)
+      value.text = fmt::format("{} = {}", program_.buffers[compute.term_out()].name, value.text);
+    if (compute.reduced() != 0) {
       value = {fmt::format("{}({}, {})",
-                           compute.is_contraction() ? "contract" : reduction_name(compute.op),
-                           names(compute.reduced), value.text)};
+                           compute.is_contraction() ? "contract" : reduction_name(compute.op()),
+                           names(compute.reduced()), value.text)};
     }
-    if (compute.start != Compute::Start::Fresh) {
-      const Printed old = compute.rescale == kNone ? Printed{program_.buffers[compute.out].name}
-                                                   : formula(compute, compute.rescale, {});
-      value = print_op(compute.op, DType::F32, {old, value});
+    if (compute.start() != Compute::Start::Fresh) {
+      const Printed old = compute.rescale() == kNone ? Printed{program_.buffers[compute.out].name}
+                                                     : formula(compute, compute.rescale(), {});
+      value = print_op(compute.op(), DType::F32, {old, value});
     }
-    if (compute.finish != kNone) value = formula(compute, compute.finish, value);
-    if (compute.carry != kNone) value.text += "  [compensated]";
+    if (compute.finish() != kNone) value = formula(compute, compute.finish(), value);
+    if (compute.carry() != kNone) value.text += "  [compensated]";
     return fmt::format("{} = {}", block(compute.out), value.text);
   }
 
@@ -133,7 +133,7 @@ class StagePrinter {
 
   void print_fused() {
     std::set<std::string> inlined;
-    for (const auto& [node, label] : source_.graph.labels) inlined.insert(label);
+    for (const auto& [node, label] : source_.graph.labels) inlined.insert(label.name);
     std::vector<std::string> fused;
     for (const Tensor& func : plan_.problem.algorithm.data().funcs) {
       if (inlined.contains(func.name()) && plan_.pipeline.find_tensor(func.name()) == kNone)
@@ -170,7 +170,7 @@ class StagePrinter {
 
   std::string load_verb(const Load& load) const {
     if (stage_.layout.buffers[load.buffer].in_place == position_) return "view";
-    if (plan_.machine.is_host()) return "pack";
+    if (plan_.traits().shared_memory) return "pack";
     if (sharing_axes(view_, load.buffer).empty()) return "load";
     return may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages) ? "shift"
                                                                                 : "multicast";

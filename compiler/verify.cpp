@@ -30,16 +30,16 @@ void verify_program(const Program& program, const Nest& nest) {
       const Buffer& block = program.buffers[buffer];
       check_reachable(buffer, instruction);
       require(written[buffer], "'{}' is read before it is written", block.name);
-      require(!compute || is_subset(block.vars, compute->kept | compute->reduced),
+      require(!compute || is_subset(block.vars, compute->vars()),
               "'{}' has a dim that its reader lacks", block.name);
     }
     for (const int buffer : writes_of(instruction)) {
       check_reachable(buffer, instruction);
-      require(!compute || compute->start != Compute::Start::Continue || written[compute->out],
+      require(!compute || compute->start() != Compute::Start::Continue || written[compute->out],
               "'{}' is added to before it is written", program.buffers[buffer].name);
       written[buffer] = true;
     }
-    if (compute) unreduced[compute->out] |= compute->reduced & nest.distributed;
+    if (compute) unreduced[compute->out] |= compute->reduced() & nest.distributed;
     if (const auto* reduce = instruction.as<Reduce>()) unreduced[reduce->buffer] &= ~reduce->vars;
   }
   for (size_t buffer = 0; buffer < unreduced.size(); ++buffer) {

@@ -22,7 +22,7 @@ struct Work {
 /// For each node, a fraction of its elements that no schedule can skip.
 std::vector<double> unmasked_fractions(Graph& graph, const std::vector<NodeId>& live) {
   constexpr int kWorkLimit = 20'000;
-  std::vector<double> shares(graph.size(), 1);
+  std::vector<double> fractions(graph.size(), 1);
   std::map<NodeId, double> by_condition;
   for (const NodeId id : live) {
     if (graph[id].kind != Kind::Reduce) continue;
@@ -35,10 +35,10 @@ std::vector<double> unmasked_fractions(Graph& graph, const std::vector<NodeId>& 
     }
     for (const NodeId inner : graph.reachable({&id, 1})) {
       if ((graph[inner].free | graph[inner].bound) & graph[fully_masked].free)
-        shares[inner] = std::min(shares[inner], by_condition[fully_masked]);
+        fractions[inner] = std::min(fractions[inner], by_condition[fully_masked]);
     }
   }
-  return shares;
+  return fractions;
 }
 
 /// Distinct elements that an affine access is sure to touch.
@@ -69,7 +69,7 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
     std::vector<NodeId> roots = stage.roots();
     make_online(graph, roots, stage.reduced);
     const std::vector<NodeId> live = graph.reachable(roots);
-    const std::vector<double> shares = unmasked_fractions(graph, live);
+    const std::vector<double> fractions = unmasked_fractions(graph, live);
     const Box whole = graph.whole_box();
     for (const StageOutput& output : stage.outputs)
       work.elements[output.tensor] = volume(whole, output.vars());
@@ -77,10 +77,11 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
       const Node& node = graph[id];
       const std::optional<Scatter> scatter = as_scatter(graph, id);
       const double count =
-          volume(whole, (node.free | node.bound) & ~(scatter ? bit(scatter->var) : 0)) * shares[id];
+          volume(whole, (node.free | node.bound) & ~(scatter ? bit(scatter->var) : 0)) *
+          fractions[id];
       if (node.kind == Kind::Read && !node.clipped) {
         work.elements[node.ref] =
-            std::max(work.elements[node.ref], elements_touched(graph, node.index) * shares[id]);
+            std::max(work.elements[node.ref], elements_touched(graph, node.index) * fractions[id]);
       }
       if (node.contraction) work.matrix_flops += 2 * count;
       // Only what the formula does to every element counts, and not what going online added.
@@ -99,8 +100,9 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
 
 }  // namespace
 
-Bound lower_bound(const Problem& problem, const MachineSpec& machine,
+Bound lower_bound(const Problem& problem, const Target& target,
                   const std::set<std::string>& placed) {
+  const MachineSpec& machine = target.spec();
   // Fusing can skip work, and storing a Func can save repeating it.
   std::set<std::string> every_func;
   for (const Tensor& func : problem.algorithm.data().funcs) every_func.insert(func.name());
@@ -117,8 +119,7 @@ Bound lower_bound(const Problem& problem, const MachineSpec& machine,
   const auto tiles = static_cast<double>(machine.live_count());
   Bound bound{.matrix_flops = std::min(fused.matrix_flops, stored.matrix_flops)};
   bound.cycles = bound.matrix_cycles = bound.matrix_flops / (tiles * rate.flops_per_cycle);
-  // The host's other rates are guesses, and its data may be in a cache.
-  if (machine.is_host) return bound;
+  if (!target.traits().exact_rates) return bound;
 
   const double vector =
       vector_cycles(machine, std::min(fused.vector_ops, stored.vector_ops)) / tiles;

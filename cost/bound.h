@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/ir/stage.h"
-#include "machine/spec.h"
+#include "compiler/target.h"
 
 namespace kintile {
 
@@ -13,7 +13,7 @@ struct Bound {
 };
 
 /// `placed` names the tensors that are in SRAM already.
-Bound lower_bound(const Problem& problem, const MachineSpec& machine,
+Bound lower_bound(const Problem& problem, const Target& target,
                   const std::set<std::string>& placed);
 
 }  // namespace kintile

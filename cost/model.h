@@ -1,7 +1,7 @@
 // The closed-form cost model. It runs no emulation, and takes microseconds.
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "compiler/memory/plan.h"
 #include "cost/trip_counts.h"
 #include "machine/usage.h"
 
@@ -13,23 +13,20 @@ struct Estimate {
   double steps = 0;
 };
 
-/// Engines, ports and DRAM work at once, so the slowest sets the pace; start and end are added.
-Estimate model_mesh(const MappedStage& stage, const Blocking& blocking,
-                    const TileSample::Tile& tile);
+/// Each back end has one.
+class CostModel {
+ public:
+  virtual ~CostModel() = default;
 
-/// A core does one thing at a time, and pays for what misses its caches.
-Estimate model_host(const MappedStage& stage, const Blocking& blocking,
-                    const TileSample::Tile& tile);
+  /// The time of one tile, and the traffic of all that are like it.
+  virtual Estimate estimate(const MappedStage& stage, const Blocking& blocking,
+                            const TileSample::Tile& tile) const = 0;
+};
 
-/// A rank cuts a block into strips of about this many rows, which use each element of the other
-/// operand often enough.
-inline constexpr int64_t kStripRows = 64;
+/// That of the slowest tile.
+Estimate model_stage(const CostModel& model, const MappedStage& stage, const Blocking& blocking,
+                     const TileSample& sample);
 
-/// An MPI rank also does one thing at a time, since its own core copies each message.
-Estimate model_rank(const MappedStage& stage, const TileSample::Tile& tile);
-
-Estimate model_stage(const MappedStage& stage, const Blocking& blocking, const TileSample& sample);
-
-Estimate model_plan(const Plan& plan);
+Estimate model_plan(const CostModel& model, const Plan& plan);
 
 }  // namespace kintile

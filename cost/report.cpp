@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cost/bound.h"
+#include "machine/cpu.h"
 
 namespace kintile {
 namespace {
@@ -12,19 +13,21 @@ int64_t whole(double value) { return std::llround(std::min(value, 0x1p62)); }
 std::string name_bottleneck(const Plan& plan, const Usage& usage) {
   constexpr double kSaturated = 0.7;
   const MachineSpec& machine = plan.machine.spec();
+  const bool cores = plan.traits().shared_memory;
+  const bool exact = plan.traits().exact_rates;
   if (usage.cycles == 0) return "nothing: there is no work";
   const std::vector<std::pair<double, std::string>> loads{
       {usage.busy(Engine::Matrix), "the busiest tile's matrix engine"},
       {usage.busy(Engine::Vector),
-       machine.is_host ? "the busiest core's arithmetic" : "the busiest tile's vector engine"},
+       cores ? "the busiest core's arithmetic" : "the busiest tile's vector engine"},
       {usage.busy(Engine::Dma),
-       machine.is_host ? "the busiest core's copying" : "issuing transfers on the busiest tile"},
-      {machine.is_host ? 0 : usage.dram_bytes / dram_bytes_per_cycle(machine), "DRAM"},
+       cores ? "the busiest core's copying" : "issuing transfers on the busiest tile"},
+      {exact ? usage.dram_bytes / dram_bytes_per_cycle(machine) : 0, "DRAM"},
       {usage.port_cycles, "the busiest tile's network port"},
       {usage.link_cycles, "the busiest link"}};
   const auto& [cycles, name] =
       *std::ranges::max_element(loads, {}, [](const auto& load) { return load.first; });
-  if (machine.is_host) return name + ", by the model";
+  if (!exact) return name + ", by the model";
   size_t working = 0;
   for (const StagePlan& stage : plan.stages)
     working = std::max(working, stage.mapping.tiles.size());
@@ -46,7 +49,7 @@ Report make_report(const Plan& plan, const Usage& usage, Report::Source source) 
   std::set<std::string> placed;
   for (const Placement& placement : plan.placements.list)
     placed.insert(plan.pipeline.tensors[placement.tensor].name);
-  const Bound bound = lower_bound(plan.problem, machine, placed);
+  const Bound bound = lower_bound(plan.problem, *plan.target, placed);
   return {.source = source,
           .cycles = whole(std::ceil(usage.cycles)),
           .seconds = std::ceil(usage.cycles) /

@@ -2,7 +2,7 @@
 
 #include <kintile/report.h>
 
-#include "compiler/pipeline.h"
+#include "compiler/memory/plan.h"
 #include "machine/usage.h"
 
 namespace kintile {

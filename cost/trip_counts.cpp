@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "compiler/analysis/intervals.h"
-#include "compiler/pipeline.h"
 
 namespace kintile {
 namespace {
@@ -40,7 +39,7 @@ double stretch_in_step(const MappedStage& stage, NodeId fully_masked) {
     });
     // The busiest tile then sees nearly all of its blocks anyway.
     if (differ && reduce) return 1;
-    if (differ && split.axis != Groups && !stage.machine.is_host) tiles *= split.parts;
+    if (differ && split.axis != Groups && !stage.traits.shared_memory) tiles *= split.parts;
   }
   return 1 + kEachDoubling * std::log2(tiles);
 }

@@ -62,6 +62,11 @@ Isa chosen_isa() {
                    join_as(isas, [](Isa isa) { return to_string(isa); }));
 }
 
+const std::map<std::string, Isa> kTargets{{"x86-64", Isa::Avx2},
+                                          {"avx512", Isa::Avx512},
+                                          {"aarch64", Isa::Neon},
+                                          {"riscv64", Isa::RiscV}};
+
 }  // namespace
 
 Cpu describe_cpu(Isa isa) {
@@ -76,14 +81,17 @@ Cpu describe_cpu(Isa isa) {
 }
 
 Cpu cpu_for_target(const std::string& target) {
-  const std::map<std::string, Isa> targets{{"x86-64", Isa::Avx2},
-                                           {"avx512", Isa::Avx512},
-                                           {"aarch64", Isa::Neon},
-                                           {"riscv64", Isa::RiscV}};
-  const auto found = targets.find(lowercase(target));
-  if (found != targets.end()) return describe_cpu(found->second);
+  const auto found = kTargets.find(lowercase(target));
+  if (found != kTargets.end()) return describe_cpu(found->second);
   fail<ValueError>("unknown target '{}'; the targets are {}", target,
-                   join_as(targets, [](const auto& entry) { return entry.first; }));
+                   join_as(kTargets, [](const auto& entry) { return entry.first; }));
+}
+
+std::string target_name(const Cpu& cpu) {
+  for (const auto& [name, isa] : kTargets) {
+    if (isa == cpu.isa) return name;
+  }
+  return std::string(to_string(cpu.isa));
 }
 
 const Cpu& host_cpu() {

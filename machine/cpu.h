@@ -17,6 +17,7 @@ struct Cpu {
 Cpu describe_cpu(Isa isa);
 /// From a name that `emit` takes.
 Cpu cpu_for_target(const std::string& target);
+std::string target_name(const Cpu& cpu);
 
 /// From CPUID, not from the model number, which overstates on some virtual machines.
 /// KINTILE_ISA may name a narrower instruction set.

@@ -76,7 +76,7 @@ std::vector<std::string> Machine::presets() {
 const std::string& Machine::name() const { return spec_->name; }
 const std::vector<Coord>& Machine::dead() const { return spec_->dead; }
 int64_t Machine::sram_bytes() const { return spec_->sram_bytes; }
-bool Machine::is_host() const { return spec_->is_host; }
+bool Machine::is_host() const { return spec_->kind == MachineKind::Host; }
 
 Mesh Machine::mesh() const {
   return spec_->follows_threads ? Mesh{1, thread_count()} : spec_->mesh;
@@ -101,10 +101,10 @@ Machine settled(const Machine& machine) {
 }
 
 std::string machine_fingerprint(const MachineSpec& machine) {
-  return fingerprint(fmt::format("{} {}x{} {} {} {}", machine.file_fingerprint, machine.mesh.rows,
-                                 machine.mesh.cols, machine.sram_bytes,
-                                 join_as(machine.dead, [](Coord tile) { return to_string(tile); }),
-                                 machine.is_host ? to_string(host_cpu().isa) : ""));
+  return fingerprint(fmt::format(
+      "{} {}x{} {} {} {}", machine.file_fingerprint, machine.mesh.rows, machine.mesh.cols,
+      machine.sram_bytes, join_as(machine.dead, [](Coord tile) { return to_string(tile); }),
+      machine.kind == MachineKind::Host ? to_string(host_cpu().isa) : ""));
 }
 
 std::string to_string(Coord tile) { return fmt::format("({},{})", tile.row, tile.col); }

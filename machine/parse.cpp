@@ -47,9 +47,9 @@ MatrixSpec read_matrix(const Table& table) {
   return matrix;
 }
 
-VectorSpec read_vector(const Table& table, bool has_cores) {
+VectorSpec read_vector(const Table& table, bool may_leave_out_lanes) {
   table.allow_keys({"lanes", "ops_per_cycle", "transcendental_ops", "startup_cycles"});
-  return {has_cores && !table.has("lanes") ? host_cpu().lanes : table.count("lanes"),
+  return {may_leave_out_lanes && !table.has("lanes") ? host_cpu().lanes : table.count("lanes"),
           table.rate("ops_per_cycle"), table.rate("transcendental_ops"),
           table.cycles("startup_cycles")};
 }
@@ -159,11 +159,12 @@ std::string values_text(const MachineSpec& m) {
   const Mesh die = net.die.value_or(Mesh{0, 0});
   return fmt::format(
       "{} {} {} | {} {} {} {} {} {} | {} {} {} {} | {} {} {} {} {} {} {} {} {} | {} {} {}",
-      m.is_host, m.clock_hz, m.sram_bytes_per_cycle, m.matrix.rows, m.matrix.cols, m.matrix.depth,
-      m.matrix.startup_cycles, m.matrix.separate, join_as(m.matrix.flops_per_cycle, rate),
-      m.vector.lanes, m.vector.ops_per_cycle, m.vector.transcendental_ops, m.vector.startup_cycles,
-      link(net.link), link(net.port), die.rows, die.cols, link(net.die_link), net.packet_bytes,
-      net.issue_cycles, net.multicast, net.reduction,
+      m.kind == MachineKind::Host, m.clock_hz, m.sram_bytes_per_cycle, m.matrix.rows, m.matrix.cols,
+      m.matrix.depth, m.matrix.startup_cycles, m.matrix.separate,
+      join_as(m.matrix.flops_per_cycle, rate), m.vector.lanes, m.vector.ops_per_cycle,
+      m.vector.transcendental_ops, m.vector.startup_cycles, link(net.link), link(net.port),
+      die.rows, die.cols, link(net.die_link), net.packet_bytes, net.issue_cycles, net.multicast,
+      net.reduction,
       join_as(m.dram.edges, [](Edge edge) { return std::to_string(static_cast<int>(edge)); }),
       m.dram.tiles_per_port, link(m.dram.port));
 }
@@ -211,29 +212,30 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
   spec.file_text = text;
   spec.name = root.text("name");
   check_name(fmt::format("the machine in {}", origin), spec.name);
-  spec.is_host = root.flag("host", false);
-  spec.is_mpi = root.flag("mpi", false);
-  if (spec.is_host && spec.is_mpi) root.refuse("mpi", "cannot be set as well as host");
-  spec.follows_threads = spec.is_host && !root.has("mesh");
-  spec.mesh = spec.has_cores() && !root.has("mesh") ? Mesh{1, spec.is_mpi ? launched_ranks() : 1}
-                                                    : root.mesh("mesh");
+  const bool host = root.flag("host", false);
+  const bool mpi = root.flag("mpi", false);
+  if (host && mpi) root.refuse("mpi", "cannot be set as well as host");
+  spec.kind = host ? MachineKind::Host : mpi ? MachineKind::Mpi : MachineKind::Emulated;
+  spec.follows_threads = host && !root.has("mesh");
+  spec.mesh =
+      (host || mpi) && !root.has("mesh") ? Mesh{1, mpi ? launched_ranks() : 1} : root.mesh("mesh");
   spec.clock_hz = root.rate("clock_hz");
 
   spec.launch_cycles = root.cycles("launch_cycles");
   if (root.has("floor")) spec.floor = read_floor(root.table("floor"));
   const Table sram = root.table("sram");
   sram.allow_keys({"bytes", "bytes_per_cycle"});
-  spec.sram_bytes = spec.is_host && !sram.has("bytes") ? host_l2_bytes() : sram.count("bytes");
+  spec.sram_bytes = host && !sram.has("bytes") ? host_l2_bytes() : sram.count("bytes");
   spec.sram_bytes_per_cycle = sram.rate("bytes_per_cycle");
 
   if (root.has("matrix")) spec.matrix = read_matrix(root.table("matrix"));
-  spec.vector = read_vector(root.table("vector"), spec.has_cores());
+  spec.vector = read_vector(root.table("vector"), host || mpi);
   spec.network = read_network(root.table("network"));
-  if (spec.is_mpi && !spec.network.reduction)
+  if (mpi && !spec.network.reduction)
     root.refuse("mpi", "needs network.reduction, as MPI does the combining");
   spec.dram = read_dram(root.table("dram"), spec.floor);
   spec.file_fingerprint =
-      fingerprint(values_text(spec) + optional_values_text(spec) + (spec.is_mpi ? " mpi" : ""));
+      fingerprint(values_text(spec) + optional_values_text(spec) + (mpi ? " mpi" : ""));
   return spec;
 }
 

@@ -72,13 +72,18 @@ struct Floor {
   std::vector<int> tile_rows, tile_cols;
 };
 
+/// Picks the back end; see runtime/backends.cpp. All other code asks the Target what it can do.
+enum class MachineKind : uint8_t {
+  Emulated,
+  Host,  ///< Each tile is one of this process's threads.
+  Mpi,   ///< Each tile is an MPI rank. It is planned, modelled and tuned as any other mesh.
+};
+
 struct MachineSpec {
   std::string name;
-  bool is_host = false;
+  MachineKind kind = MachineKind::Emulated;
   /// The host's mesh, unless one was given, is as wide as OpenMP's thread count at the call.
   bool follows_threads = false;
-  /// Each tile is an MPI rank. It is planned, modelled and tuned as any other mesh.
-  bool is_mpi = false;
   Mesh mesh{1, 1};
   std::vector<Coord> dead;  ///< Sorted.
   std::optional<Floor> floor;
@@ -94,8 +99,6 @@ struct MachineSpec {
   std::string file_fingerprint;
   std::string file_text;  ///< As it was read, so that the machine can be stored.
 
-  /// Its block kernels run for real, so their buffers are laid out for a processor's caches.
-  bool has_cores() const { return is_host || is_mpi; }
   int tile_count() const { return mesh.rows * mesh.cols; }
   int live_count() const { return tile_count() - static_cast<int>(dead.size()); }
   bool is_dead(Coord tile) const;

@@ -2,6 +2,7 @@
 
 #include "dsl/serialize.h"
 #include "dsl/signature.h"
+#include "machine/cpu.h"
 #include "search/search.h"
 #include "support/cache_dir.h"
 #include "support/files.h"
@@ -36,14 +37,14 @@ std::optional<Schedule> read_kept(const std::filesystem::path& path, const Algor
 
 }  // namespace
 
-Schedule default_schedule(const Problem& problem, const Machine& machine, const Schedule& given) {
-  if (!given.data().directives.empty()) return complete_schedule(problem, machine.spec(), given);
+Schedule default_schedule(const Problem& problem, const Backend& backend, const Schedule& given) {
+  if (!given.data().directives.empty()) return complete_schedule(problem, backend, backend, given);
   const std::filesystem::path path =
-      cache_folder("defaults") / (key_of(problem, machine) + ".json");
+      cache_folder("defaults") / (key_of(problem, backend.machine()) + ".json");
   if (const std::optional<Schedule> kept = read_kept(path, problem.algorithm)) return *kept;
 
   const Stopwatch watch;
-  Schedule schedule = complete_schedule(problem, machine.spec(), given);
+  Schedule schedule = complete_schedule(problem, backend, backend, given);
   if (watch.seconds() < kLeastKeptSeconds) return schedule;
   Json json = json_header("default", 1);
   json["calls"] = to_json(schedule)["calls"];

@@ -1,12 +1,8 @@
 #include <kintile/kernel.h>
 
-#include "cost/model.h"
 #include "cost/report.h"
 #include "runtime/planner.h"
 #include "support/files.h"
-#include "support/interrupt.h"
-#include "targets/cpu/codegen/generate.h"
-#include "targets/cpu/plan_json.h"
 #include "targets/mesh/emulator.h"
 
 namespace kintile {
@@ -16,7 +12,7 @@ Plan plan_for(const Algorithm& algorithm, const Machine& machine,
               const std::optional<Schedule>& schedule, const Sizes& sizes,
               std::optional<DType> dtype) {
   return Planner(algorithm, schedule)
-      .plan(describe_problem(algorithm, machine, sizes, dtype), settled(machine));
+      .plan(describe_problem(algorithm, machine, sizes, dtype), *backend_for(machine));
 }
 
 }  // namespace
@@ -32,7 +28,7 @@ Report emulate(const Algorithm& algorithm, const Machine& machine,
                const std::optional<Schedule>& schedule, const Sizes& sizes,
                std::optional<DType> dtype) {
   const Plan plan = plan_for(algorithm, machine, schedule, sizes, dtype);
-  return make_report(plan, emulate_plan(plan), Report::Source::Emulated);
+  return make_report(plan, mesh::emulate_plan(plan), Report::Source::Emulated);
 }
 
 std::string lower(const Algorithm& algorithm, const Machine& machine,
@@ -44,20 +40,10 @@ std::string lower(const Algorithm& algorithm, const Machine& machine,
 void emit(const std::string& folder, const std::string& target, const Algorithm& algorithm,
           const Machine& machine, const std::optional<Schedule>& schedule, const Sizes& sizes,
           std::optional<DType> dtype) {
-  const Cpu cpu = cpu_for_target(target);
+  const std::shared_ptr<const Backend> backend = backend_for(machine, target);
   const Plan own = plan_for(algorithm, machine, schedule, sizes, dtype);
   prepare_folder(folder);
-  std::map<std::string, std::string> names;
-  Json program =
-      to_json(make_plan(own.problem, own.machine, own.schedule, cpu), [&](const KernelSpec& spec) {
-        poll_interrupt();
-        const auto [entry, is_new] =
-            names.emplace(to_string(spec), fmt::format("kintile_block_{}", names.size()));
-        if (is_new) write_listings(spec, cpu, folder + "/" + entry->second);
-        return entry->second;
-      });
-  program["target"] = lowercase(target);
-  write_file(folder + "/program.json", json_text(program));
+  backend->emit(make_plan(own.problem, *backend, own.schedule), folder);
 }
 
 }  // namespace kintile

@@ -45,18 +45,22 @@ class Kernel::State {
       : algorithm_(algorithm),
         machine_(std::move(machine)),
         planner_(algorithm, schedule),
-        ranks_(algorithm, machine_, [this](const Arrays& inputs) { return find(inputs, {}); }) {}
+        backend_(backend_for(machine_)) {
+    if (backend_->traits().process_per_tile)
+      ranks_.emplace(algorithm, machine_,
+                     [this](const Arrays& inputs) { return find(inputs, {}); });
+  }
 
   const Algorithm& algorithm() const { return algorithm_; }
   const Machine& machine() const { return machine_; }
-  RankCalls& ranks() { return ranks_; }
+  /// Null unless each tile is a process.
+  RankCalls* ranks() { return ranks_ ? &*ranks_ : nullptr; }
 
   Schedule schedule() {
     const std::scoped_lock lock(mutex_);
     if (latest_) return latest_->plan().schedule;
     if (!planner_.given().data().directives.empty()) return planner_.given();
-    return planner_.plan(describe_problem(algorithm_, machine_, {}, {}), settled(machine_))
-        .schedule;
+    return planner_.plan(describe_problem(algorithm_, machine_, {}, {}), backend()).schedule;
   }
 
   /// Calls `run(executable, outputs, params)`, and returns the outputs.
@@ -74,6 +78,12 @@ class Kernel::State {
   }
 
  private:
+  /// The host's mesh follows the number of threads.
+  const Backend& backend() {
+    if (backend_->machine().mesh() != machine_.mesh()) backend_ = backend_for(machine_);
+    return *backend_;
+  }
+
   Problem problem_of(const Arrays& inputs) const {
     return {
         algorithm_, sizes_of_call(algorithm_, inputs), float_type_of_call(algorithm_, inputs), {}};
@@ -97,7 +107,8 @@ class Kernel::State {
     for (const Arrays* arrays : {&inputs, &out}) {
       for (const Array& array : *arrays) problem.strides.push_back(plain_strides(array));
     }
-    latest_ = std::make_shared<const Executable>(planner_.plan(problem, settled(machine_)));
+    const Backend& current = backend();
+    latest_ = current.build(planner_.plan(problem, current));
     if (plans_.size() >= kMostPlans) plans_.clear();
     return plans_[key_] = latest_;
   }
@@ -106,7 +117,8 @@ class Kernel::State {
   Machine machine_;
   ForkSafeMutex mutex_;
   Planner planner_;
-  RankCalls ranks_;
+  std::shared_ptr<const Backend> backend_;
+  std::optional<RankCalls> ranks_;
   std::vector<int64_t> key_;
   std::map<std::vector<int64_t>, std::shared_ptr<const Executable>> plans_;
   std::shared_ptr<const Executable> latest_;
@@ -118,8 +130,8 @@ Kernel compile(const Algorithm& algorithm, const Machine& machine,
 }
 
 Arrays Kernel::operator()(const Arrays& inputs, const Params& params, const Arrays& out) const {
-  if (machine().spec().is_mpi)
-    return call_with_whole_arrays(state_->ranks(), inputs, params, out, false).outputs;
+  if (RankCalls* ranks = state_->ranks())
+    return call_with_whole_arrays(*ranks, inputs, params, out, false).outputs;
   return state_->call(
       inputs, params, out,
       [&](const Executable& executable, const Arrays& outputs, const std::vector<double>& values) {
@@ -129,8 +141,8 @@ Arrays Kernel::operator()(const Arrays& inputs, const Params& params, const Arra
 
 Kernel::Profile Kernel::profile(const Arrays& inputs, const Params& params,
                                 const Arrays& out) const {
-  if (machine().spec().is_mpi)
-    return call_with_whole_arrays(state_->ranks(), inputs, params, out, true);
+  if (RankCalls* ranks = state_->ranks())
+    return call_with_whole_arrays(*ranks, inputs, params, out, true);
   Profile profile;
   profile.outputs = state_->call(
       inputs, params, out,
@@ -142,10 +154,10 @@ Kernel::Profile Kernel::profile(const Arrays& inputs, const Params& params,
 
 std::vector<Shard> Kernel::on_shards(const std::vector<Shard>& inputs, const Params& params,
                                      const std::vector<Shard>& out) const {
-  if (!machine().spec().is_mpi)
+  if (!state_->ranks())
     fail<ValueError>("{}: shards are for the machine mpi; on {}, pass whole arrays",
                      algorithm().name(), machine().name());
-  return state_->ranks().call(inputs, params, out, true).outputs;
+  return state_->ranks()->call(inputs, params, out, true).outputs;
 }
 
 const Algorithm& Kernel::algorithm() const { return state_->algorithm(); }

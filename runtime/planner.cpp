@@ -53,7 +53,7 @@ Planner::Planner(const Algorithm& algorithm, const std::optional<Schedule>& give
     : given_(make_schedule(algorithm, given ? given->data().directives : Directives())),
       uses_store_(!given || !given->data().directives.empty()) {}
 
-Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machine) {
+Schedule Planner::for_similar_sizes(const Problem& problem, const Backend& backend) {
   constexpr size_t kMostRemembered = 256;
   const Algorithm& algorithm = problem.algorithm;
   Sizes rounded;
@@ -61,8 +61,9 @@ Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machi
     if (!dim.derived_size()) rounded[dim.name()] = rounded_up(problem.sizes.at(dim.name()));
   }
   Problem similar{algorithm, complete_sizes(algorithm, rounded), problem.float_type, {}};
-  std::string key = fmt::format("{} {} {}", to_string(machine), to_string(problem.float_type),
-                                sizes_text(algorithm, similar.sizes));
+  std::string key =
+      fmt::format("{} {} {}", to_string(backend.machine()), to_string(problem.float_type),
+                  sizes_text(algorithm, similar.sizes));
   for (size_t at = 0; at < problem.strides.size(); ++at) {
     const size_t inputs = algorithm.inputs().size();
     const Tensor& tensor = at < inputs ? static_cast<const Tensor&>(algorithm.inputs()[at])
@@ -73,24 +74,26 @@ Schedule Planner::for_similar_sizes(const Problem& problem, const Machine& machi
   if (by_similar_sizes_.size() > kMostRemembered) by_similar_sizes_.clear();
   const auto known = by_similar_sizes_.find(key);
   if (known != by_similar_sizes_.end()) return known->second;
-  return by_similar_sizes_.emplace(key, default_schedule(similar, machine, given_)).first->second;
+  return by_similar_sizes_.emplace(key, default_schedule(similar, backend, given_)).first->second;
 }
 
-Plan Planner::plan(const Problem& problem, const Machine& machine) {
+Plan Planner::plan(const Problem& problem, const Backend& backend) {
   const std::optional<Schedule> stored =
-      uses_store_ && (!machine.is_host() || has_rows_as_tuned(problem))
-          ? ScheduleStore(problem, machine, given_).find_nearby()
+      uses_store_ && (!backend.is_measured() || has_rows_as_tuned(problem))
+          ? ScheduleStore(problem, backend, given_).find_nearby()
           : std::nullopt;
   // A schedule that was made for other sizes may not suit these, and then the search decides.
   std::optional<std::string> objection;
   try {
-    if (stored) return make_plan(problem, machine, *stored);
-    if (machine.is_host()) return make_plan(problem, machine, for_similar_sizes(problem, machine));
+    if (stored) return make_plan(problem, backend, *stored);
+    // Where calls run for real, a search for each new length would take longer than the call.
+    if (backend.is_measured())
+      return make_plan(problem, backend, for_similar_sizes(problem, backend));
   } catch (const ValueError& error) {
     if (stored) objection = error.what();
   }
   // A fault of the problem's own is raised here, and needs no warning.
-  Plan plan = make_plan(problem, machine, default_schedule(problem, machine, given_));
+  Plan plan = make_plan(problem, backend, default_schedule(problem, backend, given_));
   if (objection) {
     warn(fmt::format("using the default schedule for {} at {}, as the tuned one cannot run: {}",
                      problem.algorithm.name(), sizes_text(problem.algorithm, problem.sizes),

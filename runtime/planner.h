@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/pipeline.h"
+#include "runtime/backends.h"
 
 namespace kintile {
 
@@ -11,11 +12,10 @@ class Planner {
   Planner(const Algorithm& algorithm, const std::optional<Schedule>& given);
 
   const Schedule& given() const { return given_; }
-  /// The machine must be settled.
-  Plan plan(const Problem& problem, const Machine& machine);
+  Plan plan(const Problem& problem, const Backend& backend);
 
  private:
-  Schedule for_similar_sizes(const Problem& problem, const Machine& machine);
+  Schedule for_similar_sizes(const Problem& problem, const Backend& backend);
 
   Schedule given_;
   bool uses_store_;

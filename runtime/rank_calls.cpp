@@ -86,7 +86,7 @@ struct RankCalls::Prepared {
   const Known* known = nullptr;
   std::vector<double> params;
   std::vector<Shard> tensors;  ///< The pipeline's.
-  std::vector<View> views;
+  std::vector<cpu::View> views;
   std::shared_ptr<void> arena;
 };
 
@@ -118,9 +118,9 @@ RankCalls::Prepared RankCalls::prepare(const std::vector<Shard>& inputs, const P
     Array& local = call.tensors[at].local;
     if (is_gathered(plan, at) && local.strides() != tensor.strides)
       local = local.astype(tensor.type);
-    call.views.push_back(view_from(address_of(local.raw_data()),
-                                   local.size() == 0 ? tensor.strides : local.strides(), box,
-                                   element_bytes(tensor.type)));
+    call.views.push_back(cpu::view_from(cpu::address_of(local.raw_data()),
+                                        local.size() == 0 ? tensor.strides : local.strides(), box,
+                                        element_bytes(tensor.type)));
   }
 
   if (known_.size() > kMostKnown) known_.clear();
@@ -128,7 +128,7 @@ RankCalls::Prepared RankCalls::prepare(const std::vector<Shard>& inputs, const P
   if (known == known_.end()) {
     Known made{{}, describe_call(plan, is_whole)};
     for (const StagePlan& stage : plan.stages)
-      made.schedules.push_back(schedule_rank(plan, stage, is_whole, rank));
+      made.schedules.push_back(mpi::schedule_rank(plan, stage, is_whole, rank));
     known = known_.emplace(std::pair(call.executable, is_whole), std::move(made)).first;
   }
   call.known = &known->second;
@@ -139,7 +139,7 @@ RankCalls::Prepared RankCalls::prepare(const std::vector<Shard>& inputs, const P
 
 RankCalls::Result RankCalls::call(const std::vector<Shard>& inputs, const Params& params,
                                   const std::vector<Shard>& out, bool as_shards) {
-  Job& job = Job::get();
+  mpi::Job& job = mpi::Job::get();
   const std::unique_lock turn = job.take_turn();
   Prepared call;
   std::exception_ptr failure;
@@ -157,8 +157,10 @@ RankCalls::Result RankCalls::call(const std::vector<Shard>& inputs, const Params
   job.agree(failure ? "" : call.known->description + (values.empty() ? "" : "; params " + values),
             failure);
   const Stopwatch watch;
-  job.agree("", run_on_rank(job, *call.executable, call.known->schedules, call.views, call.params,
-                            address_of(call.arena.get())));
+  job.agree("",
+            mpi::run_on_rank(job, dynamic_cast<const mesh::EmulatedExecutable&>(*call.executable),
+                             call.known->schedules, call.views, call.params,
+                             cpu::address_of(call.arena.get())));
 
   const auto first = call.tensors.begin() + std::ssize(inputs);
   Result result{

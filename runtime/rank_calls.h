@@ -30,7 +30,7 @@ class RankCalls {
                    const std::vector<Shard>& out, bool as_shards, int rank);
 
   struct Known {
-    std::vector<RankSchedule> schedules;
+    std::vector<mpi::RankSchedule> schedules;
     std::string description;
   };
 

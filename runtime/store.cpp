@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "compiler/pipeline.h"
 #include "dsl/directives.h"
 #include "dsl/signature.h"
 #include "machine/spec.h"
@@ -123,11 +124,11 @@ StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
   return {tuned, root.at("exhaustive").boolean(), root.find("extrapolated").has_value()};
 }
 
-ScheduleStore::ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept)
+ScheduleStore::ScheduleStore(const Problem& problem, const Target& target, const Schedule& kept)
     : problem_(problem),
-      machine_(machine),
+      target_(target),
       prefix_(fingerprint(fmt::format(
-          "{}\n{}\n{}\n{}", essence_of(problem.algorithm), machine_fingerprint(machine.spec()),
+          "{}\n{}\n{}\n{}", essence_of(problem.algorithm), machine_fingerprint(target.spec()),
           to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
 
 std::string ScheduleStore::file_name() const {
@@ -137,7 +138,7 @@ std::string ScheduleStore::file_name() const {
 
 void ScheduleStore::save(const StoredResult& result) const {
   Json json = json_header("tuning", kVersion);
-  json.update(to_json(result.tuned, machine_));
+  json.update(to_json(result.tuned, target_.machine()));
   json["exhaustive"] = result.exhaustive;
   json["trials"] = result.tuned.trials;
   try {
@@ -156,7 +157,7 @@ std::optional<StoredResult> ScheduleStore::find() const {
   if (!stored || stored->is_labelled || stored->tuned.report.source != Report::Source::Emulated)
     return stored;
   const auto skips = [&](const Schedule& schedule) {
-    return emulate_plan(make_plan(problem_, machine_, schedule)).extrapolated;
+    return mesh::emulate_plan(make_plan(problem_, target_, schedule)).extrapolated;
   };
   try {
     stored->tuned.report.extrapolated = skips(stored->tuned.schedule);

@@ -5,6 +5,7 @@
 #include <kintile/autotune.h>
 
 #include "compiler/ir/stage.h"
+#include "compiler/target.h"
 #include "dsl/serialize.h"
 
 namespace kintile {
@@ -18,9 +19,8 @@ struct StoredResult {
 
 class ScheduleStore {
  public:
-  /// `kept` is the schedule whose open sizes were tuned, or an empty one. The machine must be
-  /// settled.
-  ScheduleStore(const Problem& problem, const Machine& machine, const Schedule& kept);
+  /// `kept` is the schedule whose open sizes were tuned, or an empty one.
+  ScheduleStore(const Problem& problem, const Target& target, const Schedule& kept);
 
   void save(const StoredResult& result) const;
   /// For exactly the problem's sizes.
@@ -35,7 +35,7 @@ class ScheduleStore {
   std::string file_name() const;
 
   const Problem& problem_;
-  const Machine& machine_;
+  const Target& target_;
   std::string prefix_;
 };
 

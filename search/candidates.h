@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "compiler/stage_passes.h"
 #include "cost/model.h"
 
 namespace kintile {
@@ -21,63 +22,41 @@ struct Candidate {
 
 class CandidateEvaluator {
  public:
-  /// `earlier` holds the nests of the stages before this one, on which placed tensors may lie.
-  CandidateEvaluator(const Problem& problem, const MachineSpec& machine, const Pipeline& pipeline,
-                     const Directives& place_calls, std::vector<Nest> earlier);
-
-  /// Everything about a schedule but its block sizes.
-  class Structure {
-   public:
-    struct Verdict {
-      double cycles;
-      double steps;
-      /// Its memory, or on the host its longest block, over the limit. Above 1 it does not fit.
-      double overflow;
-      Loads loads{};
-    };
-
+  /// Everything about a schedule but its block sizes, which may be changed in `nest`.
+  struct Structure {
     Nest nest;
-    const std::vector<int64_t>& spans() const { return mapped_->mapping.spans; }
-    int64_t shard_count(const Loop& loop) const { return mapped_->mapping.shard_count(loop); }
-    /// For the sizes that `nest` has now. With `only_if_fits`, an overflow is not modelled.
-    Verdict evaluate(bool only_if_fits);
+    CompiledStage compiled;
+    std::shared_ptr<const TileSample> sample;
 
-   private:
-    friend class CandidateEvaluator;
-    struct Mapped {
-      Mapping mapping;
-      TileSample sample;
-      Placements placements;
-    };
-
-    CandidateEvaluator* owner_;
-    const Program* program_;
-    const Layout* layout_;
-    std::shared_ptr<const Mapped> mapped_;
+    const Mapping& mapping() const { return compiled.distributed->mapping; }
   };
 
-  /// Throws ScheduleError if the calls are illegal.
-  Structure prepare(Directives calls);
+  struct Verdict {
+    double cycles;
+    double steps;
+    double overflow;  ///< See Target::overflow.
+    Loads loads{};
+  };
 
-  const Stage& stage() const { return pipeline_.stages[earlier_.size()]; }
-  const MachineSpec& machine() const { return machine_; }
+  CandidateEvaluator(StagePasses passes, const CostModel& model)
+      : passes_(std::move(passes)), model_(model) {}
+
+  OrRefusal<Structure> prepare(Directives calls);
+  /// For the sizes that its nest has now. With `only_if_fits`, an overflow is not modelled.
+  Verdict evaluate(Structure& structure, bool only_if_fits);
+
+  const Stage& stage() const { return passes_.stage(); }
+  const TargetTraits& traits() const { return passes_.target().traits(); }
   int64_t modelled() const { return modelled_; }
 
  private:
-  std::shared_ptr<const Structure::Mapped> map(const Nest& nest, const Program& program) const;
-
-  const Problem& problem_;
-  const MachineSpec& machine_;
-  const Pipeline& pipeline_;
-  const Directives& place_calls_;
-  std::vector<Nest> earlier_;
-  /// Of one member of the batch, in f32. On the host, crossing accumulators may take that much on
-  /// top.
-  double output_bytes_ = 0;
+  StagePasses passes_;
+  const CostModel& model_;
   int64_t modelled_ = 0;
-  std::map<std::string, Program> programs_;
-  std::map<std::string, Layout> layouts_;
-  std::map<std::string, std::shared_ptr<const Structure::Mapped>> mappings_;
+  /// A mapping's sample lives as long as the passes keep the mapping.
+  std::map<std::weak_ptr<const DistributedStage>, std::shared_ptr<const TileSample>,
+           std::owner_less<>>
+      samples_;
 };
 
 }  // namespace kintile

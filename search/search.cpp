@@ -54,9 +54,12 @@ class StageSearch {
     return effort_.proceed && !effort_.proceed(modelled_before_ + evaluator_.modelled()) && has_one;
   }
 
-  /// Returns the best cycles.
-  double fill(const Directives& calls) {
-    Sizing sizing(evaluator_, calls);
+  /// Returns the best cycles. Illegal calls are an error if they were given, or if they are the
+  /// first, since then the user's `fetch` or `registers` is the cause.
+  double fill(const Directives& calls, bool is_derived = false) {
+    OrRefusal<CandidateEvaluator::Structure> whole = evaluator_.prepare(calls);
+    if (!whole && is_derived && !found_.empty()) return inf;
+    Sizing sizing(evaluator_, std::move(whole).or_raise());
     std::vector<Candidate> candidates = sizing.descend(effort_.sizes_each, space_.masked());
     const double best = candidates[0].cycles;
     if (effort_.exhaustive && best < inf) candidates = sizing.all();
@@ -64,21 +67,15 @@ class StageSearch {
     return best;
   }
 
-  double try_derived(const Directives& calls) {
-    try {
-      return stopped() ? inf : fill(calls);
-    } catch (const ScheduleError&) {
-      if (found_.empty()) throw;
-      return inf;
-    }
-  }
+  double try_derived(const Directives& calls) { return stopped() ? inf : fill(calls, true); }
 
   /// A schedule that does not fix its blocks, and cannot fit, gets loops over its other dims too.
   void complete(Directives calls) {
     if (std::ranges::any_of(calls, is_open)) calls = space_.with_batch_loops(calls);
     const bool fits = fill_all_open(calls) < inf;
-    // What fits a rank's memory may still be too large for its caches.
-    if (is_fixed(calls) || (fits && !evaluator_.machine().is_mpi)) return;
+    // What fits a tile's private memory may still be too large for its caches.
+    const bool may_spill = evaluator_.traits().has_caches && !evaluator_.traits().shared_memory;
+    if (is_fixed(calls) || (fits && !may_spill)) return;
     if (!fits) found_.clear();
     fill_all_open(space_.with_all_loops(calls));
   }
@@ -152,18 +149,19 @@ class StageSearch {
   std::vector<Candidate> found_;
 };
 
-Staging search_stages(const Problem& problem, const MachineSpec& machine, ScheduleParts parts,
-                      const Effort& effort, int64_t& modelled) {
+Staging search_stages(const Problem& problem, const Target& target, const CostModel& model,
+                      ScheduleParts parts, const Effort& effort, int64_t& modelled) {
   const Pipeline pipeline = fuse(problem, parts.stored());
   Staging staging{.placements = parts.placements};
   std::vector<Nest> nests;
   for (const Stage& stage : pipeline.stages) {
-    CandidateEvaluator evaluator(problem, machine, pipeline, parts.placements, nests);
-    const StageSpace space(pipeline, stage, machine, problem.float_type, parts.placements);
+    CandidateEvaluator evaluator(
+        {target, pipeline, nests.size(), problem.float_type, parts.placements, nests}, model);
+    const StageSpace space(pipeline, stage, target, problem.float_type, parts.placements);
     staging.funcs.push_back(stage.func);
     staging.stages.push_back(
         StageSearch(evaluator, space, effort, modelled).run(parts.stages[stage.func]));
-    nests.push_back(resolve_nest(pipeline, stage, staging.stages.back()[0].calls));
+    nests.push_back(resolve_nest(pipeline, stage, staging.stages.back()[0].calls).or_raise());
     modelled += evaluator.modelled();
   }
   return staging;
@@ -181,7 +179,7 @@ std::vector<std::string> worth_storing(const Problem& problem, const std::set<st
       std::vector<NodeId> near = graph[graph[id].operands[0]].operands;
       near.push_back(id);
       for (const NodeId node : near) {
-        if (graph.labels.contains(node)) labels.insert(graph.labels.at(node));
+        if (graph.labels.contains(node)) labels.insert(graph.labels.at(node).name);
       }
     }
   }
@@ -234,7 +232,7 @@ Schedule Staging::schedule(const Algorithm& algorithm, const std::vector<size_t>
   return make_schedule(algorithm, joined(joined(outputs, placements), others));
 }
 
-SearchResult search_schedules(const Problem& problem, const MachineSpec& machine,
+SearchResult search_schedules(const Problem& problem, const Target& target, const CostModel& model,
                               const Schedule& given, const Effort& effort) {
   constexpr size_t kMostStagings = 12;
   /// A fused schedule this near the bound leaves nothing for storing to win.
@@ -243,7 +241,7 @@ SearchResult search_schedules(const Problem& problem, const MachineSpec& machine
   constexpr double kTooShort = 1e6;
   ScheduleParts parts = split_schedule(given);
   SearchResult result;
-  result.stagings.push_back(search_stages(problem, machine, parts, effort, result.modelled));
+  result.stagings.push_back(search_stages(problem, target, model, parts, effort, result.modelled));
   double best = result.stagings[0].cycles();
   if (std::ranges::any_of(parts.stages, [](const auto& stage) { return !stage.second.empty(); }) ||
       (effort.sizes_each == 1 && best < kTooShort)) {
@@ -251,15 +249,16 @@ SearchResult search_schedules(const Problem& problem, const MachineSpec& machine
   }
 
   const std::vector<std::string> funcs = worth_storing(problem, parts.stored(), best == inf);
-  const double bound = funcs.empty() ? 0 : lower_bound(problem, machine, {}).cycles;
+  const double bound = funcs.empty() ? 0 : lower_bound(problem, target, {}).cycles;
   for (const std::string& func : funcs) {
-    const double extra = best == inf ? 0 : round_trip_cycles(problem, machine, func);
-    if (best < kNearEnough * bound || (machine.is_host ? bound + extra : extra) >= best ||
-        result.stagings.size() == kMostStagings)
+    const double extra = best == inf ? 0 : round_trip_cycles(problem, target.spec(), func);
+    // A core that reads memory itself does no arithmetic meanwhile.
+    const double least = target.traits().shared_memory ? bound + extra : extra;
+    if (best < kNearEnough * bound || least >= best || result.stagings.size() == kMostStagings)
       continue;
     ScheduleParts more = parts;
     more.stages[func];
-    result.stagings.push_back(search_stages(problem, machine, more, effort, result.modelled));
+    result.stagings.push_back(search_stages(problem, target, model, more, effort, result.modelled));
     if (result.stagings.back().cycles() < best || best == inf) parts = more;
     best = std::min(best, result.stagings.back().cycles());
   }
@@ -267,7 +266,7 @@ SearchResult search_schedules(const Problem& problem, const MachineSpec& machine
   return result;
 }
 
-Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
+Schedule complete_schedule(const Problem& problem, const Target& target, const CostModel& model,
                            const Schedule& given) {
   ScheduleParts parts = split_schedule(given);
   const auto is_scheduled = [&](const Stage& stage) { return is_fixed(parts.stages[stage.func]); };
@@ -275,7 +274,7 @@ Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
       std::ranges::all_of(fuse(problem, parts.stored()).stages, is_scheduled)) {
     return given;
   }
-  const Staging best = search_schedules(problem, machine, given, kQuickEffort).stagings[0];
+  const Staging best = search_schedules(problem, target, model, given, kQuickEffort).stagings[0];
   return best.schedule(problem.algorithm, std::vector<size_t>(best.stages.size()));
 }
 

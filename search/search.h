@@ -36,11 +36,11 @@ struct SearchResult {
 
 /// Keeps the calls of `given` and fills their open sizes. A stage with no loops gets derived ones;
 /// if none has any, Funcs may be stored as well.
-SearchResult search_schedules(const Problem& problem, const MachineSpec& machine,
+SearchResult search_schedules(const Problem& problem, const Target& target, const CostModel& model,
                               const Schedule& given, const Effort& effort);
 
 /// The best of a short search; `given` itself if it leaves nothing open.
-Schedule complete_schedule(const Problem& problem, const MachineSpec& machine,
+Schedule complete_schedule(const Problem& problem, const Target& target, const CostModel& model,
                            const Schedule& given);
 
 }  // namespace kintile

@@ -23,11 +23,9 @@ std::vector<int64_t> make_ladder(int64_t span, int64_t grain) {
 
 }  // namespace
 
-Sizing::Sizing(CandidateEvaluator& evaluator, Directives calls)
-    : evaluator_(evaluator), calls_(std::move(calls)) {
-  const MachineSpec& machine = evaluator.machine();
+Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structure& whole)
+    : evaluator_(evaluator), calls_(whole.nest.directives) {
   const Stage& stage = evaluator.stage();
-  const CandidateEvaluator::Structure whole = evaluator.prepare(calls_);
   for (int at = 0; at < std::ssize(calls_); ++at) {
     auto* call = std::get_if<TileCall>(&calls_[at].call);
     if (!call || call->size) continue;
@@ -37,17 +35,15 @@ Sizing::Sizing(CandidateEvaluator& evaluator, Directives calls)
     for (const Loop& loop : whole.nest.loops) {
       if (loop.directive != at) continue;
       // Until its size is known, a cyclic dim is one block on one tile.
-      const int64_t shard = ceil_div(whole.spans()[loop.var], whole.shard_count(loop));
+      const int64_t shard =
+          ceil_div(whole.mapping().spans[loop.var], whole.mapping().shard_count(loop));
       span = vars != 0 && span > 1 ? span * stage.graph.vars[loop.var].size
                                    : std::max<int64_t>(shard, 1);
       vars |= bit(loop.var);
       rotated |= !loop.rotation.empty();
     }
     const bool is_batch = vars != 0 && is_subset(vars, stage.batch);
-    const int64_t grain = is_batch ? 1
-                          : machine.has_cores()
-                              ? 2 * machine.vector.lanes
-                              : std::min(machine.matrix.rows, machine.matrix.cols);
+    const int64_t grain = is_batch ? 1 : evaluator.traits().block_grain;
     Open& open = open_.emplace_back(Open{at, vars, make_ladder(span, grain), kNone});
     const bool optional = calls_[at].is_derived() && !rotated;
     if (optional && is_batch) open.needless_rung = static_cast<int>(open.ladder.size()) - 1;
@@ -81,11 +77,7 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
     for (size_t at = open_.size(); at-- > 0;) {
       if (drops_loop(point, at)) calls.erase(calls.begin() + open_[at].directive);
     }
-    try {
-      entry->second = evaluator_.prepare(std::move(calls));
-    } catch (const ScheduleError&) {
-      // This choice of loops is illegal.
-    }
+    if (auto prepared = evaluator_.prepare(std::move(calls))) entry->second = std::move(*prepared);
   }
   if (!entry->second) return {inf, 0, inf};
   int removed = 0;
@@ -97,7 +89,7 @@ Sizing::Verdict Sizing::visit(const Point& point, bool only_if_fits) {
                                  open_[at].ladder[point[at]]);
     }
   }
-  return seen_[point] = entry->second->evaluate(only_if_fits);
+  return seen_[point] = evaluator_.evaluate(*entry->second, only_if_fits);
 }
 
 /// Halves the size that frees the most memory for the least time, until the blocks fit.

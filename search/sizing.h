@@ -7,8 +7,8 @@ namespace kintile {
 /// Fills the open tile sizes of one schedule.
 class Sizing {
  public:
-  /// A derived loop of one block is left out. Throws ScheduleError if it is illegal.
-  Sizing(CandidateEvaluator& evaluator, Directives calls);
+  /// `whole` has the calls, with their sizes still open. A derived loop of one block is left out.
+  Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structure& whole);
 
   /// Shrinks the blocks until they fit, then moves downhill by the model; and again from blocks
   /// that cut the `masked` variables. Returns the best `count` that it met, and up to as many with
@@ -20,7 +20,7 @@ class Sizing {
 
  private:
   using Point = std::vector<int>;  ///< A rung for each open size; zero is the largest.
-  using Verdict = CandidateEvaluator::Structure::Verdict;
+  using Verdict = CandidateEvaluator::Verdict;
 
   struct Open {
     int directive;

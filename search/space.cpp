@@ -28,14 +28,14 @@ std::set<int64_t> group_sizes(int64_t length) {
 
 }  // namespace
 
-StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const MachineSpec& machine,
+StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const Target& target,
                        DType float_type, const Directives& placements)
     : pipeline_(pipeline),
       stage_(stage),
-      machine_(machine),
+      target_(target),
       float_type_(float_type),
       live_(stage.graph.reachable(stage.roots())) {
-  for (const Directive& directive : machine.is_host ? Directives() : placements) {
+  for (const Directive& directive : traits_.shared_memory ? Directives() : placements) {
     placed_[pipeline.find_tensor(directive.as<PlaceCall>()->tensor)] = *directive.as<PlaceCall>();
   }
   Graph scratch = stage.graph;
@@ -89,7 +89,7 @@ int64_t StageSpace::parts_along(Axis axis, const GroupCall& shape) const {
   const auto [known, added] = counts_.try_emplace({*shape.rows, *shape.cols});
   if (added)
     known->second =
-        make_grid(machine_, {.group_rows = *shape.rows, .group_cols = *shape.cols}).counts;
+        make_grid(target_, {.group_rows = *shape.rows, .group_cols = *shape.cols}).counts;
   return known->second[static_cast<size_t>(axis)];
 }
 
@@ -210,15 +210,16 @@ std::vector<Directives> StageSpace::distributions() const {
     const bool is_alone = parts_along(Groups, shape) == 1;
     for (const Directives& inside : within_group(*shape.rows, *shape.cols)) {
       const Directives group = is_whole ? Directives{} : Directives{{shape}};
-      // Cores share no loads, so on the host one axis needs only one spelling.
-      if (!inside.empty() && (!machine_.is_host || inside.size() > 1)) add(joined(group, inside));
+      // Tiles that share memory share no loads, so one axis needs only one spelling.
+      if (!inside.empty() && (!traits_.shared_memory || inside.size() > 1))
+        add(joined(group, inside));
       for (const Dims& dims : is_alone ? std::vector<Dims>() : over_all_groups) {
         add(joined(joined(group, {{DistributeCall{dims, Groups}}}), inside));
       }
     }
   }
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Directives>::first);
-  std::vector<Directives> leaders;
+  std::vector<Directives> firsts;
   std::vector<Directives> others;
   std::vector<Directives> twins;
   std::set<int> families;
@@ -230,12 +231,12 @@ std::vector<Directives> StageSpace::distributions() const {
     // Those with one count are mostly one distribution, spelt in several ways.
     constexpr int kMostAlike = 2;
     const bool is_twin = ++alike[cycles] > kMostAlike;
-    (leads ? leaders : is_twin ? twins : others).push_back(std::move(calls));
+    (leads ? firsts : is_twin ? twins : others).push_back(std::move(calls));
   }
   // A single tile is the best for a small problem, and the best at saying why nothing fits.
   if (!is_pinned || ranked.empty())
-    leaders.insert(leaders.begin(), {{is_pinned ? whole : GroupCall{1, 1}}});
-  return joined(joined(std::move(leaders), others), twins);
+    firsts.insert(firsts.begin(), {{is_pinned ? whole : GroupCall{1, 1}}});
+  return joined(joined(std::move(firsts), others), twins);
 }
 
 std::vector<Directives> StageSpace::orders() const {
@@ -254,7 +255,7 @@ std::vector<Directives> StageSpace::orders() const {
   // small.
   VarSet results = 0;
   for (const StageOutput& output : stage_.outputs) results |= output.vars();
-  for (const std::string& first : machine_.has_cores() ? Dims() : largest(reduced_)) {
+  for (const std::string& first : traits_.has_caches ? Dims() : largest(reduced_)) {
     if ((vars_of({first}) & results) == 0) continue;
     Dims reduced = reduced_;
     std::ranges::stable_partition(reduced, [&](const std::string& dim) { return dim == first; });
@@ -276,7 +277,7 @@ std::vector<Directive> StageSpace::rotations(const Directives& distribution) con
     axes.push_back(call->axis);
   }
   std::vector<Directive> calls;
-  if (axes.empty() || machine_.is_host) return calls;
+  if (axes.empty() || traits_.shared_memory) return calls;
   for (const std::string& dim : largest(reduced_)) calls.push_back({RotateCall{dim, axes}});
   return calls;
 }
@@ -293,7 +294,7 @@ Directives StageSpace::fetches(int64_t buffers) const {
 }
 
 std::vector<Directives> StageSpace::bufferings() const {
-  if (machine_.is_host || stage_.outputs.empty()) return {};
+  if (traits_.shared_memory || stage_.outputs.empty()) return {};
   const Directives result{{FetchCall{pipeline_.tensors[stage_.outputs[0].tensor].name, {}, 2}}};
   const Directives single = fetches(1);
   std::vector<Directives> options{result, fetches(3), single};
@@ -374,7 +375,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
     double sharing = 1;
     for (const int var : Members{all & ~node.free}) {
       if (!has(stage_.reduced, var)) bytes *= std::ceil(extents[var] / block);
-      if (!machine_.is_host) sharing *= in_group[var];
+      if (!traits_.shared_memory) sharing *= in_group[var];
     }
     const auto place = placed_.find(node.ref);
     if (place != placed_.end() && is_local(place->second, distribution)) continue;
@@ -385,7 +386,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
   // different blocks share their loads.
   const auto is_uneven = [&](int var) {
     return has(stage_.reduced, var) ? extents[var] < static_cast<double>(graph.vars[var].size)
-                                    : in_group[var] > 1 && !machine_.is_host;
+                                    : in_group[var] > 1 && !traits_.shared_memory;
   };
   bool uneven = false;
   for (const int var : Members{masked_}) uneven |= is_uneven(var);

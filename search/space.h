@@ -2,15 +2,15 @@
 #pragma once
 
 #include "compiler/ir/nest.h"
-#include "machine/spec.h"
+#include "compiler/target.h"
 #include "support/vectors.h"
 
 namespace kintile {
 
 class StageSpace {
  public:
-  StageSpace(const Pipeline& pipeline, const Stage& stage, const MachineSpec& machine,
-             DType float_type, const Directives& placements);
+  StageSpace(const Pipeline& pipeline, const Stage& stage, const Target& target, DType float_type,
+             const Directives& placements);
 
   /// Group and distribute calls, ranked by a rough count of work and traffic. As that count can
   /// mislead, the best of each family goes ahead of the rest.
@@ -54,7 +54,9 @@ class StageSpace {
 
   const Pipeline& pipeline_;
   const Stage& stage_;
-  const MachineSpec& machine_;
+  const Target& target_;
+  const MachineSpec& machine_ = target_.spec();
+  const TargetTraits& traits_ = target_.traits();
   DType float_type_;
   std::map<int, PlaceCall> placed_;  ///< By tensor.
   std::vector<NodeId> live_;

@@ -2,37 +2,39 @@
 
 #include <kintile/report.h>
 
-#include "machine/usage.h"
-#include "targets/cpu/runner.h"
+#include "compiler/memory/plan.h"
 
 namespace kintile {
 
-/// A Plan with its kernels compiled.
+/// A Plan that is ready to run. Threads may share one.
 class Executable {
  public:
-  explicit Executable(Plan plan) : plan_(std::move(plan)), kernels_(plan_) {}
+  explicit Executable(Plan plan) : plan_(std::move(plan)) {}
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  virtual ~Executable() = default;
 
   const Plan& plan() const { return plan_; }
-  const PlanKernels& kernels() const { return kernels_; }
 
-  /// The arrays must have the Plan's shapes, types and strides. Returns the emulator's usage, or on
-  /// the host none.
-  Usage run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
-            const std::vector<double>& params) const;
+  /// The arrays must have the Plan's shapes, types and strides.
+  virtual void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                   const std::vector<double>& params) const = 0;
 
-  /// The same, with a report: emulated on a mesh, and timed on the host.
-  Report profile(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
-                 const std::vector<double>& params) const;
+  /// The same, with a report. Unless a back end knows better, the run is timed.
+  virtual Report profile(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                         const std::vector<double>& params) const;
 
   /// Row-major, and not initialised.
   std::vector<Array> new_outputs() const;
 
+ protected:
+  std::vector<Array> new_temporaries() const;
+
  private:
   Plan plan_;
-  PlanKernels kernels_;
 };
 
-/// The report of a run on the host that took this long.
+/// The report of a run that took this long by the clock.
 Report measured_report(const Plan& plan, double seconds);
 
 }  // namespace kintile

@@ -61,7 +61,7 @@ Algorithm textbook_attention() {
 
 Plan plan_of(const Schedule& schedule, const Machine& machine, const Sizes& sizes) {
   return make_plan(describe_problem(schedule.algorithm(), machine, sizes, DType::F32),
-                   settled(machine), schedule);
+                   *backend_for(machine), schedule);
 }
 
 std::string scratch_folder() {

@@ -4,6 +4,7 @@
 #include <kintile/kintile.h>
 
 #include "compiler/pipeline.h"
+#include "runtime/backends.h"
 
 namespace kintile {
 

@@ -2,9 +2,9 @@
 #include "autotune/page/figures.h"
 #include "autotune/page/svg.h"
 #include "cost/bound.h"
-#include "cost/model.h"
 #include "cost/report.h"
 #include "support/text.h"
+#include "targets/backend.h"
 
 namespace kintile::page {
 
@@ -41,7 +41,7 @@ std::string sram_bars(const Plan& plan) {
 std::string roofline(const Report& report) {
   const Plan& plan = *report.plan;
   const MachineSpec& machine = plan.machine.spec();
-  const Bound bound = lower_bound(plan.problem, machine, {});
+  const Bound bound = lower_bound(plan.problem, *plan.target, {});
   const double bandwidth = dram_bytes_per_cycle(machine);
   if (report.cycles == 0) return "<p>There is no work.</p>";
   const auto cycles = static_cast<double>(report.cycles);

@@ -8,9 +8,9 @@
 namespace kintile::page {
 
 /// The load on each tile's engines and on each link.
-std::string heat_maps(const Plan& plan, const Recording& recording);
+std::string heat_maps(const Plan& plan, const mesh::Recording& recording);
 /// The start of the run on a few tiles.
-std::string timeline(const Plan& plan, const Recording& recording);
+std::string timeline(const Plan& plan, const mesh::Recording& recording);
 std::string sram_bars(const Plan& plan);
 std::string roofline(const Report& report);
 /// The model's figures beside the run's. `run` may be null.
@@ -23,13 +23,13 @@ std::string scaling_plot(const std::vector<Tuned>& results);
 struct Track {
   std::string name;
   Engine engine;
-  std::vector<Span> spans;
+  std::vector<mesh::Span> spans;
 };
 
 /// One for each engine, and as many for transfers as are in flight at once.
-std::vector<Track> tracks_of(const std::vector<Span>& spans);
-std::string name_of(const Recording& recording, const Span& span);
+std::vector<Track> tracks_of(const std::vector<mesh::Span>& spans);
+std::string name_of(const mesh::Recording& recording, const mesh::Span& span);
 /// "ring.cpp:12: rotate(j, Tiles)", or for a call that no file holds, its line in the schedule.
-std::string cause_text(const Plan& plan, const Traffic& traffic);
+std::string cause_text(const Plan& plan, const mesh::Traffic& traffic);
 
 }  // namespace kintile::page

@@ -11,7 +11,7 @@ constexpr double kLegendHeight = 34;
 
 class MeshDrawing {
  public:
-  MeshDrawing(const MachineSpec& machine, const Recording& recording)
+  MeshDrawing(const MachineSpec& machine, const mesh::Recording& recording)
       : machine_(machine),
         recording_(recording),
         grid_(router_grid(machine)),
@@ -83,14 +83,14 @@ class MeshDrawing {
   }
 
   const MachineSpec& machine_;
-  const Recording& recording_;
+  const mesh::Recording& recording_;
   Mesh grid_;
   double cell_;
 };
 
 }  // namespace
 
-std::string heat_maps(const Plan& plan, const Recording& recording) {
+std::string heat_maps(const Plan& plan, const mesh::Recording& recording) {
   const MachineSpec& machine = plan.machine.spec();
   const MeshDrawing drawing(machine, recording);
   const bool has_two = contraction_rate(machine, plan.problem.float_type).engine == Engine::Matrix;

@@ -2,6 +2,7 @@
 
 #include "autotune/page/figures.h"
 #include "autotune/page/svg.h"
+#include "compiler/pipeline.h"
 #include "cost/report.h"
 #include "dsl/signature.h"
 #include "targets/mesh/emulator.h"
@@ -70,13 +71,13 @@ std::string search_text(const Tuned& tuned) {
 
 Drawing::Drawing(const Report& report) : report_(report), plan_(plan_of(report)) {
   if (report.source == Report::Source::Emulated)
-    usage_ = emulate_plan(plan_, {.recording = &recording_});
+    usage_ = mesh::emulate_plan(plan_, {.recording = &recording_});
 }
 
 std::string Drawing::transfer_table() const {
-  std::vector<Traffic> rows = recording_.traffic;
-  std::ranges::stable_sort(rows, std::greater(), &Traffic::bytes);
-  const auto row = [&](const Traffic& traffic) {
+  std::vector<mesh::Traffic> rows = recording_.traffic;
+  std::ranges::stable_sort(rows, std::greater(), &mesh::Traffic::bytes);
+  const auto row = [&](const mesh::Traffic& traffic) {
     return fmt::format(
         R"(<tr><td>{}</td><td>{}</td><td class="number">{}</td><td class="number">{}</td><td class="number">{:.0f}</td><td><code>{}</code></td></tr>)",
         escaped(traffic.tensor), traffic.kind, traffic.count, bytes_text(traffic.bytes),
@@ -105,7 +106,7 @@ std::string Drawing::html(const Tuned* tuned) const {
             section("Timeline", timeline(plan_, recording_));
   }
   body += section("SRAM and roofline",
-                  sram_bars(plan_) + (plan_.machine.is_host() ? "" : roofline(report_)));
+                  sram_bars(plan_) + (plan_.traits().exact_rates ? roofline(report_) : ""));
   body += section(usage_ ? "Model against emulator" : "Model",
                   model_bars(report_, usage_ && is_whole ? &*usage_ : nullptr) +
                       (tuned ? trial_plot(*tuned) : ""));

@@ -22,7 +22,7 @@ class Drawing {
 
   const Report& report_;
   const Plan& plan_;
-  Recording recording_;
+  mesh::Recording recording_;
   std::optional<Usage> usage_;
 };
 

@@ -14,16 +14,18 @@ constexpr std::string_view kOtherColour = "#9aa0a8";
 constexpr double kLeft = 150, kWidth = 800, kRow = 15;
 
 /// As much of the run as one tile's first spans cover.
-double shown_cycles(const Recording& recording) {
-  const std::vector<Span>& spans = recording.spans.begin()->second;
+double shown_cycles(const mesh::Recording& recording) {
+  const std::vector<mesh::Span>& spans = recording.spans.begin()->second;
   return std::max(spans.size() > kMostSpans ? spans[kMostSpans].end : recording.cycles, 1.0);
 }
 
 /// Of the work that takes most time.
-std::vector<std::string> longest_names(const Recording& recording, const std::vector<Track>& rows) {
+std::vector<std::string> longest_names(const mesh::Recording& recording,
+                                       const std::vector<Track>& rows) {
   std::map<std::string, double> cycles;
   for (const Track& track : rows) {
-    for (const Span& span : track.spans) cycles[name_of(recording, span)] += span.end - span.begin;
+    for (const mesh::Span& span : track.spans)
+      cycles[name_of(recording, span)] += span.end - span.begin;
   }
   std::vector<std::string> names;
   for (const auto& [name, total] : cycles) names.push_back(name);
@@ -35,11 +37,11 @@ std::vector<std::string> longest_names(const Recording& recording, const std::ve
 
 }  // namespace
 
-std::vector<Track> tracks_of(const std::vector<Span>& spans) {
-  std::vector<Span> sorted = spans;
-  std::ranges::stable_sort(sorted, {}, &Span::begin);
+std::vector<Track> tracks_of(const std::vector<mesh::Span>& spans) {
+  std::vector<mesh::Span> sorted = spans;
+  std::ranges::stable_sort(sorted, {}, &mesh::Span::begin);
   std::vector<Track> tracks{{"matrix", Engine::Matrix, {}}, {"vector", Engine::Vector, {}}};
-  for (const Span& span : sorted) {
+  for (const mesh::Span& span : sorted) {
     auto track = std::ranges::find_if(tracks, [&](const Track& other) {
       return other.engine == span.engine &&
              (span.engine != Engine::Dma || other.spans.back().end <= span.begin);
@@ -53,13 +55,13 @@ std::vector<Track> tracks_of(const std::vector<Span>& spans) {
   return tracks;
 }
 
-std::string name_of(const Recording& recording, const Span& span) {
+std::string name_of(const mesh::Recording& recording, const mesh::Span& span) {
   if (span.engine != Engine::Dma) return recording.names[span.label];
-  const Traffic& traffic = recording.traffic[span.label];
+  const mesh::Traffic& traffic = recording.traffic[span.label];
   return fmt::format("{} {}", traffic.kind, traffic.tensor);
 }
 
-std::string cause_text(const Plan& plan, const Traffic& traffic) {
+std::string cause_text(const Plan& plan, const mesh::Traffic& traffic) {
   if (traffic.cause == kNone) return "no call: the tile needs it once";
   const Directive& cause = plan.stages[traffic.stage].nest.directives[traffic.cause];
   if (!cause.is_derived()) return as_utf8(describe(cause));
@@ -76,7 +78,7 @@ std::string cause_text(const Plan& plan, const Traffic& traffic) {
   return fmt::format("line {}: {}", line, describe(cause));
 }
 
-std::string timeline(const Plan& plan, const Recording& recording) {
+std::string timeline(const Plan& plan, const mesh::Recording& recording) {
   if (recording.spans.empty()) return "";
   std::vector<Track> rows;
   const size_t tiles = std::min(kMostTiles, recording.spans.size());
@@ -110,7 +112,7 @@ std::string timeline(const Plan& plan, const Recording& recording) {
   double top = 0;
   for (const Track& track : rows) {
     svg.text({kLeft - 6, top + 10}, track.name, "end");
-    for (const Span& span : track.spans) {
+    for (const mesh::Span& span : track.spans) {
       if (span.begin >= cycles) break;
       const std::string name = name_of(recording, span);
       const double length = kWidth * (std::min(span.end, cycles) - span.begin) / cycles;

@@ -38,11 +38,11 @@ std::string Drawing::trace() const {
     name("process_name", process, process, "tile " + to_string(machine.coord_of(tile)));
     for (const Track& track : tracks_of(spans)) {
       name("thread_name", process, ++thread, track.name);
-      for (const Span& span : track.spans) {
+      for (const mesh::Span& span : track.spans) {
         Json& event = add(process, thread, name_of(recording_, span), span.begin / machine.clock_hz,
                           span.end / machine.clock_hz);
         if (span.engine != Engine::Dma) continue;
-        const Traffic& traffic = recording_.traffic[span.label];
+        const mesh::Traffic& traffic = recording_.traffic[span.label];
         event["args"] = {{"tensor", traffic.tensor},
                          {"bytes", span.bytes},
                          {"schedule", cause_text(plan_, traffic)}};

@@ -78,8 +78,7 @@ void run(int argc, char** argv) {
     if (flags->json) print(to_json(tuned, machine).dump() + "\n");
   }
   if (writes && !is_one) write_file(flags->out + "/scaling.html", scaling_page(results));
-  if (!flags->json)
-    print(is_one ? summary(results[0], request.machines[0]) : scaling_text(results));
+  if (!flags->json) print(is_one ? summary(results[0]) : scaling_text(results));
 }
 
 int complain(const char* message, ExitStatus status) {

@@ -18,15 +18,15 @@ std::string statement(const Schedule& schedule) {
 
 }  // namespace
 
-std::string summary(const Tuned& tuned, const Machine& machine) {
+std::string summary(const Tuned& tuned) {
   std::string text = fmt::format("{}\n\n{}\n{}", page::problem_text(*tuned.report.plan),
                                  statement(tuned.schedule), to_string(tuned.report));
   text += fmt::format("error        {:.1e} of the largest value\n", tuned.max_error);
-  text +=
-      fmt::format("search       {} schedules modelled and {} {}, {}\n", tuned.candidates_modelled,
-                  tuned.candidates_emulated, machine.is_host() ? "timed" : "emulated",
-                  tuned.cached ? "in an earlier run (--no-cache searches again)"
-                               : "in " + seconds_text(tuned.tuning_seconds));
+  text += fmt::format("search       {} schedules modelled and {} {}, {}\n",
+                      tuned.candidates_modelled, tuned.candidates_emulated,
+                      tuned.report.source == Report::Source::Measured ? "timed" : "emulated",
+                      tuned.cached ? "in an earlier run (--no-cache searches again)"
+                                   : "in " + seconds_text(tuned.tuning_seconds));
   for (const std::string& note : tuned.notes) text += fmt::format("note         {}\n", note);
   if (!tuned.runners_up.empty())
     text += fmt::format("\nrunners-up ({})\n", to_string(tuned.report.source));

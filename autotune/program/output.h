@@ -5,7 +5,7 @@
 namespace kintile {
 
 /// For a person: the winner as C++, its report, and the runners-up.
-std::string summary(const Tuned& tuned, const Machine& machine);
+std::string summary(const Tuned& tuned);
 
 /// What `--list` prints.
 std::string catalog_text();

@@ -9,8 +9,7 @@ double count_ops(const Graph& graph, const Compute& compute, NodeId formula,
                  const MachineSpec& machine) {
   double ops = 0;
   for (const NodeId id : formula_nodes(graph, compute, formula)) {
-    const bool is_operand =
-        std::ranges::count(compute.operands, id, &std::pair<NodeId, int>::first) > 0;
+    const bool is_operand = compute.has_operand(id);
     if (!is_operand && graph[id].kind == Kind::Map && !graph[id].is_uniform())
       ops += op_cost(machine, graph[id].op);
   }
@@ -21,6 +20,31 @@ double padded(double extent, int64_t multiple) {
   return std::ceil(extent / static_cast<double>(multiple)) * static_cast<double>(multiple);
 }
 
+Price price_of(const Program& program, const Compute& compute, const MachineSpec& machine,
+               DType operand_type) {
+  constexpr double kCarryOps = 12;
+  const Graph& graph = program.graph;
+  Price price;
+  price.result_ops = count_ops(graph, compute, compute.rescale(), machine) +
+                     count_ops(graph, compute, compute.finish(), machine);
+  if (compute.carry() != kNone) price.result_ops += kCarryOps + op_cost(machine, Op::Div);
+  if (!compute.is_contraction()) {
+    const bool rounds_term = compute.term_out() != kNone &&
+                             program.buffers[compute.term_out()].type != graph[compute.term].type;
+    const double reduction = (compute.reduced() != 0 ? 1 : 0) + (rounds_term ? 1 : 0);
+    price.term_ops = std::max(count_ops(graph, compute, compute.term, machine) + reduction, 1.0);
+    return price;
+  }
+  const auto is_narrow = [&](NodeId side) {
+    const auto operand = std::ranges::find(compute.operands, side, &std::pair<NodeId, int>::first);
+    return program.buffers[operand->second].type == operand_type;
+  };
+  const bool narrow = std::ranges::all_of(graph[compute.term].operands, is_narrow);
+  price.rate = contraction_rate(machine, narrow ? operand_type : DType::F32);
+  price.engine = price.rate.engine;
+  return price;
+}
+
 }  // namespace
 
 double op_cost(const MachineSpec& machine, Op op) {
@@ -29,72 +53,54 @@ double op_cost(const MachineSpec& machine, Op op) {
   return is_transcendental(op) ? machine.vector.transcendental_ops : 1;
 }
 
-void price_computes(Program& program, const MachineSpec& machine, DType operand_type) {
-  constexpr double kCarryOps = 12;
-  const Graph& graph = program.graph;
-  for (Instruction& instruction : program.code) {
-    auto* compute = std::get_if<Compute>(&instruction.what);
+Prices::Prices(const Program& program, const MachineSpec& machine, DType operand_type) {
+  for (const Instruction& instruction : program.code) {
+    const auto* compute = instruction.as<Compute>();
     if (!compute) continue;
-    compute->result_ops = count_ops(graph, *compute, compute->rescale, machine) +
-                          count_ops(graph, *compute, compute->finish, machine);
-    if (compute->carry != kNone) compute->result_ops += kCarryOps + op_cost(machine, Op::Div);
-    if (!compute->is_contraction()) {
-      const bool rounds_term = compute->term_out != kNone &&
-                               program.buffers[compute->term_out].type != graph[compute->term].type;
-      const double reduction = (compute->reduced != 0 ? 1 : 0) + (rounds_term ? 1 : 0);
-      compute->term_ops =
-          std::max(count_ops(graph, *compute, compute->term, machine) + reduction, 1.0);
-      continue;
-    }
-    const auto is_narrow = [&](NodeId side) {
-      const auto operand =
-          std::ranges::find(compute->operands, side, &std::pair<NodeId, int>::first);
-      return program.buffers[operand->second].type == operand_type;
-    };
-    const bool narrow = std::ranges::all_of(graph[compute->term].operands, is_narrow);
-    compute->rate = contraction_rate(machine, narrow ? operand_type : DType::F32);
-    compute->engine = compute->rate.engine;
+    by_id_.resize(std::max<size_t>(by_id_.size(), compute->id + 1));
+    by_id_[compute->id] = price_of(program, *compute, machine, operand_type);
   }
 }
 
 double scattered_elements(const Program& program, const Compute& compute,
                           std::span<const int64_t> extents) {
   const double results = product_of(extents, compute.kept);
-  const double depth = product_of(extents, compute.reduced);
+  const double depth = product_of(extents, compute.reduced());
   const double landing =
-      results * depth / static_cast<double>(program.graph.vars[compute.scatter].size);
+      results * depth /
+      static_cast<double>(program.graph.vars[compute.as<Compute::Scatter>()->into].size);
   return results + landing + product_of(extents, program.buffers[compute.operands[0].second].vars);
 }
 
-double compute_cycles(const Program& program, const Compute& compute, const MachineSpec& machine,
-                      std::span<const int64_t> extents) {
+double compute_cycles(const Program& program, const Compute& compute, const Price& price,
+                      const MachineSpec& machine, std::span<const int64_t> extents) {
   const auto bytes_of = [&](int buffer) {
     if (buffer == kNone) return 0.0;
     const Buffer& block = program.buffers[buffer];
     return product_of(extents, block.vars) * static_cast<double>(element_bytes(block.type));
   };
-  double bytes = bytes_of(compute.out) + bytes_of(compute.term_out) + bytes_of(compute.carry);
+  double bytes = bytes_of(compute.out) + bytes_of(compute.term_out()) + bytes_of(compute.carry());
   for (const auto& [node, buffer] : compute.operands) bytes += bytes_of(buffer);
 
   const int64_t lanes = machine.vector.lanes;
   const double results = product_of(extents, compute.kept);
-  const double depth = product_of(extents, compute.reduced);
-  double cycles = vector_cycles(machine, padded(results, lanes) * compute.result_ops);
+  const double depth = product_of(extents, compute.reduced());
+  double cycles = vector_cycles(machine, padded(results, lanes) * price.result_ops);
   if (compute.is_contraction()) {
-    const ContractionRate& rate = compute.rate;
-    const double rows = product_of(extents, compute.rows);
-    const double cols = product_of(extents, compute.cols);
+    const ContractionRate& rate = price.rate;
+    const double rows = product_of(extents, compute.rows());
+    const double cols = product_of(extents, compute.cols());
     const double face = std::min(padded(rows, rate.rows) * padded(cols, rate.cols),
                                  padded(cols, rate.rows) * padded(rows, rate.cols));
     cycles += 2 * results / (rows * cols) * face * padded(depth, rate.depth) /
               rate.sustained_flops_per_cycle;
-  } else if (compute.scatter != kNone) {
+  } else if (compute.is_scatter()) {
     cycles += vector_cycles(machine, padded(scattered_elements(program, compute, extents), lanes));
   } else {
-    cycles += vector_cycles(machine, padded(results * depth, lanes) * compute.term_ops);
+    cycles += vector_cycles(machine, padded(results * depth, lanes) * price.term_ops);
   }
   const double startup =
-      compute.is_contraction() ? compute.rate.startup_cycles : machine.vector.startup_cycles;
+      compute.is_contraction() ? price.rate.startup_cycles : machine.vector.startup_cycles;
   return startup + std::max(cycles, bytes / machine.sram_bytes_per_cycle);
 }
 

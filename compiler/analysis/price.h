@@ -2,19 +2,41 @@
 #pragma once
 
 #include "compiler/ir/program.h"
+#include "machine/rates.h"
 
 namespace kintile {
 
-/// Gives each Compute its engine, and counts its operations. Contractions whose buffers both hold
-/// `operand_type` run at that type's rate.
-void price_computes(Program& program, const MachineSpec& machine, DType operand_type);
+struct Price {
+  Engine engine = Engine::Vector;
+  ContractionRate rate{};  ///< Of a contraction.
+  /// Simple vector operations for each term, and for each element of the result.
+  double term_ops = 0;
+  double result_ops = 0;
+};
+
+/// The Price of each Compute of a Program.
+class Prices {
+ public:
+  Prices() = default;
+  /// Contractions whose buffers both hold `operand_type` run at that type's rate.
+  Prices(const Program& program, const MachineSpec& machine, DType operand_type);
+
+  const Price& operator[](const Compute& compute) const { return by_id_[compute.id]; }
+  Engine engine_of(const Instruction& instruction) const {
+    const auto* compute = instruction.as<Compute>();
+    return compute ? (*this)[*compute].engine : Engine::Dma;
+  }
+
+ private:
+  std::vector<Price> by_id_;
+};
 
 /// Simple vector operations that one elementwise node costs.
 double op_cost(const MachineSpec& machine, Op op);
 
 /// For a block with these extents, by variable.
-double compute_cycles(const Program& program, const Compute& compute, const MachineSpec& machine,
-                      std::span<const int64_t> extents);
+double compute_cycles(const Program& program, const Compute& compute, const Price& price,
+                      const MachineSpec& machine, std::span<const int64_t> extents);
 
 /// What a scatter clears, adds and looks at, if its indices are spread evenly.
 double scattered_elements(const Program& program, const Compute& compute,

@@ -72,7 +72,7 @@ NodeId make_sum(Graph& graph, VarSet bound, NodeId term, const std::string& labe
                             .operands = {product.value_or(inside)},
                             .contraction = product.has_value(),
                             .bound = bound});
-  graph.labels.emplace(total, label);
+  graph.labels.emplace(total, Label{label});
   for (const Factor& factor : outside) {
     total = graph.map(factor.divides ? Op::Div : Op::Mul, {total, factor.node});
   }

@@ -51,7 +51,9 @@ bool Grid::takes_part(const GridCoords& coords, const std::vector<Axis>& axes) c
   return fits(Groups) && (uses(Tiles) ? fits(Tiles) : fits(Rows) && fits(Cols));
 }
 
-Grid make_grid(const MachineSpec& machine, const Nest& nest) {
+Grid make_grid(const Target& target, const Nest& nest) {
+  const MachineSpec& machine = target.spec();
+  const bool equidistant = target.traits().equidistant_tiles;
   const std::vector<Rows2D> groups = form_groups(machine, nest.group_rows, nest.group_cols);
   Grid grid{{static_cast<int>(groups.size()), static_cast<int>(groups[0].size()), machine.mesh.cols,
              machine.tile_count()},
@@ -67,8 +69,8 @@ Grid make_grid(const MachineSpec& machine, const Nest& nest) {
       }
     }
     const std::span members = std::span(grid.tiles).subspan(first);
-    // Ranks are all equally near each other, and their shards should come in their own order.
-    if (!machine.is_mpi) std::ranges::sort(members, snake_order, &GridCoords::tile);
+    // Where distance does not matter, shards come in the order of their tiles.
+    if (!equidistant) std::ranges::sort(members, snake_order, &GridCoords::tile);
     for (size_t rank = 0; rank < members.size(); ++rank)
       members[rank].positions.back() = static_cast<int>(rank);
     tile_count = std::min(tile_count, static_cast<int>(members.size()));
@@ -77,7 +79,7 @@ Grid make_grid(const MachineSpec& machine, const Nest& nest) {
     const auto rotates = [&](const Loop& loop) {
       return std::ranges::count(loop.rotation, axis) > 0;
     };
-    if (machine.is_mpi || std::ranges::none_of(nest.loops, rotates)) continue;
+    if (equidistant || std::ranges::none_of(nest.loops, rotates)) continue;
     for (GridCoords& coords : grid.tiles)
       coords.positions[static_cast<size_t>(axis)] = folded(coords.position(axis), grid.count(axis));
   }

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "compiler/ir/nest.h"
-#include "machine/spec.h"
+#include "compiler/target.h"
 
 namespace kintile {
 
@@ -25,6 +25,6 @@ struct Grid {
 };
 
 /// An axis that the nest rotates over is folded, so that its ring closes without a long hop.
-Grid make_grid(const MachineSpec& machine, const Nest& nest);
+Grid make_grid(const Target& target, const Nest& nest);
 
 }  // namespace kintile

@@ -35,13 +35,25 @@ void add_splits(const Stage& stage, const Spread& spread, int count, std::vector
   }
 }
 
+std::optional<Refusal> check_cyclic(const Stage& stage, const Nest& nest, const Split& split) {
+  if (!split.cyclic || (split.set & stage.reduced) != 0) return {};
+  const std::vector<int64_t> blocks = cyclic_blocks(nest, split);
+  double count = 1;
+  for (size_t at = 0; at < blocks.size(); ++at)
+    count *= static_cast<double>(ceil_div(stage.graph.vars[split.vars[at]].size, blocks[at]));
+  if (count <= kMostCyclicBlocks) return {};
+  return too_large(
+      "{}: it deals {:.0f} blocks, and the limit is {:.0f}; tile its dims in larger blocks",
+      describe(nest.directives[split.directive]), count, kMostCyclicBlocks);
+}
+
 class Partitioner {
  public:
-  Partitioner(const Stage& stage, const Nest& nest, const MachineSpec& machine, const Graph& graph,
+  Partitioner(const Stage& stage, const Nest& nest, const TargetTraits& traits, const Graph& graph,
               NodeId fully_masked)
       : stage_(stage),
         nest_(nest),
-        machine_(machine),
+        traits_(traits),
         profile_(graph, fully_masked, nest.distributed & ~stage.reduced) {}
 
   std::vector<WorkItem> cut(const std::vector<WorkItem>& items, const Split& split,
@@ -59,17 +71,12 @@ class Partitioner {
   }
 
  private:
-  const Loop* first_loop(int var) const {
-    const auto found = std::ranges::find(nest_.loops, var, &Loop::var);
-    return found == nest_.loops.end() ? nullptr : &*found;
-  }
-
   /// Cuts fall on whole vectors or engine blocks, where that costs little balance.
   int64_t grain(const Box& box, const Split& split) const {
     constexpr double kLeastGrainsEach = 4;
-    // A mesh cuts a single dim exactly as it cuts a placed tensor.
-    if (!machine_.is_host && split.vars.size() == 1) return 1;
-    const int64_t wanted = machine_.is_host ? 2 * machine_.vector.lanes : machine_.matrix.rows;
+    // A single dim is cut exactly as a placed tensor is.
+    if (!traits_.shared_memory && split.vars.size() == 1) return 1;
+    const int64_t wanted = traits_.partition_grain;
     const bool enough =
         volume(box, split.set) >= kLeastGrainsEach * static_cast<double>(wanted * split.parts);
     return enough ? wanted : 1;
@@ -77,7 +84,7 @@ class Partitioner {
 
   std::vector<Box> cut_reduced(Box box, const Split& split, int part) const {
     Range& range = box[split.vars[0]];
-    const Loop* loop = first_loop(split.vars[0]);
+    const Loop* loop = nest_.first_loop(split.vars[0]);
     if (loop && loop->block_cyclic) {
       range.begin += part * loop->size;
     } else {
@@ -90,23 +97,12 @@ class Partitioner {
   std::vector<Box> cut_kept(const Box& box, const Split& split, int part) const {
     if (!split.cyclic)
       return contiguous_part(box, split.vars, part, split.parts, grain(box, split), profile_);
-    std::vector<int64_t> blocks;
-    double count = 1;
-    for (const int var : split.vars) {
-      blocks.push_back(first_loop(var) ? first_loop(var)->size : 1);
-      count *= static_cast<double>(ceil_div(stage_.graph.vars[var].size, blocks.back()));
-    }
-    if (count > kMostCyclicBlocks) {
-      fail<FitError>(
-          "{}: it deals {:.0f} blocks, and the limit is {:.0f}; tile its dims in larger blocks",
-          describe(nest_.directives[split.directive]), count, kMostCyclicBlocks);
-    }
-    return cyclic_part(box, split.vars, part, split.parts, blocks);
+    return cyclic_part(box, split.vars, part, split.parts, cyclic_blocks(nest_, split));
   }
 
   const Stage& stage_;
   const Nest& nest_;
-  const MachineSpec& machine_;
+  const TargetTraits& traits_;
   WorkProfile profile_;
 };
 
@@ -118,13 +114,35 @@ int64_t Mapping::shard_count(const Loop& loop) const {
   return shards;
 }
 
+int64_t Mapping::first_shard(const Loop& loop, const GridCoords& coords) const {
+  int64_t offset = 0;
+  for (const Axis axis : loop.rotation) offset += coords.position(axis);
+  return offset % shard_count(loop);
+}
+
 int64_t Mapping::cyclic_parts(const Loop& loop) const {
   return loop.block_cyclic ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1;
 }
 
-Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
-                  const Graph& graph, NodeId fully_masked) {
-  Mapping mapping{make_grid(machine, nest), {}, {}, std::vector<int64_t>(graph.vars.size())};
+std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split) {
+  std::vector<int64_t> blocks;
+  for (const int var : split.vars)
+    blocks.push_back(nest.first_loop(var) ? nest.first_loop(var)->size : 1);
+  return blocks;
+}
+
+MappingKey::MappingKey(const Nest& nest, bool has_mask)
+    : group(nest.group_rows, nest.group_cols), is_masked(has_mask) {
+  for (const Spread& spread : nest.spreads)
+    spreads.emplace_back(spread.vars, spread.axis, spread.cyclic);
+  for (const Loop& loop : nest.loops) {
+    if (!loop.rotation.empty()) rotations.emplace_back(loop.var, loop.rotation);
+  }
+}
+
+OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target& target,
+                             const Graph& graph, NodeId fully_masked) {
+  Mapping mapping{make_grid(target, nest), {}, {}, std::vector<int64_t>(graph.vars.size())};
   std::vector<Axis> axes;
   for (const Spread& spread : nest.spreads) {
     if (spread.vars.empty()) continue;
@@ -133,7 +151,11 @@ Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machi
   }
   if (stage.outputs.empty()) return mapping;
 
-  const Partitioner partitioner(stage, nest, machine, graph, fully_masked);
+  for (const Split& split : mapping.splits) {
+    if (std::optional<Refusal> refusal = check_cyclic(stage, nest, split)) return *refusal;
+  }
+
+  const Partitioner partitioner(stage, nest, target.traits(), graph, fully_masked);
   // Neighbouring tiles agree on their first parts, so the cuts of the last tile are kept.
   std::vector<std::vector<WorkItem>> cuts{{{0, graph.whole_box()}}};
   std::vector<int> parts;

@@ -19,6 +19,9 @@ struct Split {
   int part_of(const GridCoords& coords) const { return coords.position(axis) / stride % parts; }
 };
 
+/// The block size of each variable of a cyclic split.
+std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split);
+
 /// A box of the stage's variables that one tile works through.
 struct WorkItem {
   /// Tiles whose work items have one id run them at the same time.
@@ -41,13 +44,27 @@ struct Mapping {
 
   /// The shards that a loop's range is cut into: one unless it rotates.
   int64_t shard_count(const Loop& loop) const;
+  /// The one of those that a tile starts with.
+  int64_t first_shard(const Loop& loop, const GridCoords& coords) const;
   /// The tiles that take a block-cyclic loop's blocks in turn: one for any other loop.
   int64_t cyclic_parts(const Loop& loop) const;
 };
 
 /// `fully_masked` is where the stage's work vanishes, or kNone; runs are balanced for it.
-Mapping map_stage(const Stage& stage, const Nest& nest, const MachineSpec& machine,
-                  const Graph& graph, NodeId fully_masked);
+OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target& target,
+                             const Graph& graph, NodeId fully_masked);
+
+/// What `map_stage` reads of a Nest; but cyclic parts depend on the block sizes too.
+struct MappingKey {
+  MappingKey(const Nest& nest, bool has_mask);
+
+  std::pair<int64_t, int64_t> group;
+  std::vector<std::tuple<std::vector<int>, Axis, bool>> spreads;
+  std::vector<std::pair<int, std::vector<Axis>>> rotations;
+  bool is_masked;
+
+  auto operator<=>(const MappingKey&) const = default;
+};
 
 /// The groups of tiles that reduce over `vars`, as indices into Mapping::tiles. In each, the tile
 /// with the first parts comes first, and each tile is near the next.

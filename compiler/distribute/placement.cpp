@@ -62,25 +62,23 @@ const Placement* Placements::find(int tensor) const {
   return found == list.end() ? nullptr : &*found;
 }
 
-int64_t alignment_bytes(const MachineSpec& machine) { return machine.has_cores() ? 64 : 32; }
-
 Placements place_tensors(const Pipeline& pipeline, const Directives& calls,
-                         std::span<const Nest> nests, const MachineSpec& machine) {
+                         std::span<const Nest> nests, const Target& target) {
+  const TargetTraits& traits = target.traits();
   Placements placements;
   for (const Directive& directive : calls) {
     const PlaceCall& call = *directive.as<PlaceCall>();
     const int tensor = pipeline.find_tensor(call.tensor);
     if (tensor == kNone)
       reject(directive, "'{0}' is fused, so it is stored nowhere; add stage({0})", call.tensor);
-    if (machine.is_host) continue;
+    if (traits.shared_memory) continue;
     size_t first = 0;
     for (size_t stage = pipeline.stages.size(); stage-- > 0;) {
       if (touches(pipeline.stages[stage], tensor, directive)) first = stage;
     }
     const StoredTensor& stored = pipeline.tensors[tensor];
-    std::vector<TileShard> shards = cut_shards(stored, call, make_grid(machine, nests[first]));
-    // A rank's shards are arrays of their own, outside its memory for blocks.
-    if (machine.is_mpi) {
+    std::vector<TileShard> shards = cut_shards(stored, call, make_grid(target, nests[first]));
+    if (traits.process_per_tile) {
       placements.list.push_back({tensor, directive, std::move(shards), stored.strides, 0, 0});
       continue;
     }
@@ -90,7 +88,7 @@ Placements place_tensors(const Pipeline& pipeline, const Directives& calls,
         largest[axis] = std::max(largest[axis], shard.box[axis].size());
     }
     const int64_t bytes =
-        round_up(element_count(largest) * element_bytes(stored.type), alignment_bytes(machine));
+        round_up(element_count(largest) * element_bytes(stored.type), traits.alignment_bytes);
     placements.list.push_back({tensor, directive, std::move(shards), row_major_strides(largest),
                                bytes, placements.bytes()});
   }

@@ -32,13 +32,10 @@ struct Placements {
   int64_t bytes() const { return list.empty() ? 0 : list.back().offset + list.back().bytes; }
 };
 
-/// Slots and shards start at multiples of this.
-int64_t alignment_bytes(const MachineSpec& machine);
-
-/// Each tensor is laid on the grid of the first stage that touches it. `nests` is by stage. Cores
-/// share their memory, so on the host nothing is placed.
+/// Each tensor is laid on the grid of the first stage that touches it. `nests` is by stage. Where
+/// tiles share their memory, nothing is placed.
 Placements place_tensors(const Pipeline& pipeline, const Directives& calls,
-                         std::span<const Nest> nests, const MachineSpec& machine);
+                         std::span<const Nest> nests, const Target& target);
 
 /// True if every tile finds all that it needs of the window in its own shard.
 bool is_resident(const Window& window, const Mapping& mapping, const Placements& placements);

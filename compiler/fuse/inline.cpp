@@ -142,7 +142,7 @@ class Inliner {
     open_funcs_.push_back(func.name());
     const NodeId value = build(*func.node().body, scope, {});
     open_funcs_.pop_back();
-    if (graph_[value].kind >= Kind::Map) graph_.labels.emplace(value, func.name());
+    if (graph_[value].kind >= Kind::Map) graph_.labels.emplace(value, Label{func.name()});
     return known[key] = value;
   }
 

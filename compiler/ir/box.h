@@ -57,6 +57,12 @@ inline double volume(BoxView box, VarSet vars = ~VarSet{0}) {
   return product;
 }
 
+inline std::vector<int64_t> shape_of(BoxView box) {
+  std::vector<int64_t> shape(box.size());
+  std::ranges::transform(box, shape.begin(), &Range::size);
+  return shape;
+}
+
 inline bool starts_at_zero(BoxView box, VarSet vars) {
   for (const int var : Members{vars}) {
     if (box[var].begin != 0) return false;

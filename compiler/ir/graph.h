@@ -62,11 +62,16 @@ struct Node {
   NodeId rescale() const { return operands.size() > 1 ? operands[1] : kNone; }
 };
 
+/// What a node's buffer is called.
+struct Label {
+  std::string name;
+  bool is_func = true;  ///< Otherwise the compiler made the name up.
+};
+
 class Graph {
  public:
   std::vector<Var> vars;
-  /// The Func that a node came from, for printing.
-  std::map<NodeId, std::string> labels;
+  std::map<NodeId, Label> labels;
 
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }

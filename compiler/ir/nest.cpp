@@ -18,7 +18,7 @@ class Resolver {
   Resolver(const Pipeline& pipeline, const Stage& stage, Nest& nest)
       : pipeline_(pipeline), stage_(stage), nest_(nest) {}
 
-  void run() {
+  std::optional<Refusal> run() {
     for (at_ = 0; at_ < static_cast<int>(nest_.directives.size()); ++at_) {
       std::visit(*this, nest_.directives[at_].call);
     }
@@ -29,6 +29,7 @@ class Resolver {
     std::ranges::stable_partition(nest_.spreads,
                                   [](const Spread& spread) { return spread.axis == Groups; });
     for (const Spread& spread : nest_.spreads) mark_block_cyclic(spread);
+    return refusal_;
   }
 
   void operator()(const GroupCall& call) {
@@ -79,7 +80,7 @@ class Resolver {
   void operator()(const StageCall&) {}
 
  private:
-  VarSet vars_of(const std::string& dim) const {
+  VarSet vars_of(const std::string& dim) {
     VarSet found = 0;
     std::vector<std::string> dims;
     for (size_t var = 0; var < stage_.graph.vars.size(); ++var) {
@@ -87,10 +88,12 @@ class Resolver {
       if (name == dim) found |= bit(static_cast<int>(var));
       if (dims.empty() || dims.back() != name) dims.push_back(name);
     }
-    if (found != 0 || may_have_lost_loops()) return found;
-    reject(nest_.directives[at_], "{} no loop over '{}'; the loops are {}",
-           stage_.func.empty() ? "the outputs have" : fmt::format("stage '{}' has", stage_.func),
-           dim, join(dims));
+    if (found != 0 || refusal_ || may_have_lost_loops()) return found;
+    refusal_ = illegal(
+        nest_.directives[at_], "{} no loop over '{}'; the loops are {}",
+        stage_.func.empty() ? "the outputs have" : fmt::format("stage '{}' has", stage_.func), dim,
+        join(dims));
+    return 0;
   }
 
   /// Loops vanish with an empty dim, and move when the compiler stores a Func of its own accord.
@@ -113,11 +116,13 @@ class Resolver {
       const auto spreads_var = [&](const Spread& other) {
         return std::ranges::count(other.vars, var) > 0;
       };
-      if (!loop.rotation.empty() || std::ranges::count_if(nest_.spreads, spreads_var) > 1) {
-        reject(nest_.directives[spread.directive],
-               "reduced dim '{}' is dealt cyclically, so it cannot also be rotated or spread over "
-               "another axis; distribute it without cyclic",
-               stage_.graph.vars[var].dim);
+      if (!refusal_ &&
+          (!loop.rotation.empty() || std::ranges::count_if(nest_.spreads, spreads_var) > 1)) {
+        refusal_ = illegal(
+            nest_.directives[spread.directive],
+            "reduced dim '{}' is dealt cyclically, so it cannot also be rotated or spread over "
+            "another axis; distribute it without cyclic",
+            stage_.graph.vars[var].dim);
       }
       loop.block_cyclic = true;
     }
@@ -127,9 +132,15 @@ class Resolver {
   const Stage& stage_;
   Nest& nest_;
   int at_ = 0;
+  std::optional<Refusal> refusal_;  ///< The first.
 };
 
 }  // namespace
+
+const Loop* Nest::first_loop(int var) const {
+  const auto found = std::ranges::find(loops, var, &Loop::var);
+  return found == loops.end() ? nullptr : &*found;
+}
 
 const Fetch* Nest::fetch_of(const std::string& tensor) const {
   const auto found = std::ranges::find(fetches, tensor, &Fetch::tensor);
@@ -143,10 +154,10 @@ void Nest::resize(const Graph& graph, int directive, int64_t size) {
   }
 }
 
-Nest resolve_nest(const Pipeline& pipeline, const Stage& stage, Directives directives) {
+OrRefusal<Nest> resolve_nest(const Pipeline& pipeline, const Stage& stage, Directives directives) {
   Nest nest;
   nest.directives = std::move(directives);
-  Resolver(pipeline, stage, nest).run();
+  if (std::optional<Refusal> refusal = Resolver(pipeline, stage, nest).run()) return *refusal;
   return nest;
 }
 

@@ -1,8 +1,8 @@
 // A stage's schedule calls, with their names looked up.
 #pragma once
 
+#include "compiler/ir/refusal.h"
 #include "compiler/ir/stage.h"
-#include "dsl/directives.h"
 #include "support/limits.h"
 
 namespace kintile {
@@ -45,13 +45,15 @@ struct Nest {
   VarSet distributed = 0;
   VarSet looped = 0;
 
+  /// The outermost loop over a variable, or null.
+  const Loop* first_loop(int var) const;
   const Fetch* fetch_of(const std::string& tensor) const;
   /// Changes the size of a tile call, and of its loops.
   void resize(const Graph& graph, int directive, int64_t size);
 };
 
 /// Refuses calls that are illegal for this stage.
-Nest resolve_nest(const Pipeline& pipeline, const Stage& stage, Directives directives);
+OrRefusal<Nest> resolve_nest(const Pipeline& pipeline, const Stage& stage, Directives directives);
 
 /// A schedule's calls, sorted by what they apply to.
 struct ScheduleParts {

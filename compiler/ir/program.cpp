@@ -19,7 +19,7 @@ std::vector<int> reads_of(const Instruction& instruction) {
 
 std::vector<int> writes_of(const Instruction& instruction) {
   if (const auto* compute = instruction.as<Compute>()) {
-    std::vector<int> buffers{compute->out, compute->term_out, compute->carry};
+    std::vector<int> buffers{compute->out, compute->term_out(), compute->carry()};
     std::erase(buffers, kNone);
     return buffers;
   }
@@ -29,9 +29,12 @@ std::vector<int> writes_of(const Instruction& instruction) {
   return {};
 }
 
-Engine engine_of(const Instruction& instruction) {
-  const auto* compute = instruction.as<Compute>();
-  return compute ? compute->engine : Engine::Dma;
+NodeId mask_of(const Program& program) {
+  for (const Instruction& instruction : program.code) {
+    const auto* begin = instruction.as<LoopBegin>();
+    if (begin && begin->fully_masked != kNone) return begin->fully_masked;
+  }
+  return kNone;
 }
 
 const Window* window_of(const Instruction& instruction) {
@@ -46,7 +49,7 @@ std::vector<NodeId> formula_nodes(const Graph& graph, const Compute& compute, No
     const NodeId id = open.back();
     open.pop_back();
     if (id == kNone || !found.insert(id).second || graph[id].is_uniform()) continue;
-    if (std::ranges::count(compute.operands, id, &std::pair<NodeId, int>::first) > 0) continue;
+    if (compute.has_operand(id)) continue;
     open.insert(open.end(), graph[id].operands.begin(), graph[id].operands.end());
   }
   return {found.begin(), found.end()};

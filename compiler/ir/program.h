@@ -5,18 +5,18 @@
 #include <variant>
 
 #include "compiler/ir/nest.h"
-#include "machine/rates.h"
 
 namespace kintile {
 
-/// The body of a loop. Scope 0 is the body of the loop over the tile's shares.
+/// The body of a loop. Scope 0 is the body of the loop over the tile's work items.
 struct Scope {
   int parent = kNone;
   int loop = kNone;  ///< In Nest::loops.
   int depth = 0;
-  /// For each variable, the loop that sets its range here, or kNone for the share's whole range.
+  /// For each variable, the loop that sets its range here, or kNone for the work item's whole
+  /// range.
   std::vector<int> innermost;
-  /// The loop belongs to a reduction's pass.
+  /// The loop is, or is inside, a fused reduction loop.
   bool in_reduction = false;
 };
 
@@ -29,13 +29,15 @@ struct BufferAxis {
 /// A block in SRAM. It covers the ranges that its variables have in its scope.
 struct Buffer {
   std::string name;
+  /// The tensor or Func that it holds a block of; empty for a value of the compiler's own.
+  std::string source;
   DType type;
   std::vector<BufferAxis> axes;
   VarSet vars;
   int scope;
-  /// How many instances may be in flight, so that engines and transfers overlap.
+  /// The multi-buffering depth: how many blocks may be in flight, each in a slot of its own.
   int num_stages = 1;
-  /// No call asked for them, so they may become one where the blocks would not fit otherwise.
+  /// The compiler added this double buffering, and may drop it if SRAM is short.
   bool may_give_way = false;
 };
 
@@ -70,7 +72,7 @@ struct Unmasked {
   NodeId formula;
 };
 
-/// One call of a block kernel: out = finish(rescale(out) (+) reduce(term)).
+/// Work on one block: out = finish(rescale(out) (+) reduce(term)).
 struct Compute {
   enum class Start : uint8_t {
     Fresh,       ///< Overwrites `out`.
@@ -78,45 +80,85 @@ struct Compute {
     Continue,
   };
 
+  /// out = term
+  struct Map {};
+
+  /// What the other three kinds have in common.
+  struct Accumulation {
+    VarSet reduced;
+    Start start;
+    /// Of an online sum: stands for the accumulator, now that its running statistics have moved.
+    NodeId rescale = kNone;
+  };
+
+  struct Reduction : Accumulation {
+    Op op;
+    int term_out = kNone;  ///< A buffer that gets each term as it is reduced.
+    /// A buffer with what rounding took from each element of `out`, as a fraction of that element,
+    /// so that a rescale need not touch it. It needs no first value: a fraction of zero is ignored.
+    int carry = kNone;
+  };
+
+  /// A sum whose term is the product of two matrices.
+  struct Contraction : Accumulation {
+    VarSet rows;  ///< The kept variables that only the first matrix has.
+    VarSet cols;
+    NodeId finish = kNone;  ///< An epilogue, which reads the sum.
+  };
+
+  /// A sum that adds each term at one index of `into`. The operands are that index, then the term.
+  struct Scatter : Accumulation {
+    int into;
+  };
+
+  std::variant<Map, Reduction, Contraction, Scatter> kind{};
   int out = kNone;
   VarSet kept = 0;
-  VarSet reduced = 0;  ///< Zero for an elementwise map.
-  Op op = Op::Add;
-  Start start = Start::Fresh;
   NodeId term = kNone;
-  NodeId rescale = kNone;
-  NodeId finish = kNone;
-  int term_out = kNone;  ///< A buffer that gets each term as it is reduced.
-  /// A buffer with what rounding took from each element of `out`, as a share of that element, so
-  /// that a rescale need not touch it. It needs no first value: the share of zero is ignored.
-  int carry = kNone;
-  /// The buffer behind each node where the formulas end; kNone for the accumulator that `finish`
-  /// reads.
-  std::vector<std::pair<NodeId, int>> operands;
+  /// The buffer behind each node where the formulas end; kNone for the sum that `finish` reads.
+  std::vector<std::pair<NodeId, int>> operands{};
   /// Stands for `finish`, or else `term`, in blocks that no mask touches.
-  std::optional<Unmasked> unmasked;
+  std::optional<Unmasked> unmasked{};
+  /// Counts a Program's Computes from zero, for tables beside it.
+  int id = kNone;
 
-  /// Of a Scatter, the variable that it adds into. Its operands are the index and the term.
-  int scatter = kNone;
-  /// The kept variables that only one side of a contraction has. Zero for other work.
-  VarSet rows = 0;
-  VarSet cols = 0;
-  ContractionRate rate{};
-  Engine engine = Engine::Vector;
-  /// Simple vector operations for each term, and for each element of `out`.
-  double term_ops = 0;
-  double result_ops = 0;
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  bool is_contraction() const { return as<Contraction>(); }
+  bool is_scatter() const { return as<Scatter>(); }
+  bool has_operand(NodeId node) const {
+    return std::ranges::count(operands, node, &std::pair<NodeId, int>::first) > 0;
+  }
 
-  bool is_contraction() const { return rows != 0; }
+  // For code that treats all kinds alike. A kind that lacks a part gives its neutral value.
+  VarSet reduced() const { return accumulation().reduced; }
+  VarSet vars() const { return kept | reduced(); }
+  Start start() const { return accumulation().start; }
+  NodeId rescale() const { return accumulation().rescale; }
+  Op op() const { return as<Reduction>() ? as<Reduction>()->op : Op::Add; }
+  int term_out() const { return as<Reduction>() ? as<Reduction>()->term_out : kNone; }
+  int carry() const { return as<Reduction>() ? as<Reduction>()->carry : kNone; }
+  VarSet rows() const { return is_contraction() ? as<Contraction>()->rows : 0; }
+  VarSet cols() const { return is_contraction() ? as<Contraction>()->cols : 0; }
+  NodeId finish() const { return is_contraction() ? as<Contraction>()->finish : kNone; }
+
+ private:
+  Accumulation accumulation() const {
+    return std::visit(Overloaded{[](const Map&) { return Accumulation{0, Start::Fresh}; },
+                                 [](const Accumulation& own) { return own; }},
+                      kind);
+  }
 };
 
-/// Reduces a buffer over the tiles that hold other parts of `vars`.
+/// Reduces a buffer over the tiles that hold other parts of `vars`: a reduce, or an all-reduce.
 struct Reduce {
   int buffer;
   int incoming;  ///< kNone where the parts are added as they arrive.
   Op op;
   VarSet vars;
-  bool to_all = true;  ///< Otherwise only the tile with the first part gets the accumulator.
+  bool to_all = true;  ///< Otherwise only the tile with the first part gets the result.
 };
 
 struct LoopBegin {
@@ -160,7 +202,8 @@ struct Program {
 std::vector<int> reads_of(const Instruction& instruction);
 std::vector<int> writes_of(const Instruction& instruction);
 
-Engine engine_of(const Instruction& instruction);
+/// Where the Program skips blocks, or kNone.
+NodeId mask_of(const Program& program);
 
 /// The Window of a Load, a Store or a Gather; otherwise null.
 const Window* window_of(const Instruction& instruction);

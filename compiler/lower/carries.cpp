@@ -8,7 +8,7 @@ bool normalises_contraction(const Program& program, const Compute& compute) {
   const auto is_online = [&](const Compute& sum) { return program.graph[sum.term].is_running; };
   return is_online(compute) && std::ranges::any_of(program.code, [&](const Instruction& at) {
            const auto* other = at.as<Compute>();
-           return other && other->is_contraction() && other->reduced == compute.reduced &&
+           return other && other->is_contraction() && other->reduced() == compute.reduced() &&
                   is_online(*other);
          });
 }
@@ -16,10 +16,10 @@ bool normalises_contraction(const Program& program, const Compute& compute) {
 bool needs_carry(const Program& program, const Compute& compute, double longest) {
   // A kernel runs along one reduced variable, and is called for each point of the others.
   const bool in_parts =
-      compute.start != Compute::Start::Fresh || std::popcount(compute.reduced) > 1;
-  return compute.reduced != 0 && in_parts && compute.op == Op::Add && !compute.is_contraction() &&
-         compute.scatter == kNone && is_float(program.buffers[compute.out].type) &&
-         volume(program.graph.whole_box(), compute.reduced) > longest &&
+      compute.start() != Compute::Start::Fresh || std::popcount(compute.reduced()) > 1;
+  return compute.as<Compute::Reduction>() && in_parts && compute.op() == Op::Add &&
+         is_float(program.buffers[compute.out].type) &&
+         volume(program.graph.whole_box(), compute.reduced()) > longest &&
          !normalises_contraction(program, compute);
 }
 
@@ -41,7 +41,7 @@ void add_carries(Program& program, double longest) {
     if (!compute || !needs_carry(program, *compute, longest)) continue;
     const int accumulator = compute->out;
     const auto carry = static_cast<int>(program.buffers.size());
-    compute->carry = carry;
+    std::get<Compute::Reduction>(compute->kind).carry = carry;
     program.buffers.push_back(program.buffers[accumulator]);
     program.buffers.back().name += ".carry";
     const auto alloc = std::ranges::find_if(code, [&](const Instruction& other) {

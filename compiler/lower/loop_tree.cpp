@@ -24,24 +24,39 @@ void LoopTree::close(int scope, NodeId fully_masked) {
   append(program_.scopes[scope].parent, LoopBegin{scope, fully_masked});
 }
 
-int LoopTree::add_buffer(const std::string& name, DType type, VarSet vars, int scope,
+void LoopTree::place(const std::vector<Sink>& sinks, int scope, bool in_reduction) {
+  std::map<int, std::vector<Sink>> by_loop;
+  for (const Sink& sink : sinks) by_loop[next_loop(sink.vars, scope)].push_back(sink);
+  for (const auto& [loop, group] : by_loop) {
+    if (loop == kNone) {
+      for (const Sink& sink : group) sink.emit(scope);
+      continue;
+    }
+    const int body = open(scope, loop, in_reduction);
+    place(group, body, in_reduction);
+    close(body);
+  }
+}
+
+int LoopTree::add_buffer(const Label& label, DType type, VarSet vars, int scope,
                          std::vector<BufferAxis> axes) {
   for (const int var : Members{axes.empty() ? vars : 0}) axes.push_back({Affine::of(var)});
-  for (size_t loop = 0; loop < nest_.loops.size(); ++loop) {
-    const Loop& block_cyclic = nest_.loops[loop];
-    if (!block_cyclic.block_cyclic || !has(vars, block_cyclic.var) ||
-        is_open(static_cast<int>(loop), scope))
-      continue;
-    reject(nest_.directives[block_cyclic.directive],
-           "'{}' would have to hold all of a tile's blocks of '{}', which are dealt cyclically; "
-           "tile that dim first, or distribute it without cyclic",
-           name, program_.graph.vars[block_cyclic.var].dim);
+  const std::string& name = label.name;
+  for (int at = 0; at < std::ssize(nest_.loops) && !refusal_; ++at) {
+    const Loop& loop = nest_.loops[at];
+    if (!loop.block_cyclic || !has(vars, loop.var) || is_open(at, scope)) continue;
+    refusal_ = illegal(
+        nest_.directives[loop.directive],
+        "'{}' would have to hold all of a tile's blocks of '{}', which are dealt cyclically; "
+        "tile that dim first, or distribute it without cyclic",
+        name, program_.graph.vars[loop.var].dim);
   }
   std::string unique = name;
   for (int copy = 2; std::ranges::count(program_.buffers, unique, &Buffer::name) > 0; ++copy) {
     unique = fmt::format("{}.{}", name, copy);
   }
-  program_.buffers.push_back({unique, type, std::move(axes), vars, scope});
+  program_.buffers.push_back(
+      {unique, label.is_func ? name : "", type, std::move(axes), vars, scope});
   const int buffer = static_cast<int>(program_.buffers.size()) - 1;
   append(scope, Alloc{buffer});
   return buffer;
@@ -88,13 +103,17 @@ int LoopTree::outside(int loop, int scope) const {
   return result;
 }
 
-void LoopTree::flatten() { flatten(0); }
+std::optional<Refusal> LoopTree::finish() {
+  if (!refusal_) flatten(0);
+  return refusal_;
+}
 
 void LoopTree::flatten(int scope) {
   std::vector<Instruction>& code = program_.code;
   for (Instruction& instruction : bodies_[scope]) {
     const auto begin = static_cast<int>(code.size());
     code.push_back(std::move(instruction));
+    if (auto* compute = std::get_if<Compute>(&code.back().what)) compute->id = compute_count_++;
     if (!code.back().as<LoopBegin>()) continue;
     flatten(code.back().as<LoopBegin>()->body);
     std::get<LoopBegin>(code[begin].what).end = static_cast<int>(code.size());

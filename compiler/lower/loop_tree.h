@@ -4,6 +4,12 @@
 
 namespace kintile {
 
+/// Work that needs every loop over `vars` open.
+struct Sink {
+  VarSet vars;
+  std::function<void(int scope)> emit;
+};
+
 /// A Program under construction. A loop joins its parent's body when it is closed, so whatever is
 /// hoisted out of it meanwhile lands ahead of it.
 class LoopTree {
@@ -13,13 +19,17 @@ class LoopTree {
   int open(int parent, int loop, bool in_reduction);
   void close(int scope, NodeId fully_masked = kNone);
 
+  /// Opens the loops that each sink needs, and emits it there. Sinks that need the same loop next
+  /// share it.
+  void place(const std::vector<Sink>& sinks, int scope, bool in_reduction);
+
   template <typename What>
   void append(int scope, What what) {
     bodies_[scope].push_back({std::move(what), scope});
   }
 
   /// Appends the Alloc too. Without `axes` it has one for each of `vars`.
-  int add_buffer(const std::string& name, DType type, VarSet vars, int scope,
+  int add_buffer(const Label& label, DType type, VarSet vars, int scope,
                  std::vector<BufferAxis> axes = {});
 
   /// The buffer that holds a node in this scope or around it, or kNone.
@@ -37,8 +47,8 @@ class LoopTree {
   /// The scope around every open loop from `loop` inwards in the nest's order.
   int outside(int loop, int scope) const;
 
-  /// Writes the instructions to the Program.
-  void flatten();
+  /// Writes the instructions to the Program, unless a buffer was illegal.
+  std::optional<Refusal> finish();
 
  private:
   void flatten(int scope);
@@ -47,6 +57,8 @@ class LoopTree {
   const Nest& nest_;
   std::vector<std::vector<Instruction>> bodies_;
   std::vector<std::map<NodeId, int>> values_;
+  std::optional<Refusal> refusal_;  ///< The first.
+  int compute_count_ = 0;
 };
 
 }  // namespace kintile

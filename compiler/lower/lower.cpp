@@ -1,8 +1,6 @@
-// The passes, in order. Before them, fuse.cpp cuts the algorithm into stages and nest.cpp looks up
-// the schedule's names; after them, plan.cpp binds the Program to a mesh.
+// The lowering passes, in order. compiler/pipeline.cpp has what comes before and after them.
 #include "compiler/lower/lower.h"
 
-#include "compiler/analysis/price.h"
 #include "compiler/lower/carries.h"
 #include "compiler/lower/emit.h"
 #include "compiler/lower/online.h"
@@ -12,28 +10,36 @@
 
 namespace kintile {
 
-Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                    const MachineSpec& machine, DType float_type, bool compensated) {
-  // SRAM is scarce, and a mesh cuts a sum into fewer, larger blocks than a cache does.
-  constexpr double kLongestPlainSumOnHost = 256;
-  constexpr double kLongestPlainSum = 16384;
+OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
+                                    const Target& target, DType float_type, bool compensated) {
+  const TargetTraits& traits = target.traits();
+  const DType operand_type = contraction_rate(target.spec(), float_type).operands;
   Program program;
   program.graph = stage.graph;
   std::vector<NodeId> roots = stage.roots();
-  const ContractionRate rate = contraction_rate(machine, float_type);
 
   make_online(program.graph, roots, nest.looped | nest.distributed);
-  round_operands(program.graph, roots, pipeline, rate.operands);
-  emit_loops(program,
-             {pipeline, stage, nest, rate.engine == Engine::Vector,
-              !machine.is_host && !machine.network.reduction, machine.is_host},
-             roots);
-  if (compensated)
-    add_carries(program, machine.is_host ? kLongestPlainSumOnHost : kLongestPlainSum);
-  assign_owners(program, nest);
-  price_computes(program, machine, rate.operands);
-  if (!machine.is_host) assign_buffering(program, pipeline, nest);
-  return program;
+  round_operands(program.graph, roots, pipeline, operand_type);
+  if (auto refusal = emit_loops(program, {pipeline, stage, nest, traits, float_type}, roots))
+    return *refusal;
+  if (compensated) add_carries(program, traits.longest_plain_sum);
+  if (auto refusal = assign_owners(program, nest)) return *refusal;
+  Prices prices(program, target.spec(), operand_type);
+  if (!traits.shared_memory) assign_buffering(program, prices, pipeline, nest);
+  return LoweredStage{std::move(program), std::move(prices)};
+}
+
+LoweringKey::LoweringKey(const Nest& nest) : distributed(nest.distributed) {
+  bool rotates = false;
+  for (const Loop& loop : nest.loops) {
+    loops.emplace_back(loop.var, loop.block_cyclic, loop.rotation);
+    rotates |= !loop.rotation.empty();
+  }
+  for (const Spread& spread : nest.spreads) {
+    if (rotates) spreads.emplace_back(spread.vars, spread.axis);
+  }
+  for (const Fetch& fetch : nest.fetches)
+    fetches.emplace_back(fetch.tensor, fetch.at, fetch.buffers);
 }
 
 }  // namespace kintile

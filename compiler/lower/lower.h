@@ -1,12 +1,31 @@
 #pragma once
 
-#include "compiler/ir/program.h"
+#include "compiler/analysis/price.h"
+#include "compiler/target.h"
 
 namespace kintile {
 
-/// Runs the passes that turn a stage and its nest into a Program. It does not read block sizes.
-/// Without `compensated`, long sums take no room for a carry.
-Program lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                    const MachineSpec& machine, DType float_type, bool compensated = true);
+struct LoweredStage {
+  Program program;
+  Prices prices;
+};
+
+/// Runs the passes that turn a stage and its nest into a Program. Without `compensated`, long sums
+/// take no room for a carry.
+OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
+                                    const Target& target, DType float_type, bool compensated);
+
+/// All that lowering reads of a Nest, which is no block size and no group size.
+struct LoweringKey {
+  explicit LoweringKey(const Nest& nest);
+
+  VarSet distributed;
+  std::vector<std::tuple<int, bool, std::vector<Axis>>> loops;
+  /// They matter only for which rotations are legal.
+  std::vector<std::pair<std::vector<int>, Axis>> spreads;
+  std::vector<std::tuple<std::string, VarSet, std::optional<int>>> fetches;
+
+  auto operator<=>(const LoweringKey&) const = default;
+};
 
 }  // namespace kintile

@@ -112,13 +112,13 @@ class OnlineRewriter {
           map(Op::Select, {map(Op::Equal, {running, nothing}), graph_.real(0), running});
       const NodeId term = exp_of(graph_[statistic].operands[0], shift);
       const auto labels = graph_.labels;
-      const NodeId rescale = map(Op::Select, {map(Op::Equal, {previous, nothing}), graph_.real(1),
-                                              exp_of(previous, shift)});
+      const NodeId decay = map(Op::Select, {map(Op::Equal, {previous, nothing}), graph_.real(1),
+                                            exp_of(previous, shift)});
       corrections.push_back(exp_of(statistic, found->shift));
       graph_.labels = labels;
-      graph_.labels.emplace(shift, "shift");
-      graph_.labels.emplace(rescale, "rescale");
-      rescale = map(Op::Mul, {rescale, rescale});
+      graph_.labels.emplace(shift, Label{"shift", false});
+      graph_.labels.emplace(decay, Label{"rescale", false});
+      rescale = map(Op::Mul, {rescale, decay});
       return term;
     };
     // A contraction's term keeps its two sides, since no factor is dropped.
@@ -164,7 +164,7 @@ class OnlineRewriter {
                                      .operands = {graph_.real(1)},
                                      .bound = sum_.bound,
                                      .free = graph_[*sum].free});
-    graph_.labels.emplace(count, "count");
+    graph_.labels.emplace(count, Label{"count", false});
     const auto mean = [&](Kind when) {
       return map(Op::Div, {state(when, *sum), state(when, count)});
     };

@@ -4,7 +4,7 @@ namespace kintile {
 namespace {
 
 VarSet own_vars(const Program& program, const Instruction& instruction) {
-  if (const auto* compute = instruction.as<Compute>()) return compute->kept | compute->reduced;
+  if (const auto* compute = instruction.as<Compute>()) return compute->vars();
   if (const auto* reduce = instruction.as<Reduce>())
     return program.buffers[reduce->buffer].vars | reduce->vars;
   const Window* window = window_of(instruction);
@@ -27,7 +27,7 @@ void find_owners(Program& program, VarSet distributed) {
   }
 }
 
-void keep_in_step(Program& program, const Nest& nest, int position) {
+std::optional<Refusal> keep_in_step(Program& program, const Nest& nest, int position) {
   const Instruction& instruction = program.code[position];
   const VarSet vars = instruction.as<Reduce>()->vars;
   for (int at = 0; at < position; ++at) {
@@ -42,18 +42,20 @@ void keep_in_step(Program& program, const Nest& nest, int position) {
       if (!std::ranges::any_of(spread.vars, is_reduced) ||
           !std::ranges::any_of(loop.rotation, crosses))
         continue;
-      reject(nest.directives[loop.rotated_by],
-             "tiles that combine '{}' because of {} would be at different blocks; rotate over "
-             "another axis, or not at all",
-             program.buffers[instruction.as<Reduce>()->buffer].name,
-             describe(nest.directives[spread.directive]));
+      return illegal(
+          nest.directives[loop.rotated_by],
+          "tiles that combine '{}' because of {} would be at different blocks; rotate over "
+          "another axis, or not at all",
+          program.buffers[instruction.as<Reduce>()->buffer].name,
+          describe(nest.directives[spread.directive]));
     }
   }
+  return {};
 }
 
 }  // namespace
 
-void assign_owners(Program& program, const Nest& nest) {
+std::optional<Refusal> assign_owners(Program& program, const Nest& nest) {
   find_owners(program, nest.distributed);
   for (int at = 0; at < static_cast<int>(program.code.size()); ++at) {
     auto* reduce = std::get_if<Reduce>(&program.code[at].what);
@@ -63,8 +65,9 @@ void assign_owners(Program& program, const Nest& nest) {
                                    return std::ranges::count(reads_of(later), reduce->buffer) > 0 &&
                                           !is_subset(reduce->vars, later.first_part_only);
                                  });
-    keep_in_step(program, nest, at);
+    if (std::optional<Refusal> refusal = keep_in_step(program, nest, at)) return refusal;
   }
+  return {};
 }
 
 }  // namespace kintile

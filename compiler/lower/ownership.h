@@ -8,6 +8,6 @@ namespace kintile {
 /// and none computes what it does not use. That also decides who gets a reduced accumulator. Tiles
 /// that reduce together must be at the same block: this stops them skipping blocks, and refuses a
 /// rotation that sets them apart.
-void assign_owners(Program& program, const Nest& nest);
+std::optional<Refusal> assign_owners(Program& program, const Nest& nest);
 
 }  // namespace kintile

@@ -2,18 +2,19 @@
 
 namespace kintile {
 
-void assign_buffering(Program& program, const Pipeline& pipeline, const Nest& nest) {
+void assign_buffering(Program& program, const Prices& prices, const Pipeline& pipeline,
+                      const Nest& nest) {
   std::vector<unsigned> engines(program.buffers.size());
   std::vector<bool> is_outer_accumulator(program.buffers.size());
   // With one slot for a product, the engines would take turns; with one for a shift, tiles would.
   std::vector<bool> needs_double_buffer(program.buffers.size());
   std::optional<int> result_stages;
   for (const Instruction& instruction : program.code) {
-    const unsigned engine = 1U << static_cast<unsigned>(engine_of(instruction));
+    const unsigned engine = 1U << static_cast<unsigned>(prices.engine_of(instruction));
     for (const int buffer : reads_of(instruction)) engines[buffer] |= engine;
     for (const int buffer : writes_of(instruction)) engines[buffer] |= engine;
     if (const auto* compute = instruction.as<Compute>();
-        compute && (compute->reduced & nest.looped) != 0) {
+        compute && (compute->reduced() & nest.looped) != 0) {
       is_outer_accumulator[compute->out] =
           !program.scopes[program.buffers[compute->out].scope].in_reduction;
     }
@@ -34,10 +35,8 @@ void assign_buffering(Program& program, const Pipeline& pipeline, const Nest& ne
                             : std::min(std::max(std::popcount(engines[at]), 1), 2);
     buffer.may_give_way =
         buffer.num_stages > 1 && !is_outer_accumulator[at] && !needs_double_buffer[at];
-    // A tensor's buffers are its name, and that with a dot and a number.
     for (const Fetch& fetch : nest.fetches) {
-      const bool named = buffer.name == fetch.tensor || buffer.name.starts_with(fetch.tensor + ".");
-      if (!named || !fetch.buffers) continue;
+      if (buffer.source != fetch.tensor || !fetch.buffers) continue;
       buffer.num_stages = *fetch.buffers;
       buffer.may_give_way = false;
     }

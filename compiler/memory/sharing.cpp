@@ -7,7 +7,7 @@ namespace {
 
 /// The parts of a split that have work, if they all need the same block of the buffer; else one.
 int64_t parts_sharing(const MappedStage& stage, const Split& split, int buffer) {
-  if (stage.machine.is_host || split.axis == Groups) return 1;
+  if (stage.traits.shared_memory || split.axis == Groups) return 1;
   double room = 1;
   for (const int var : split.vars) {
     const int64_t size = stage.program.graph.vars[var].size;
@@ -36,7 +36,7 @@ std::vector<Axis> sharing_axes(const MappedStage& stage, int buffer) {
 
 bool may_shift(const MappedStage& stage, int buffer, int num_stages) {
   const Buffer& block = stage.program.buffers[buffer];
-  if (block.scope == 0 || num_stages < 2) return false;
+  if (stage.traits.shared_memory || block.scope == 0 || num_stages < 2) return false;
   const Loop& loop = stage.nest.loops[stage.program.scopes[block.scope].loop];
   return has(block.vars, loop.var) && stage.mapping.shard_count(loop) > 1;
 }

@@ -11,58 +11,6 @@ int64_t skewed(int64_t elements, DType type) {
   return elements <= line ? elements : (ceil_div(elements, line) | 1) * line;
 }
 
-double bytes_with(const MappedStage& stage, const Nest& nest) {
-  const MappedStage changed{stage.pipeline, stage.placements, stage.machine, nest,
-                            stage.program,  stage.mapping,    stage.layout};
-  return Blocking(changed).sram_bytes();
-}
-
-struct Remedy {
-  int directive = kNone;
-  int64_t size = 0;
-  double kept_share = 0;
-};
-
-/// The tile call that has to shrink least.
-Remedy find_remedy(const MappedStage& stage) {
-  Remedy best;
-  for (const Loop& loop : stage.nest.loops) {
-    const auto* call =
-        loop.directive == kNone ? nullptr : stage.nest.directives[loop.directive].as<TileCall>();
-    if (!call) continue;
-    Nest nest = stage.nest;
-    const int64_t now = call->size.value_or(kWhole);
-    int64_t fits = 0;
-    for (int64_t too_large = now; too_large - fits > 1;) {
-      const int64_t size = (fits + too_large) / 2;
-      nest.resize(stage.program.graph, loop.directive, size);
-      (bytes_with(stage, nest) <= static_cast<double>(stage.machine.sram_bytes) ? fits
-                                                                                : too_large) = size;
-    }
-    const double kept_share = static_cast<double>(fits) /
-                              static_cast<double>(std::min(now, stage.mapping.spans[loop.var]));
-    if (kept_share > best.kept_share) best = {loop.directive, fits, kept_share};
-  }
-  return best;
-}
-
-std::string advice_without_remedy(const MappedStage& stage) {
-  std::vector<std::string> calls;
-  for (size_t var = 0; var < stage.mapping.spans.size(); ++var) {
-    if (has(stage.nest.looped, static_cast<int>(var)) || stage.mapping.spans[var] <= 1) continue;
-    calls.push_back(fmt::format("tile({})", stage.program.graph.vars[var].dim));
-  }
-  if (stage.placements.bytes() >= stage.machine.sram_bytes)
-    return "the placed tensors alone fill it; spread them over more tiles, or leave them in DRAM";
-  if (!calls.empty()) return fmt::format("some dims are held whole; add {}", join(calls, " or "));
-  const auto shrinkable = [&](const Loop& loop) {
-    return std::min(loop.size, stage.mapping.spans[loop.var]) > 1;
-  };
-  if (std::ranges::any_of(stage.nest.loops, shrinkable))
-    return "no single size makes it fit; leave the sizes open";
-  return "its blocks are single elements already, so it needs a machine with more SRAM";
-}
-
 }  // namespace
 
 Blocking::Blocking(const MappedStage& stage) : stage_(stage) {
@@ -137,9 +85,9 @@ BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int b
   if (layout.lane_axis != kNone) {
     const int64_t row = extent_of(layout.lane_axis);
     memory.strides[layout.lane_axis] = 1;
-    elements = static_cast<double>(layout.panel_width != 0     ? layout.panel_width
-                                   : stage.machine.has_cores() ? skewed(row, layout.type)
-                                                               : row);
+    elements = static_cast<double>(layout.panel_width != 0   ? layout.panel_width
+                                   : stage.traits.has_caches ? skewed(row, layout.type)
+                                                             : row);
   }
   for (int axis = static_cast<int>(block.axes.size()); axis-- > 0;) {
     if (axis == layout.lane_axis) continue;
@@ -152,57 +100,18 @@ BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int b
     elements = static_cast<double>(memory.panel_stride) *
                static_cast<double>(ceil_div(extent_of(layout.lane_axis), layout.panel_width));
   }
-  const auto alignment = static_cast<double>(alignment_bytes(stage.machine));
+  const auto alignment = static_cast<double>(stage.traits.alignment_bytes);
   memory.slot_bytes =
       std::ceil(elements * static_cast<double>(element_bytes(layout.type)) / alignment) * alignment;
   memory.num_stages = blocking.num_stages(buffer);
   return memory;
 }
 
-void refuse_overflow(const MappedStage& stage) {
-  constexpr size_t kMostListed = 6;
-  const Blocking blocking(stage);
-  std::vector<std::pair<double, std::string>> lines;
-  for (const Placement& placement : stage.placements.list) {
-    const auto bytes = static_cast<double>(placement.bytes);
-    lines.emplace_back(bytes,
-                       fmt::format("{}  placed, {}", stage.pipeline.tensors[placement.tensor].name,
-                                   bytes_text(bytes)));
-  }
-  for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer) {
-    const BufferMemory memory = memory_of(stage, blocking, buffer);
-    if (memory.num_stages == 0 || stage.layout.buffers[buffer].replaces != kNone) continue;
-    lines.emplace_back(memory.bytes(),
-                       fmt::format("{}  {} x {}", stage.program.buffers[buffer].name,
-                                   memory.num_stages, bytes_text(memory.slot_bytes)));
-  }
-  std::ranges::stable_sort(lines, std::greater(), &std::pair<double, std::string>::first);
-  if (lines.size() > kMostListed) {
-    lines.resize(kMostListed);
-    lines.emplace_back(0, "...");
-  }
-
-  const Remedy remedy = find_remedy(stage);
-  const Directives& directives = stage.nest.directives;
-  std::string subject = "the schedule";
-  if (remedy.directive != kNone) {
-    subject = describe(directives[remedy.directive]);
-  } else if (stage.placements.bytes() >= stage.machine.sram_bytes) {
-    subject = describe(stage.placements.list.back().directive);
-  } else if (const auto own = std::ranges::find(directives, false, &Directive::is_derived);
-             own != directives.end()) {
-    subject = describe(*own);
-  }
-  const Coord tile = stage.mapping.tiles.empty() ? Coord{0, 0} : stage.mapping.tiles[0].coords.tile;
-  fail<FitError>("{} does not fit on {}: tile {} needs {} of SRAM and has {}\n  {}\n  {}", subject,
-                 stage.machine.name, to_string(tile), bytes_text(blocking.sram_bytes()),
-                 bytes_text(static_cast<double>(stage.machine.sram_bytes)),
-                 join_as(
-                     lines, [](const auto& line) { return line.second; }, "\n  "),
-                 remedy.directive == kNone
-                     ? advice_without_remedy(stage)
-                     : fmt::format("the largest size for {} that fits is {}",
-                                   directives[remedy.directive].as<TileCall>()->dim, remedy.size));
+int64_t origin_of(const BufferMemory& memory, DType type, int slot, BoxView region) {
+  int64_t elements = 0;
+  for (size_t axis = 0; axis < region.size(); ++axis)
+    elements += region[axis].begin * memory.strides[axis];
+  return memory.slot_offset(slot) - elements * element_bytes(type);
 }
 
 }  // namespace kintile

@@ -1,19 +1,28 @@
 // Block sizes, and the memory that they need.
 #pragma once
 
-#include "targets/cpu/layout.h"
+#include "compiler/memory/layout.h"
 
 namespace kintile {
 
 /// The parts of a stage that the cost model and the Plan are both made from.
 struct MappedStage {
   const Pipeline& pipeline;
+  const Stage& source;
   const Placements& placements;
   const MachineSpec& machine;
+  const TargetTraits& traits;
   const Nest& nest;
   const Program& program;
+  const Prices& prices;
   const Mapping& mapping;
   const Layout& layout;
+
+  /// With other block sizes.
+  MappedStage with(const Nest& resized) const {
+    return {pipeline, source,  placements, machine, traits,
+            resized,  program, prices,     mapping, layout};
+  }
 };
 
 using Extents = std::array<int64_t, kMaxVars>;
@@ -59,7 +68,7 @@ struct BufferMemory {
 /// All but the offset.
 BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int buffer);
 
-/// Throws a FitError that lists the buffers, and names a change that would fit.
-[[noreturn]] void refuse_overflow(const MappedStage& stage);
+/// Where in the tile's SRAM a buffer's axes would all be zero, when a slot holds `region`.
+int64_t origin_of(const BufferMemory& memory, DType type, int slot, BoxView region);
 
 }  // namespace kintile

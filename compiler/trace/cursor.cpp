@@ -117,9 +117,10 @@ bool Cursor::is_masked(const LoopBegin& begin) const {
 }
 
 bool Cursor::is_fresh(const Compute& compute) const {
-  if (compute.start != Compute::Start::FirstBlock) return compute.start == Compute::Start::Fresh;
+  if (compute.start() != Compute::Start::FirstBlock)
+    return compute.start() == Compute::Start::Fresh;
   return std::none_of(open_.begin(), open_.begin() + depth_, [&](const OpenLoop& loop) {
-    return has(compute.reduced, loop.var) && loop.step > 0;
+    return has(compute.reduced(), loop.var) && loop.step > 0;
   });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "compiler/memory/plan.h"
 
 namespace kintile {
 

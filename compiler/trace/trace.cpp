@@ -206,7 +206,8 @@ class TraceWriter {
     Extents extents{};
     std::ranges::transform(cursor.box(), extents.begin(), &Range::size);
     Task& task =
-        add_task(Task::Kind::Compute, cursor, compute_cycles(program_, compute, machine_, extents));
+        add_task(Task::Kind::Compute, cursor,
+                 compute_cycles(program_, compute, stage_.prices[compute], machine_, extents));
     task.fresh = cursor.is_fresh(compute);
     if (keep_boxes_) {
       task.box = save(cursor.box());
@@ -215,7 +216,7 @@ class TraceWriter {
     for (const auto& [node, buffer] : compute.operands) {
       if (buffer != kNone && buffer != compute.out) add_use(task, buffer, Mode::Read);
     }
-    for (const int buffer : {compute.out, compute.term_out, compute.carry}) {
+    for (const int buffer : {compute.out, compute.term_out(), compute.carry()}) {
       if (buffer != kNone) add_use(task, buffer, Mode::Update);
     }
   }

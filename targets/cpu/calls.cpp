@@ -4,12 +4,46 @@
 
 #include "compiler/analysis/intervals.h"
 #include "compiler/lower/online.h"
+#include "targets/cpu/host_layout.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 using Operand = KernelSpec::Operand;
 using Term = KernelSpec::Term;
+
+/// By the buffer's axes.
+Address axis_address(int origin, int64_t offset, std::span<const int64_t> strides, DType type) {
+  Address address{origin, offset * element_bytes(type), {}};
+  for (int axis = 0; axis < std::ssize(strides); ++axis) {
+    if (strides[axis] != 0) address.steps.push_back({axis, strides[axis] * element_bytes(type)});
+  }
+  return address;
+}
+
+Address in_tensor(const LaidOutStage& stage, const Window& window) {
+  const Placement* placement = stage.placements.find(window.tensor);
+  const Shape& strides =
+      placement ? placement->strides : stage.pipeline.tensors[window.tensor].strides;
+  return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
+                      window_origin(stage.program, window, strides),
+                      window_strides(stage.program, window, strides),
+                      stage.pipeline.tensors[window.tensor].type);
+}
+
+Address by_variable(const Buffer& buffer, const Address& by_axis) {
+  Affine bytes{{}, by_axis.offset};
+  for (const auto [axis, step] : by_axis.steps) bytes = bytes.plus(buffer.axes[axis].form, step);
+  Address address{by_axis.origin, bytes.constant, {}};
+  for (const auto [var, step] : bytes.terms) address.steps.push_back({var, step});
+  return address;
+}
+
+Address in_buffer(const LaidOutStage& stage, int buffer) {
+  const std::span strides =
+      std::span(stage.memory[buffer].strides).first(stage.program.buffers[buffer].axes.size());
+  return axis_address(buffer, 0, strides, stage.layout.buffers[buffer].type);
+}
 
 /// Adds an operand whose `steps` are in bytes. `lane_size` is that of the dim along the lanes.
 int add_operand(KernelCall& call, Operand operand, Address address, int64_t panel_stride,
@@ -50,27 +84,27 @@ class ComputeCallBuilder {
   KernelCall build(bool unmasked) {
     KernelSpec& spec = call_.spec;
     call_.dims = {tiling_.m, tiling_.n, tiling_.k};
-    for (const int var : Members{compute_.kept | compute_.reduced}) {
+    for (const int var : Members{compute_.vars()}) {
       if (std::ranges::count(call_.dims, var) > 0) continue;
       (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
     }
-    if (compute_.reduced != 0)
+    if (compute_.reduced() != 0)
       spec.form = tiling_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
-    spec.op = compute_.op;
+    spec.op = compute_.op();
     spec.contraction = compute_.is_contraction();
-    spec.may_continue = compute_.start != Compute::Start::Fresh || !call_.outer_reduced.empty();
-    spec.narrow_integers = compute_.reduced == 0 || is_float(graph_[compute_.term].type);
+    spec.may_continue = compute_.start() != Compute::Start::Fresh || !call_.outer_reduced.empty();
+    spec.narrow_integers = compute_.reduced() == 0 || is_float(graph_[compute_.term].type);
     spec.rows = tiling_.rows;
     spec.vectors = tiling_.vectors;
 
     buffer_operand(compute_.out);
-    if (compute_.term_out != kNone) spec.term_out = buffer_operand(compute_.term_out);
-    if (compute_.carry != kNone) spec.carry = buffer_operand(compute_.carry);
-    const bool has_finish = compute_.finish != kNone;
+    if (compute_.term_out() != kNone) spec.term_out = buffer_operand(compute_.term_out());
+    if (compute_.carry() != kNone) spec.carry = buffer_operand(compute_.carry());
+    const bool has_finish = compute_.finish() != kNone;
     spec.term = add_formula(unmasked && !has_finish ? compute_.unmasked->formula : compute_.term);
-    spec.rescale = add_formula(compute_.rescale);
+    spec.rescale = add_formula(compute_.rescale());
     spec.finish =
-        add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish);
+        add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish());
     choose_next_block();
     return std::move(call_);
   }
@@ -86,7 +120,7 @@ class ComputeCallBuilder {
     if (buffer == compute_.out && !call_.addresses.empty()) return 0;
     const BufferLayout& layout = stage_.layout.buffers[buffer];
     if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
-    const int index = operand(Operand::Source::Memory, layout.type, stage_.address_of(buffer),
+    const int index = operand(Operand::Source::Memory, layout.type, buffer_address(stage_, buffer),
                               stage_.memory[buffer].panel_stride);
     call_.spec.operands[index].reads_ahead = is_fetched_ahead(buffer);
     return operands_[buffer] = index;
@@ -101,7 +135,7 @@ class ComputeCallBuilder {
       call_.spec.operands[operands_.at(window.buffer)].reads_ahead = true;
       return;
     }
-    NextBlock next{buffer.scope, stage_.address_of(window), kNone,
+    NextBlock next{buffer.scope, by_variable(buffer, in_tensor(stage_, window)), kNone,
                    element_bytes(stage_.pipeline.tensors[window.tensor].type)};
     for (const auto [var, bytes] : next.address.steps) {
       if (std::ranges::count(call_.dims, var) == 0) continue;
@@ -127,14 +161,15 @@ class ComputeCallBuilder {
   bool is_fetched_ahead(int buffer) const {
     const std::vector<Instruction>& code = stage_.program.code;
     const int source = stage_.layout.buffers[buffer].in_place;
-    if (compute_.term_ops < kOpsThatHideMemory || source == kNone || !tiling_.along ||
-        compute_.is_contraction() || !has(stage_.program.buffers[buffer].vars, tiling_.m) ||
+    if (stage_.prices[compute_].term_ops < kOpsThatHideMemory || source == kNone ||
+        !tiling_.along || compute_.is_contraction() ||
+        !has(stage_.program.buffers[buffer].vars, tiling_.m) ||
         has(stage_.nest.looped, tiling_.k)) {
       return false;
     }
-    if (!code[source].as<Load>()) return buffer == compute_.term_out;
+    if (!code[source].as<Load>()) return buffer == compute_.term_out();
     const auto last = std::find_if(code.rbegin(), code.rend(), [&](const Instruction& at) {
-      return at.as<Compute>() && at.as<Compute>()->reduced != 0 &&
+      return at.as<Compute>() && at.as<Compute>()->reduced() != 0 &&
              std::ranges::count(reads_of(at), buffer) > 0;
     });
     return last != code.rend() && last->as<Compute>() == &compute_;
@@ -180,8 +215,7 @@ class ComputeCallBuilder {
     if (id == kNone) return kNone;
     if (const auto known = terms_.find(id); known != terms_.end()) return known->second;
     const Node& node = graph_[id];
-    const bool is_leaf =
-        std::ranges::count(compute_.operands, id, &std::pair<NodeId, int>::first) > 0;
+    const bool is_leaf = compute_.has_operand(id);
     if (!is_leaf && !node.is_uniform()) {
       for (const NodeId source : node.operands) add_formula(source);
     }
@@ -204,59 +238,7 @@ class ComputeCallBuilder {
   std::map<int, int> operands_;  ///< By buffer.
 };
 
-/// By the buffer's axes.
-Address axis_address(int origin, int64_t offset, std::span<const int64_t> strides, DType type) {
-  Address address{origin, offset * element_bytes(type), {}};
-  for (int axis = 0; axis < std::ssize(strides); ++axis) {
-    if (strides[axis] != 0) address.steps.push_back({axis, strides[axis] * element_bytes(type)});
-  }
-  return address;
-}
-
-Address in_tensor(const LaidOutStage& stage, const Window& window) {
-  const Shape& strides = stage.strides_of(window.tensor);
-  return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
-                      window_origin(stage.program, window, strides),
-                      window_strides(stage.program, window, strides),
-                      stage.pipeline.tensors[window.tensor].type);
-}
-
-Address by_variable(const Buffer& buffer, const Address& by_axis) {
-  Affine bytes{{}, by_axis.offset};
-  for (const auto [axis, step] : by_axis.steps) bytes = bytes.plus(buffer.axes[axis].form, step);
-  Address address{by_axis.origin, bytes.constant, {}};
-  for (const auto [var, step] : bytes.terms) address.steps.push_back({var, step});
-  return address;
-}
-
-Address in_buffer(const LaidOutStage& stage, int buffer) {
-  const std::span strides =
-      std::span(stage.memory[buffer].strides).first(stage.program.buffers[buffer].axes.size());
-  return axis_address(buffer, 0, strides, stage.layout.buffers[buffer].type);
-}
-
-}  // namespace
-
-const Shape& LaidOutStage::strides_of(int tensor) const {
-  const Placement* placement = placements.find(tensor);
-  return placement ? placement->strides : pipeline.tensors[tensor].strides;
-}
-
-Address LaidOutStage::address_of(int buffer) const {
-  const int in_place = layout.buffers[buffer].in_place;
-  return by_variable(program.buffers[buffer],
-                     in_place == kNone ? in_buffer(*this, buffer)
-                                       : in_tensor(*this, *window_of(program.code[in_place])));
-}
-
-Address LaidOutStage::address_of(const Window& window) const {
-  return by_variable(program.buffers[window.buffer], in_tensor(*this, window));
-}
-
-KernelCall compute_call(const LaidOutStage& stage, int position, bool unmasked) {
-  return ComputeCallBuilder(stage, position).build(unmasked);
-}
-
+/// For a Load or a Store whose buffer does not lie in its tensor.
 KernelCall copy_call(const LaidOutStage& stage, int position) {
   const Window& window = *window_of(stage.program.code[position]);
   const bool is_load = stage.program.code[position].as<Load>() != nullptr;
@@ -302,4 +284,30 @@ KernelCall copy_call(const LaidOutStage& stage, int position) {
   return call;
 }
 
-}  // namespace kintile
+}  // namespace
+
+Address buffer_address(const LaidOutStage& stage, int buffer) {
+  const int in_place = stage.layout.buffers[buffer].in_place;
+  return by_variable(stage.program.buffers[buffer],
+                     in_place == kNone
+                         ? in_buffer(stage, buffer)
+                         : in_tensor(stage, *window_of(stage.program.code[in_place])));
+}
+
+std::vector<InstructionCalls> choose_calls(const LaidOutStage& stage) {
+  std::vector<InstructionCalls> calls(stage.program.code.size());
+  for (int at = 0; at < std::ssize(calls); ++at) {
+    const Instruction& instruction = stage.program.code[at];
+    if (const auto* compute = instruction.as<Compute>()) {
+      if (compute->is_scatter()) continue;
+      calls[at].plain = ComputeCallBuilder(stage, at).build(false);
+      if (compute->unmasked) calls[at].unmasked = ComputeCallBuilder(stage, at).build(true);
+    } else if (stage.traits.shared_memory && (instruction.as<Load>() || instruction.as<Store>()) &&
+               stage.layout.buffers[window_of(instruction)->buffer].in_place != at) {
+      calls[at].plain = copy_call(stage, at);
+    }
+  }
+  return calls;
+}
+
+}  // namespace kintile::cpu

@@ -1,10 +1,10 @@
 // Turns instructions into calls of block kernels.
 #pragma once
 
-#include "compiler/memory/sram.h"
+#include "compiler/memory/plan.h"
 #include "targets/cpu/codegen/kernel_spec.h"
 
-namespace kintile {
+namespace kintile::cpu {
 
 /// Where an operand's element is: `origins[origin] + offset + sum(step * index)`, in bytes. The
 /// origins are those of the buffers, then of the tensors.
@@ -19,7 +19,7 @@ struct Address {
   std::vector<Step> steps;
 };
 
-/// The tensor behind an operand, whose next block a contraction asks for while it works.
+/// The tensor behind an operand, whose next block a contraction prefetches while it works.
 struct NextBlock {
   int scope;        ///< Of the operand's buffer.
   Address address;  ///< By variable.
@@ -44,21 +44,15 @@ struct KernelCall {
   std::optional<NextBlock> next_block;
 };
 
-/// A stage with its memory laid out.
-struct LaidOutStage : MappedStage {
-  const std::vector<BufferMemory>& memory;
-
-  /// Of the tensor, or of its shards if it is placed.
-  const Shape& strides_of(int tensor) const;
-  /// By variable.
-  Address address_of(int buffer) const;
-  /// By variable, in its tensor.
-  Address address_of(const Window& window) const;
+struct InstructionCalls {
+  std::optional<KernelCall> plain;
+  std::optional<KernelCall> unmasked;
 };
 
-KernelCall compute_call(const LaidOutStage& stage, int position, bool unmasked);
+/// By instruction. Loads and stores have a call only where tiles share memory, and copy.
+std::vector<InstructionCalls> choose_calls(const LaidOutStage& stage);
 
-/// For a Load or a Store whose buffer does not lie in its tensor.
-KernelCall copy_call(const LaidOutStage& stage, int position);
+/// By variable.
+Address buffer_address(const LaidOutStage& stage, int buffer);
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -1,6 +1,6 @@
 #include "targets/cpu/runner.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 /// A value at each step along one line of a block: in a buffer, or else counted from `first`.
@@ -61,8 +61,8 @@ void BlockRunner::gather(const Gather& gather, BoxView box) const {
   for (const int var : Members{block.vars}) {
     if (var != along) outer.push_back(var);
   }
-  std::map<int, Address> addresses{{gather.buffer, view.address_of(gather.buffer)}};
-  for (const int buffer : reads_of({gather, 0})) addresses[buffer] = view.address_of(buffer);
+  std::map<int, Address> addresses{{gather.buffer, buffer_address(view, gather.buffer)}};
+  for (const int buffer : reads_of({gather, 0})) addresses[buffer] = buffer_address(view, buffer);
 
   Box corner(box.begin(), box.end());
   const auto line_in = [&](int buffer) {
@@ -95,4 +95,4 @@ void BlockRunner::gather(const Gather& gather, BoxView box) const {
   } while (step_through(corner, box, outer));
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -6,8 +6,9 @@
 #include "support/interrupt.h"
 #include "support/memory.h"
 #include "support/parallel.h"
+#include "targets/cpu/runner.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 /// Stays with its thread between calls, and so stays in that core's cache.
@@ -37,6 +38,7 @@ class HostTile {
   HostTile(const StageContext& context, size_t work, std::shared_ptr<void> memory)
       : plan_(context.plan),
         stage_(plan_.stages[context.stage]),
+        calls_(context.kernels.of_stage(context.stage)),
         memory_(std::move(memory)),
         cursor_(stage_, stage_.mapping.tiles[work]),
         runner_(plan_, context.stage, context.kernels, context.params) {
@@ -65,7 +67,7 @@ class HostTile {
   void execute(const Instruction& instruction) {
     const int position = cursor_.position();
     if (const auto* compute = instruction.as<Compute>()) {
-      const std::optional<KernelCall>& call = stage_.calls[position].plain;
+      const std::optional<KernelCall>& call = calls_[position].plain;
       const bool looks_ahead =
           call && call->next_block && cursor_.guess_next(call->next_block->scope, region_);
       runner_.compute(position, cursor_.box(), cursor_.is_fresh(*compute),
@@ -79,7 +81,7 @@ class HostTile {
                                                 region_);
     } else if (const auto* gather = instruction.as<Gather>()) {
       runner_.gather(*gather, cursor_.box());
-    } else if (stage_.calls[position].plain) {
+    } else if (calls_[position].plain) {
       const Window& window = *window_of(instruction);
       const Buffer& buffer = stage_.program.buffers[window.buffer];
       region_of(buffer, cursor_.box(), region_);
@@ -90,6 +92,7 @@ class HostTile {
 
   const Plan& plan_;
   const StagePlan& stage_;
+  const std::vector<CompiledCalls>& calls_;
   std::shared_ptr<void> memory_;
   Cursor cursor_;
   BlockRunner runner_;
@@ -110,7 +113,7 @@ void reduce_group(const StagePlan& stage, const std::vector<int>& group,
     std::memcpy(tiles[other]->data_of(reduce.buffer), accumulator, bytes);
 }
 
-/// In rounds: every tile runs until it must combine, then each reduction group that has all arrived
+/// In rounds: every tile runs until it must reduce, then each reduction group that has all arrived
 /// does so.
 void run_in_rounds(const StageContext& context,
                    const std::map<VarSet, std::vector<std::vector<int>>>& groups) {
@@ -149,8 +152,6 @@ void run_in_rounds(const StageContext& context,
   }
 }
 
-}  // namespace
-
 void run_on_host(const Plan& plan, const PlanKernels& kernels, std::span<const int64_t> tensors,
                  std::span<const double> params) {
   for (size_t at = 0; at < plan.stages.size(); ++at) {
@@ -173,4 +174,29 @@ void run_on_host(const Plan& plan, const PlanKernels& kernels, std::span<const i
   }
 }
 
-}  // namespace kintile
+class HostExecutable final : public Executable {
+ public:
+  explicit HostExecutable(Plan made) : Executable(std::move(made)), kernels_(plan()) {}
+
+  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+           const std::vector<double>& params) const override {
+    const std::vector<Array> temporaries = new_temporaries();
+    std::vector<int64_t> addresses;
+    addresses.reserve(plan().pipeline.tensors.size());
+    for (const std::vector<Array>* arrays : {&inputs, &outputs, &temporaries}) {
+      for (const Array& array : *arrays) addresses.push_back(address_of(array.raw_data()));
+    }
+    run_on_host(plan(), kernels_, addresses, params);
+  }
+
+ private:
+  PlanKernels kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> build_for_host(Plan plan) {
+  return std::make_unique<HostExecutable>(std::move(plan));
+}
+
+}  // namespace kintile::cpu

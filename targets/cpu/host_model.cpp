@@ -1,10 +1,11 @@
 #include <cmath>
 
 #include "compiler/analysis/price.h"
-#include "cost/model.h"
 #include "targets/cpu/codegen/kernel_spec.h"
+#include "targets/cpu/host_layout.h"
+#include "targets/cpu/host_model.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 constexpr double kL1Bytes = 24 * 1024;
@@ -69,7 +70,8 @@ class HostModel {
         if (buffer != kNone) first_user_[buffer] = compute;
       }
       contracts_ |= compute->is_contraction();
-      has_heavy_reduction_ |= compute->reduced != 0 && compute->term_ops >= kOpsThatHideMemory;
+      has_heavy_reduction_ |=
+          compute->reduced() != 0 && stage_.prices[*compute].term_ops >= kOpsThatHideMemory;
       for (const int buffer : writes_of(*at)) first_user_[buffer] = compute;
     }
     for (int at = 0; at < std::ssize(program_.buffers); ++at) {
@@ -103,8 +105,7 @@ class HostModel {
     const Instruction& instruction = program_.code[position];
     if (const auto* compute = instruction.as<Compute>()) {
       trips.for_each_size(
-          instruction.scope, compute->kept | compute->reduced,
-          [&](const Extents& extents, double runs) {
+          instruction.scope, compute->vars(), [&](const Extents& extents, double runs) {
             usage_.busy(Engine::Vector) +=
                 runs * arithmetic_cycles(*compute, stage_.layout.tilings[position], extents);
             usage_.busy(Engine::Dma) +=
@@ -130,29 +131,28 @@ class HostModel {
 
   double arithmetic_cycles(const Compute& compute, const RegisterTiling& tiling,
                            const Extents& extents) const {
-    if (compute.scatter != kNone)
-      return kCallCycles + scattered_elements(program_, compute, extents);
+    if (compute.is_scatter()) return kCallCycles + scattered_elements(program_, compute, extents);
     const Cpu& cpu = host_cpu();
     const auto extent = [&](int var) { return var == kNone ? 1 : extents[var]; };
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t m = extent(tiling.m);
     const int64_t n = extent(tiling.n);
     const int64_t k = extent(tiling.k);
-    const double calls =
-        product_of(extents, compute.kept | compute.reduced) / (real(m) * real(n) * real(k));
+    const double calls = product_of(extents, compute.vars()) / (real(m) * real(n) * real(k));
     const double vectors = real(ceil_div(tiling.along ? k : n, cpu.lanes));
-    double cycles = compute.result_ops * kOpCycles * real(m) * (tiling.along ? real(n) : vectors);
+    double cycles = stage_.prices[compute].result_ops * kOpCycles * real(m) *
+                    (tiling.along ? real(n) : vectors);
     if (!compute.is_contraction()) {
       // A vector outside a whole register block is masked, and has one chain of accumulators to
       // wait on.
       const double edge =
-          tiling.along || compute.reduced == 0
+          tiling.along || compute.reduced() == 0
               ? 0
               : vectors - real(n / (int64_t{tiling.vectors} * cpu.lanes) * tiling.vectors);
       const double steps = tiling.along ? 1 : real(k);
-      cycles +=
-          real(m) * (steps * (vectors * (compute.term_ops + 1) * kOpCycles + edge * kEdgeCycles) +
-                     (tiling.along ? kRowFoldCycles : kRowCycles));
+      cycles += real(m) * (steps * (vectors * (stage_.prices[compute].term_ops + 1) * kOpCycles +
+                                    edge * kEdgeCycles) +
+                           (tiling.along ? kRowFoldCycles : kRowCycles));
     } else if (tiling.along) {
       const double accumulators =
           real(round_up(m, tiling.rows)) * real(round_up(n, tiling.vectors));
@@ -233,8 +233,8 @@ class HostModel {
       }
     };
     touch(compute.out);
-    touch(compute.term_out);
-    touch(compute.carry);
+    touch(compute.term_out());
+    touch(compute.carry());
     for (const auto& [node, buffer] : compute.operands) touch(buffer);
     return cycles;
   }
@@ -284,7 +284,7 @@ class HostModel {
   bool waits_unaided(int buffer) const {
     const Compute* user = first_user_[buffer];
     const VarSet vars = program_.buffers[buffer].vars;
-    return user && user->is_contraction() && (vars & user->reduced) != 0 &&
+    return user && user->is_contraction() && (vars & user->reduced()) != 0 &&
            volume(whole_, user->kept & ~vars) <= kLittleReuse;
   }
 
@@ -382,4 +382,4 @@ Estimate model_host(const MappedStage& stage, const Blocking& blocking,
   return HostModel(stage, blocking, tile).run();
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

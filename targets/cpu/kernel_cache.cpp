@@ -22,7 +22,7 @@
 #include "support/threads.h"
 #include "support/version.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 namespace fs = std::filesystem;
@@ -183,4 +183,4 @@ std::vector<KernelFunction> load_kernels(const std::vector<const KernelSpec*>& s
   return functions;
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -5,7 +5,7 @@
 #include "compiler/analysis/price.h"
 #include "targets/cpu/codegen/kernel_spec.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 // Rough cycles on a core. They only have to rank the choices.
@@ -29,9 +29,9 @@ std::vector<int64_t> steady_sizes(const Program& program) {
   for (const Instruction& instruction : program.code) {
     const auto* compute = instruction.as<Compute>();
     if (!compute) continue;
-    work = std::max(work, product_of(sizes, compute->kept | compute->reduced) *
-                              (compute->is_contraction() ? 1 : 32));
-    reduced |= compute->reduced;
+    work =
+        std::max(work, product_of(sizes, compute->vars()) * (compute->is_contraction() ? 1 : 32));
+    reduced |= compute->reduced();
   }
   if (work > kSmallWork) return sizes;
   for (const int var : Members{reduced}) sizes[var] = std::max(sizes[var], kSteadySize);
@@ -39,13 +39,6 @@ std::vector<int64_t> steady_sizes(const Program& program) {
 }
 
 }  // namespace
-
-int64_t stride_along(const Window& window, const Shape& strides, int var) {
-  int64_t stride = 0;
-  for (size_t axis = 0; axis < strides.size(); ++axis)
-    stride += window.index[axis].factor_of(var) * strides[axis];
-  return stride;
-}
 
 double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m_extent,
                          int64_t n_extent) {
@@ -62,32 +55,31 @@ double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m
          accumulators;
 }
 
-LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest,
-                     const Cpu& cpu)
-    : program_(program),
-      pipeline_(pipeline),
-      nest_(nest),
+LaneOrder::LaneOrder(const LayoutInput& input, const Cpu& cpu)
+    : program_(input.program),
+      prices_(input.prices),
+      pipeline_(input.pipeline),
+      nest_(input.nest),
       cpu_(cpu),
-      sizes_(steady_sizes(program)),
-      windows_(program.buffers.size()),
-      reader_counts_(program.buffers.size()) {
+      sizes_(steady_sizes(program_)),
+      windows_(program_.buffers.size()),
+      reader_counts_(program_.buffers.size()) {
   std::vector<const Instruction*> computes;
-  for (const Instruction& instruction : program.code) {
+  for (const Instruction& instruction : program_.code) {
     if (const auto* compute = instruction.as<Compute>()) {
       computes.push_back(&instruction);
-      if (compute->is_contraction()) instances_ |= compute->kept & ~(compute->rows | compute->cols);
+      if (compute->is_contraction())
+        instances_ |= compute->kept & ~(compute->rows() | compute->cols());
     }
     for (const int buffer : reads_of(instruction)) ++reader_counts_[buffer];
     if (instruction.as<Load>() || instruction.as<Store>())
       windows_[window_of(instruction)->buffer] = window_of(instruction);
   }
   std::vector<int> order;
-  if (!nest.registers.empty()) {
-    order = {nest.registers.back().first};
-  }
+  if (!nest_.registers.empty()) order = {nest_.registers.back().first};
   std::erase_if(computes, [&](const Instruction* instruction) {
     const Compute& compute = *instruction->as<Compute>();
-    const VarSet vars = compute.kept | compute.reduced;
+    const VarSet vars = compute.vars();
     return vars == 0 || (!order.empty() && has(vars, order[0]));
   });
   double best = inf;
@@ -98,7 +90,7 @@ LaneOrder::LaneOrder(const Program& program, const Pipeline& pipeline, const Nes
   // A product that was counted on to turn needs its variable ahead of the others that it keeps.
   for (const Instruction* instruction : computes) {
     const Compute& compute = *instruction->as<Compute>();
-    const int lane = first_of(compute.kept | compute.reduced);
+    const int lane = first_of(compute.vars());
     for (const int other : Members{first_of(compute.kept) == kNone ? compute.kept : 0}) {
       if (may_turn_to(compute, lane, other) &&
           cost_with(compute, other) < least_cost_with(compute, lane))
@@ -116,7 +108,7 @@ void LaneOrder::search(std::vector<int>& order, const std::vector<const Instruct
     return;
   }
   const auto vars_of = [](const Instruction* at) {
-    return at->as<Compute>()->kept | at->as<Compute>()->reduced;
+    return at->as<Compute>()->kept | at->as<Compute>()->reduced();
   };
   struct Choice {
     double regret;  ///< Over what each kernel that it settles could get.
@@ -163,8 +155,8 @@ double LaneOrder::access_cost(int buffer, int lane, bool packed) const {
 }
 
 bool LaneOrder::may_turn_to(const Compute& compute, int from, int to) const {
-  if (!compute.is_contraction() || !has(compute.reduced, from) ||
-      !has(compute.rows | compute.cols, to))
+  if (!compute.is_contraction() || !has(compute.reduced(), from) ||
+      !has(compute.rows() | compute.cols(), to))
     return false;
   return std::ranges::all_of(compute.operands, [&](const auto& operand) {
     const int buffer = operand.second;
@@ -194,18 +186,18 @@ int LaneOrder::lane_for(const Compute& compute, int lane) const {
 double LaneOrder::cost_with(const Compute& compute, int lane) const {
   const RegisterTiling tiling = tiling_with(compute, lane);
   const auto size = [&](int var) { return var == kNone ? 1 : sizes_[var]; };
-  const double lines = product_of(sizes_, (compute.kept | compute.reduced) & ~bit(lane));
+  const double lines = product_of(sizes_, (compute.vars()) & ~bit(lane));
   const double vectors = lines * static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
   double cost = tiling.along
                     ? lines * kAcrossLanesCycles / (tiling.vectors % kFoldedTogether == 0 ? 2 : 1)
                     : 0;
   if (compute.is_contraction()) {
-    const bool shared_lanes = !tiling.along && !has(compute.rows | compute.cols, lane);
+    const bool shared_lanes = !tiling.along && !has(compute.rows() | compute.cols(), lane);
     cost += vectors *
             (shared_lanes ? 1 : cycles_per_vector(tiling, cpu_, size(tiling.m), size(tiling.n)));
   } else {
-    cost += vectors * compute.term_ops * (has(instances_, lane) ? 1 : 0.5) +
-            lines * (tiling.along || compute.reduced == 0 ? kRowCycles : 0);
+    cost += vectors * prices_[compute].term_ops * (has(instances_, lane) ? 1 : 0.5) +
+            lines * (tiling.along || compute.reduced() == 0 ? kRowCycles : 0);
   }
   const bool packs = compute.is_contraction() && !tiling.along && size(tiling.m) > 2 * tiling.rows;
   for (const auto& [node, buffer] : compute.operands) {
@@ -220,7 +212,7 @@ int LaneOrder::first_of(VarSet vars) const {
 }
 
 RegisterTiling LaneOrder::tiling_of(const Compute& compute) const {
-  return tiling_with(compute, lane_for(compute, first_of(compute.kept | compute.reduced)));
+  return tiling_with(compute, lane_for(compute, first_of(compute.vars())));
 }
 
 RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
@@ -231,18 +223,18 @@ RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
     }
     return best;
   };
-  RegisterTiling tiling{.along = has(compute.reduced, lane)};
-  tiling.k = tiling.along ? lane : largest(compute.reduced);
+  RegisterTiling tiling{.along = has(compute.reduced(), lane)};
+  tiling.k = tiling.along ? lane : largest(compute.reduced());
   if (!compute.is_contraction()) {
     tiling.n = tiling.along ? kNone : lane;
     tiling.m = largest(tiling.along || lane == kNone ? compute.kept : compute.kept & ~bit(lane));
-    tiling.vectors = compute.reduced != 0 && !tiling.along ? 4 : 1;
+    tiling.vectors = compute.reduced() != 0 && !tiling.along ? 4 : 1;
     return tiling;
   }
 
   const int accumulators = cpu_.registers * 3 / 4;
-  tiling.m = largest(has(compute.rows, lane) ? compute.cols : compute.rows);
-  tiling.n = tiling.along ? largest(compute.cols) : lane;
+  tiling.m = largest(has(compute.rows(), lane) ? compute.cols() : compute.rows());
+  tiling.n = tiling.along ? largest(compute.cols()) : lane;
   if (tiling.along && sizes_[tiling.m] > sizes_[tiling.n]) std::swap(tiling.m, tiling.n);
   const int64_t m_size = sizes_[tiling.m];
   if (tiling.along) {
@@ -256,7 +248,7 @@ RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
     tiling.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
     // One row waits for memory, which serves its streams best if they take short turns.
     const bool is_far = sizes_[lane] >= kLongRow &&
-                        product_of(sizes_, bit(lane) | compute.reduced) >= kElementsPastCaches;
+                        product_of(sizes_, bit(lane) | compute.reduced()) >= kElementsPastCaches;
     const int widest = tiling.rows > 1 ? 8 : std::min((is_far ? 16 : 64) / cpu_.lanes, 8);
     tiling.vectors = static_cast<int>(std::bit_floor<uint64_t>(
         std::min<int64_t>({accumulators / tiling.rows, widest, lane_vectors})));
@@ -272,4 +264,4 @@ RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
   return tiling;
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -1,28 +1,16 @@
 // Chooses which variable runs along the vector lanes of each block kernel.
 #pragma once
 
-#include "compiler/ir/program.h"
+#include "compiler/memory/layout.h"
 #include "machine/cpu.h"
 
-namespace kintile {
-
-/// The three axes of a block kernel. Other variables are looped over outside it.
-struct RegisterTiling {
-  int m = kNone;
-  int n = kNone;
-  int k = kNone;       ///< Reduced.
-  bool along = false;  ///< The lanes run along `k` rather than `n`.
-  int rows = 1;        ///< The register block, along `m`.
-  int vectors = 1;     ///< And along the lanes, in vectors; with `along`, in elements of `n`.
-
-  int lane_var() const { return along ? k : n; }
-};
+namespace kintile::cpu {
 
 /// One order of preference for all of a stage's variables. Each kernel and each buffer takes the
 /// first that it has, so a buffer is always contiguous along the lanes of the kernels that use it.
 class LaneOrder {
  public:
-  LaneOrder(const Program& program, const Pipeline& pipeline, const Nest& nest, const Cpu& cpu);
+  LaneOrder(const LayoutInput& input, const Cpu& cpu);
 
   /// kNone for the empty set.
   int first_of(VarSet vars) const;
@@ -44,6 +32,7 @@ class LaneOrder {
               double& best);
 
   const Program& program_;
+  const Prices& prices_;
   const Pipeline& pipeline_;
   const Nest& nest_;
   Cpu cpu_;
@@ -60,7 +49,4 @@ class LaneOrder {
 double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m_extent,
                          int64_t n_extent);
 
-/// The step in the tensor, in elements, for one step of a variable.
-int64_t stride_along(const Window& window, const Shape& strides, int var);
-
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -1,58 +1,59 @@
-// How each buffer lies in memory, before block sizes are known.
+// The steps of a layout for the CPU's block kernels, which every back end that runs them takes.
 #pragma once
 
-#include "compiler/distribute/placement.h"
 #include "targets/cpu/lanes.h"
 
-namespace kintile {
-
-struct BufferLayout {
-  /// The Load or Store whose tensor serves as the buffer, so that nothing is copied; or kNone.
-  int in_place = kNone;
-  /// On the host a load may widen as it packs.
-  DType type = DType::F32;
-  int lane_axis = kNone;  ///< The contiguous one.
-  /// If not zero, the lane axis is cut into panels this wide, each of which is contiguous.
-  int64_t panel_width = 0;
-  /// The buffer whose memory it takes over, element by element, or kNone.
-  int replaces = kNone;
-  /// A contraction reads its long rows in place, and fetches along them instead of the next block.
-  bool streams_along_rows = false;
-};
+namespace kintile::cpu {
 
 /// A contraction that uses each element of an operand no more often than this waits for memory.
 inline constexpr double kLittleReuse = 32;
 
-/// A pass over rows with fewer operations than this is no longer than their way from memory.
-inline constexpr double kOpsThatHideMemory = 8;
-
-inline constexpr int64_t kLongRowBytes = 2048;
-
-/// True if the processor's own prefetcher is the quicker way to read a block in place: it follows a
-/// few long rows at a time.
-constexpr bool is_streamed_unaided(double row_bytes, double rows_at_once) {
-  return row_bytes >= kLongRowBytes && rows_at_once <= 8;
-}
-
-struct Layout {
-  std::vector<BufferLayout> buffers;
-  std::vector<RegisterTiling> tilings;  ///< By instruction.
-  /// By instruction: the Load whose next block a contraction on the host asks for, or kNone.
-  std::vector<int> prefetches;
-  /// If not zero, hidden ends are cut off a block in steps of this size. On a mesh they are not,
-  /// since tiles share a transfer only if their regions are equal.
-  int64_t trim_grain = 0;
+/// What the kernels that read a load ask of it.
+struct LoadNeeds {
+  /// They cannot read the tensor where it lies, or would be slow to.
+  bool must_copy = false;
+  /// A contraction uses each element often enough to pay for packing it.
+  bool is_reused = false;
 };
 
-/// `is_resident` tells which windows lie in the tile's own shard.
-Layout choose_layout(const Program& program, const Pipeline& pipeline, const Nest& nest,
-                     const MachineSpec& machine, const Cpu& cpu,
-                     const std::function<bool(const Window&)>& is_resident);
+/// A Layout under construction. It starts with each kernel's register tiling and each buffer's
+/// lanes chosen, and with no buffer in place.
+class LayoutBuilder {
+ public:
+  LayoutBuilder(const LayoutInput& input, const Cpu& cpu);
 
-/// The step in the tensor, in elements, along each axis of the window's buffer.
-Shape window_strides(const Program& program, const Window& window, const Shape& strides);
+  Layout layout;
 
-/// The offset in the tensor at which every axis of the window's buffer is zero.
-int64_t window_origin(const Program& program, const Window& window, const Shape& strides);
+  const LaneOrder& lanes() const { return lanes_; }
+  /// The positions of the instructions that read a buffer.
+  const std::vector<int>& readers_of(int buffer) const { return readers_[buffer]; }
+  /// In the tensor, for one step of a variable. Any stride suits a variable of one element.
+  int64_t stride(const Window& window, int var) const;
+  /// True if tiles reduce it among themselves.
+  bool is_reduced(int buffer) const;
+  /// True if no other tile computes the same elements, so that they may be computed in the tensor.
+  bool is_exclusive(const Store& store) const;
 
-}  // namespace kintile
+  /// Chooses the contiguous axis of a load's buffer. An operand is packed into panels if its
+  /// contraction uses each element `least_reuse` times.
+  LoadNeeds orient(const Load& load, double least_reuse);
+  /// Cuts into panels the buffers that only kernels touch, where a contraction gains by it.
+  void add_panels();
+  /// Lets a reduction that keeps its terms write them over an operand that it is the last to read.
+  void reuse_operands();
+
+ private:
+  int closest_axis(const Window& window) const;
+  int64_t common_panel_width() const;
+  bool suits_panels(int buffer) const;
+  bool is_computed(int buffer) const;
+
+  const Program& program_;
+  const Pipeline& pipeline_;
+  const Nest& nest_;
+  int vector_lanes_;
+  LaneOrder lanes_;
+  std::vector<std::vector<int>> readers_;
+};
+
+}  // namespace kintile::cpu

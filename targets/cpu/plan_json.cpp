@@ -3,7 +3,7 @@
 #include "compiler/memory/sharing.h"
 #include "dsl/nodes.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 constexpr int kVersion = 1;
@@ -43,7 +43,11 @@ class StageWriter {
  public:
   StageWriter(const Plan& plan, const StagePlan& stage,
               const std::function<std::string(const KernelSpec&)>& name_of)
-      : stage_(stage), program_(stage.program), view_(plan.view(stage)), name_of_(name_of) {}
+      : stage_(stage),
+        program_(stage.program),
+        view_(plan.view(stage)),
+        calls_(choose_calls(view_)),
+        name_of_(name_of) {}
 
   Json write() {
     const auto variable = [](const Var& var) {
@@ -76,8 +80,7 @@ class StageWriter {
   Json operator()(const Load& load) const {
     Json json = window("load", load);
     json["shared_over"] = names_of(sharing_axes(view_, load.buffer));
-    json["shifts"] = !view_.machine.is_host &&
-                     may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages);
+    json["shifts"] = may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages);
     return json;
   }
 
@@ -94,20 +97,20 @@ class StageWriter {
     Json json{{"op", "compute"},
               {"buffer", compute.out},
               {"kept", members_of(compute.kept)},
-              {"reduced", members_of(compute.reduced)},
-              {"reduction", reduction_name(compute.op)},
-              {"start", kStarts.at(static_cast<size_t>(compute.start))},
+              {"reduced", members_of(compute.reduced())},
+              {"reduction", reduction_name(compute.op())},
+              {"start", kStarts.at(static_cast<size_t>(compute.start()))},
               {"contraction", compute.is_contraction()},
-              {"term_buffer", optional(compute.term_out)}};
-    if (compute.carry != kNone) json["carry_buffer"] = compute.carry;
-    if (compute.scatter != kNone) {
-      json["scatter"] = {{"into", compute.scatter},
+              {"term_buffer", optional(compute.term_out())}};
+    if (compute.carry() != kNone) json["carry_buffer"] = compute.carry();
+    if (compute.is_scatter()) {
+      json["scatter"] = {{"into", compute.as<Compute::Scatter>()->into},
                          {"index", compute.operands[0].second},
                          {"term", compute.operands[1].second}};
     } else {
       for (const auto& [key, id] : {std::pair("term", compute.term),
-                                    {"repair", compute.rescale},
-                                    {"finish", compute.finish}})
+                                    {"repair", compute.rescale()},
+                                    {"finish", compute.finish()}})
         json[key] = node(id);
     }
     return json;
@@ -147,7 +150,7 @@ class StageWriter {
       written_.clear();
       Json json = std::visit(*this, program_.code[position].what);
       json["first_part_only"] = members_of(program_.code[position].first_part_only);
-      if (const std::optional<KernelCall>& plain = stage_.calls[position].plain)
+      if (const std::optional<KernelCall>& plain = calls_[position].plain)
         json["call"] = call(*plain);
       list.push_back(std::move(json));
     }
@@ -212,6 +215,7 @@ class StageWriter {
   const StagePlan& stage_;
   const Program& program_;
   LaidOutStage view_;
+  std::vector<InstructionCalls> calls_;
   const std::function<std::string(const KernelSpec&)>& name_of_;
   int position_ = 0;
   Json nodes_ = Json::array();
@@ -256,4 +260,4 @@ Json to_json(const Plan& plan, const std::function<std::string(const KernelSpec&
   return json;
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

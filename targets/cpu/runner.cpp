@@ -2,9 +2,10 @@
 
 #include <cmath>
 
+#include "targets/cpu/host_layout.h"
 #include "targets/cpu/kernel_cache.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 template <typename T>
@@ -40,11 +41,12 @@ PlanKernels::PlanKernels(const Plan& plan) {
   std::vector<const KernelSpec*> specs;
   std::vector<KernelFunction*> slots;
   for (const StagePlan& stage : plan.stages) {
-    std::vector<Pair>& pairs = stages_.emplace_back(stage.calls.size());
-    for (size_t at = 0; at < pairs.size(); ++at) {
-      const InstructionCalls& calls = stage.calls[at];
-      for (const auto& [call, slot] : {std::pair(&calls.plain, &pairs[at].plain),
-                                       std::pair(&calls.unmasked, &pairs[at].unmasked)}) {
+    std::vector<CompiledCalls>& compiled = stages_.emplace_back();
+    for (InstructionCalls& calls : choose_calls(plan.view(stage)))
+      compiled.push_back({std::move(calls)});
+    for (CompiledCalls& calls : compiled) {
+      for (const auto& [call, slot] : {std::pair(&calls.plain, &calls.plain_kernel),
+                                       std::pair(&calls.unmasked, &calls.unmasked_kernel)}) {
         if (!*call) continue;
         specs.push_back(&(*call)->spec);
         slots.push_back(slot);
@@ -126,14 +128,14 @@ void BlockRunner::run(const KernelCall& call, KernelFunction function, BoxView b
 }
 
 void BlockRunner::compute(int position, BoxView box, bool fresh, bool unmasked, BoxView next) {
-  const InstructionCalls& calls = stage_.calls[position];
+  const CompiledCalls& calls = kernels_[position];
   if (!calls.plain) return scatter(*stage_.program.code[position].as<Compute>(), box, fresh);
   run(unmasked ? *calls.unmasked : *calls.plain,
-      unmasked ? kernels_[position].unmasked : kernels_[position].plain, box, fresh, next);
+      unmasked ? calls.unmasked_kernel : calls.plain_kernel, box, fresh, next);
 }
 
 void BlockRunner::copy(int position, BoxView region) {
-  run(*stage_.calls[position].plain, kernels_[position].plain, region, true);
+  run(*kernels_[position].plain, kernels_[position].plain_kernel, region, true);
 }
 
 void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes) {
@@ -144,4 +146,4 @@ void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int6
   merge_as(op, static_cast<int64_t*>(accumulator), static_cast<const int64_t*>(incoming), count);
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

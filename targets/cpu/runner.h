@@ -1,10 +1,10 @@
-// Runs a stage's instructions on one block of real memory. Both executors go through this.
+// Runs a stage's instructions on one block of real memory. Every executor goes through this.
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "targets/cpu/calls.h"
 #include "targets/cpu/codegen/generate.h"
 
-namespace kintile {
+namespace kintile::cpu {
 
 /// An address as a number, since an origin may lie outside its allocation.
 inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
@@ -15,19 +15,19 @@ inline char* pointer_to(int64_t address) {
 /// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
 bool step_through(Box& corner, BoxView box, const std::vector<int>& dims);
 
+struct CompiledCalls : InstructionCalls {
+  KernelFunction plain_kernel = nullptr;
+  KernelFunction unmasked_kernel = nullptr;
+};
+
 /// The compiled kernels of a Plan, by stage and instruction.
 class PlanKernels {
  public:
-  struct Pair {
-    KernelFunction plain = nullptr;
-    KernelFunction unmasked = nullptr;
-  };
-
   explicit PlanKernels(const Plan& plan);
-  const std::vector<Pair>& of_stage(size_t stage) const { return stages_[stage]; }
+  const std::vector<CompiledCalls>& of_stage(size_t stage) const { return stages_[stage]; }
 
  private:
-  std::vector<std::vector<Pair>> stages_;
+  std::vector<std::vector<CompiledCalls>> stages_;
 };
 
 /// One tile's view of memory during a stage.
@@ -39,7 +39,7 @@ class BlockRunner {
   int64_t& buffer_origin(int buffer) { return origins_[buffer]; }
   int64_t& tensor_origin(int tensor) { return origins_[stage_.program.buffers.size() + tensor]; }
 
-  /// `next` is empty, or the box at the next call, for a kernel that asks for its next block.
+  /// `next` is empty, or the box at the next call, for a kernel that prefetches its next block.
   void compute(int position, BoxView box, bool fresh, bool unmasked, BoxView next = {});
   /// The copy of a Load or a Store on the host. `region` is by the buffer's axes.
   void copy(int position, BoxView region);
@@ -56,7 +56,7 @@ class BlockRunner {
 
   const Plan& plan_;
   const StagePlan& stage_;
-  const std::vector<PlanKernels::Pair>& kernels_;
+  const std::vector<CompiledCalls>& kernels_;
   std::span<const double> params_;
   std::vector<int64_t> origins_;
   std::vector<int64_t> words_;
@@ -66,4 +66,4 @@ class BlockRunner {
 /// Reduces one whole slot into another.
 void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes);
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -1,6 +1,6 @@
 #include "targets/cpu/runner.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 int64_t step_of(const Address& address, int var) {
@@ -20,15 +20,16 @@ float& float_at(int64_t address) { return *reinterpret_cast<float*>(pointer_to(a
 
 void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const {
   const LaidOutStage view = plan_.view(stage_);
-  const Address out = view.address_of(compute.out);
-  const Address index = view.address_of(compute.operands[0].second);
-  const Address term = view.address_of(compute.operands[1].second);
+  const Address out = buffer_address(view, compute.out);
+  const Address index = buffer_address(view, compute.operands[0].second);
+  const Address term = buffer_address(view, compute.operands[1].second);
   const DType type = stage_.layout.buffers[compute.operands[1].second].type;
   const VarSet index_vars = stage_.program.buffers[compute.operands[0].second].vars;
 
   // Lines run along the variable of the result that one index covers most of.
   int along = kNone;
-  for (const int var : Members{compute.kept & ~index_vars & ~bit(compute.scatter)}) {
+  for (const int var :
+       Members{compute.kept & ~index_vars & ~bit(compute.as<Compute::Scatter>()->into)}) {
     if (along == kNone || box[var].size() >= box[along].size()) along = var;
   }
   const int64_t length = along == kNone ? 1 : box[along].size();
@@ -44,12 +45,12 @@ void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const
     fresh = step_through(corner, box, results);
   }
   const std::vector<int> terms =
-      listed((compute.kept | compute.reduced) & others & ~bit(compute.scatter));
-  const Range places = box[compute.scatter];
+      listed((compute.vars()) & others & ~bit(compute.as<Compute::Scatter>()->into));
+  const Range places = box[compute.as<Compute::Scatter>()->into];
   do {
     const int64_t place = *reinterpret_cast<const int64_t*>(pointer_to(resolve(index, corner)));
     if (place < places.begin || place >= places.end) continue;
-    corner[compute.scatter].begin = place;
+    corner[compute.as<Compute::Scatter>()->into].begin = place;
     const int64_t to = resolve(out, corner);
     const int64_t from = resolve(term, corner);
     for (int64_t at = 0; at < length; ++at) {
@@ -61,4 +62,4 @@ void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const
   } while (step_through(corner, box, terms));
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

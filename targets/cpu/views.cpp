@@ -3,7 +3,7 @@
 #include "dsl/arrays.h"
 #include "targets/cpu/runner.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 struct Run {
@@ -66,12 +66,6 @@ void copy_strided(const View& to, const View& from, BoxView region, int64_t byte
 
 }  // namespace
 
-Shape shape_of(BoxView box) {
-  Shape shape(box.size());
-  std::ranges::transform(box, shape.begin(), &Range::size);
-  return shape;
-}
-
 View view_from(int64_t data, const Shape& strides, BoxView box, int64_t element_bytes) {
   return {data - address_in({0, strides}, box, element_bytes), strides};
 }
@@ -109,4 +103,4 @@ void copy_region(const View& to, const View& from, BoxView region, int64_t eleme
   }
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -3,7 +3,7 @@
 
 #include "compiler/trace/trace.h"
 
-namespace kintile {
+namespace kintile::cpu {
 
 /// Memory that is addressed by a buffer's axes.
 struct View {
@@ -16,8 +16,6 @@ struct View {
   int64_t panel_stride = 0;
 };
 
-Shape shape_of(BoxView box);
-
 /// Memory at `data` that starts with the first element of `box`.
 View view_from(int64_t data, const Shape& strides, BoxView box, int64_t element_bytes);
 
@@ -29,4 +27,4 @@ View view_of_window(const StagePlan& stage, int position, const View& tensor);
 
 void copy_region(const View& to, const View& from, BoxView region, int64_t element_bytes);
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -2,7 +2,7 @@
 
 #include "targets/mesh/steady.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 /// Fewer tasks than this take a fraction of a second.
@@ -38,4 +38,4 @@ Usage emulate_plan(const Plan& plan, const Watch& watch) {
   return total;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

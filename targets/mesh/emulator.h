@@ -3,9 +3,9 @@
 
 #include "targets/mesh/simulation.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// Stages run one after another. Without values, a long one skips ahead where it is steady.
 Usage emulate_plan(const Plan& plan, const Watch& watch = {});
 
-}  // namespace kintile
+}  // namespace kintile::mesh

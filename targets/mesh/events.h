@@ -4,7 +4,7 @@
 #include <queue>
 #include <tuple>
 
-namespace kintile {
+namespace kintile::mesh {
 
 struct Event {
   enum class Kind : uint8_t { EngineDone, PacketArrives, RelayStarts, PartyDone, MessageDone };
@@ -40,4 +40,4 @@ class EventQueue {
   uint64_t count_ = 0;
 };
 
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -1,6 +1,6 @@
 #include "targets/mesh/faults.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 std::string tile_text(const Plan& plan, int tile) {
@@ -39,7 +39,7 @@ std::string_view verb(const Transfer& transfer, int tile) {
 
 void check_sram(const Plan& plan, const StagePlan& stage, const Trace& trace) {
   const int64_t capacity = plan.machine.sram_bytes();
-  if (plan.machine.is_host()) return;
+  if (plan.traits().shared_memory) return;
   for (int tile = 0; tile < std::ssize(trace.tiles); ++tile) {
     for (const Use& use : trace.tiles[tile].uses) {
       const int64_t end = stage.memory[use.buffer].slot_offset(use.slot + 1);
@@ -101,4 +101,4 @@ void report_deadlock(const Plan& plan, const StagePlan& stage, const Trace& trac
   fail<RunError>("deadlock:\n  {}", join(lines, "\n  "));
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -3,7 +3,7 @@
 
 #include "compiler/trace/trace.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// Throws RunError if a tile uses a slot that lies past the end of its SRAM.
 void check_sram(const Plan& plan, const StagePlan& stage, const Trace& trace);
@@ -17,4 +17,4 @@ void check_messages(const Plan& plan, const StagePlan& stage, const Trace& trace
                                   const std::function<bool(int tile, int task)>& is_posted,
                                   const std::function<bool(int tile, int task)>& is_done);
 
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 struct SlotState {
@@ -67,4 +67,4 @@ Hazards find_hazards(const Trace& trace, const Layout& layout) {
   return hazards;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

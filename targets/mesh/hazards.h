@@ -2,7 +2,7 @@
 
 #include "compiler/trace/trace.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// Which tasks must wait for which, as they read and write the same slots. Tasks are numbered
 /// across all tiles. Nothing else orders them, so the engines overlap as far as the slots allow.
@@ -21,4 +21,4 @@ struct Hazards {
 
 Hazards find_hazards(const Trace& trace, const Layout& layout);
 
-}  // namespace kintile
+}  // namespace kintile::mesh

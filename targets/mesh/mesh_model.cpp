@@ -2,11 +2,11 @@
 
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
-#include "cost/model.h"
 #include "machine/topology.h"
+#include "targets/mesh/mesh_model.h"
 #include "targets/mesh/turns.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 /// Resources that are not the bottleneck still get in its way a little.
@@ -98,12 +98,12 @@ class MeshModel {
       const Instruction& instruction = program_.code[at];
       Totals& totals = totals_[at];
       if (const auto* compute = instruction.as<Compute>()) {
-        trips.for_each_size(instruction.scope, compute->kept | compute->reduced,
-                            [&](const Extents& extents, double runs) {
-                              totals.runs += runs;
-                              totals.amount +=
-                                  runs * compute_cycles(program_, *compute, machine_, extents);
-                            });
+        trips.for_each_size(
+            instruction.scope, compute->vars(), [&](const Extents& extents, double runs) {
+              totals.runs += runs;
+              totals.amount += runs * compute_cycles(program_, *compute, stage_.prices[*compute],
+                                                     machine_, extents);
+            });
         continue;
       }
       const Window* window = window_of(instruction);
@@ -142,13 +142,13 @@ class MeshModel {
   }
 
   void add_compute(const Compute& compute, int scope, const Totals& totals) {
-    by_scope_[scope].busy(compute.engine) += totals.amount;
-    if (compute.start != Compute::Start::Fresh)
+    by_scope_[scope].busy(stage_.prices[compute].engine) += totals.amount;
+    if (compute.start() != Compute::Start::Fresh)
       results_ = std::min(results_, blocking_.entries(program_.buffers[compute.out].scope));
-    usage_.busy(compute.engine) += totals.amount;
+    usage_.busy(stage_.prices[compute].engine) += totals.amount;
     last_step_ += totals.each();
     costs_[scope].step += totals.each();
-    if (compute.engine == Engine::Matrix && compute.start == Compute::Start::Fresh)
+    if (stage_.prices[compute].engine == Engine::Matrix && compute.start() == Compute::Start::Fresh)
       ahead_cycles_ += totals.each() * (num_stages_of(compute.out) - 1);
     for (const auto& [node, buffer] : compute.operands) {
       if (buffer != kNone) held_cycles_[buffer] += totals.amount;
@@ -158,7 +158,7 @@ class MeshModel {
   /// Work on another engine delays the pace-setter once as the pipeline fills, or every time if it
   /// holds an accumulator that has a single slot.
   void add_waits(const Compute& compute, int scope, const Totals& totals) {
-    if (compute.engine == pace_) return;
+    if (stage_.prices[compute].engine == pace_) return;
     const auto is_blocking = [&](int buffer) {
       return buffer != kNone && is_paced_accumulator(buffer);
     };
@@ -173,9 +173,9 @@ class MeshModel {
 
   /// The part of a wait for which the matrix engine runs ahead into its free slots.
   double hide(double cycles) {
-    const double fully_masked = std::min(cycles, ahead_cycles_);
-    ahead_cycles_ -= fully_masked;
-    return fully_masked;
+    const double covered = std::min(cycles, ahead_cycles_);
+    ahead_cycles_ -= covered;
+    return covered;
   }
 
   bool is_mixed(int scope) const {
@@ -196,7 +196,7 @@ class MeshModel {
     return num_stages_of(buffer) == 1 &&
            std::ranges::any_of(program_.code, [&](const Instruction& instruction) {
              const auto* compute = instruction.as<Compute>();
-             return compute && compute->out == buffer && compute->engine == pace_;
+             return compute && compute->out == buffer && stage_.prices[*compute].engine == pace_;
            });
   }
 
@@ -445,4 +445,4 @@ Estimate model_mesh(const MappedStage& stage, const Blocking& blocking,
   return MeshModel(stage, blocking, tile).run();
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -3,7 +3,7 @@
 #include <utility>
 #include "support/integers.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 /// A large transfer goes as fewer, larger packets, but enough to keep its ports and stops busy.
@@ -269,4 +269,4 @@ void Network::add_usage(Usage& usage) const {
   usage.noc_bytes = noc_bytes_;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

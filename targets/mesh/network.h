@@ -9,7 +9,7 @@
 #include "targets/mesh/events.h"
 #include "targets/mesh/routes.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 class Network {
  public:
@@ -90,4 +90,4 @@ class Network {
   double noc_bytes_ = 0;
 };
 
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -1,6 +1,6 @@
 #include "targets/mesh/recording.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 Recorder::Recorder(Recording& recording, const Plan& plan, size_t stage, const Trace& trace)
     : recording_(recording),
@@ -74,4 +74,4 @@ void Recorder::finish(const Links& links, double cycles) {
   recording_.cycles += cycles;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

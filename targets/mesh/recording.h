@@ -7,7 +7,7 @@
 #include "machine/usage.h"
 #include "targets/mesh/routes.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// Transfers of one kind that one instruction makes.
 struct Traffic {
@@ -70,4 +70,4 @@ class Recorder {
   std::map<std::pair<int, std::string_view>, int> traffic_;
 };
 
-}  // namespace kintile
+}  // namespace kintile::mesh

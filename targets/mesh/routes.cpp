@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 class RoutePlanner {
@@ -153,4 +153,4 @@ void plan_route(const MachineSpec& machine, const Links& links, const Message& m
   RoutePlanner(machine, links, message, network, hops).run(from_first_receiver);
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

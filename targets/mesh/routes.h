@@ -6,7 +6,7 @@
 #include "compiler/ir/box.h"
 #include "machine/topology.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// Bytes that move together. Its places are routers. With no sender it reads a tensor, and with no
 /// receiver it writes one. Several senders are reduced on the way.
@@ -89,4 +89,4 @@ struct Hop {
 void plan_route(const MachineSpec& machine, const Links& links, const Message& message, int network,
                 bool from_first_receiver, std::vector<Hop>& hops);
 
-}  // namespace kintile
+}  // namespace kintile::mesh

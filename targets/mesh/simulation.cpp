@@ -7,7 +7,7 @@
 #include "targets/mesh/hazards.h"
 #include "targets/mesh/network.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 class Simulation {
@@ -25,7 +25,7 @@ class Simulation {
     for (int tile = 0; tile < std::ssize(trace.tiles); ++tile)
       tile_of_.resize(hazards_.first_task[tile + 1], tile);
     for (const Instruction& instruction : stage_.program.code)
-      engine_at_.push_back(kintile::engine_of(instruction));
+      engine_at_.push_back(stage_.prices.engine_of(instruction));
     if (watch.recording) recorder_.emplace(*watch.recording, plan, stage, trace);
   }
 
@@ -199,4 +199,4 @@ Usage emulate_trace(const Plan& plan, size_t stage, const Trace& trace, const Wa
   return Simulation(plan, stage, trace, watch).run();
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

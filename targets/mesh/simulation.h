@@ -4,7 +4,7 @@
 #include "targets/mesh/recording.h"
 #include "targets/mesh/values.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 struct Watch {
   Values* values = nullptr;
@@ -17,4 +17,4 @@ struct Watch {
 /// Throws RunError for an overflow, a dropped message or a deadlock.
 Usage emulate_trace(const Plan& plan, size_t stage, const Trace& trace, const Watch& watch);
 
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 /// The two slopes may put the end of the run this far apart.
@@ -111,4 +111,4 @@ std::optional<Usage> skip_ahead(const Plan& plan, size_t stage, const SteadyLoop
   return late;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

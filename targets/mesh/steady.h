@@ -3,7 +3,7 @@
 
 #include "targets/mesh/simulation.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// A loop whose blocks all do the same work, and send it to the same places.
 struct SteadyLoop {
@@ -26,4 +26,4 @@ std::optional<SteadyLoop> find_steady_loop(const Plan& plan, const StagePlan& st
 std::optional<Usage> skip_ahead(const Plan& plan, size_t stage, const SteadyLoop& loop,
                                 double most_cycles);
 
-}  // namespace kintile
+}  // namespace kintile::mesh

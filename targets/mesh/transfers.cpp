@@ -8,7 +8,7 @@
 #include "support/text.h"
 #include "targets/mesh/network.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 class TransferRun {
@@ -116,6 +116,10 @@ class TransferRun {
 
 }  // namespace
 
+}  // namespace kintile::mesh
+
+namespace kintile {
+
 std::vector<double> emulate_transfers(const Machine& machine,
                                       const std::vector<RawTransfer>& transfers,
                                       std::optional<double> issue_cycles) {
@@ -124,7 +128,8 @@ std::vector<double> emulate_transfers(const Machine& machine,
   if (issue_cycles && !(*issue_cycles >= 0 && *issue_cycles <= kMostIssueCycles))
     fail<ValueError>("issue_cycles must be from 0 to {:g}, not {}", kMostIssueCycles,
                      *issue_cycles);
-  return TransferRun(machine, transfers, issue_cycles.value_or(machine.spec().network.issue_cycles))
+  return mesh::TransferRun(machine, transfers,
+                           issue_cycles.value_or(machine.spec().network.issue_cycles))
       .run();
 }
 

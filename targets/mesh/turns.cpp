@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 // Fitted to the emulator. Tiles drift apart, and then fill most of each other's waits.
@@ -95,4 +95,4 @@ Turns take_turns(const Program& program, const Blocking& blocking,
   return TurnTaker(program, blocking, costs).run();
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

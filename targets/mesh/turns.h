@@ -4,7 +4,7 @@
 
 #include "compiler/memory/sram.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// The instructions of one scope, without those of the loops inside it. Times are in cycles.
 struct ScopeCost {
@@ -42,4 +42,4 @@ double soft_max(double a, double b, double sharpness);
 Turns take_turns(const Program& program, const Blocking& blocking,
                  const std::vector<ScopeCost>& costs);
 
-}  // namespace kintile
+}  // namespace kintile::mesh

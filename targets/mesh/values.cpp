@@ -4,7 +4,7 @@
 
 #include "support/memory.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 /// A NaN in every float type.
@@ -12,7 +12,7 @@ constexpr int kPoison = 0xff;
 
 }  // namespace
 
-Values::Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors,
+Values::Values(const Plan& plan, const cpu::PlanKernels& kernels, std::vector<Array> tensors,
                std::vector<double> params)
     : plan_(plan),
       kernels_(kernels),
@@ -31,10 +31,11 @@ void Values::copy_shards(Role role) {
     const StoredTensor& tensor = plan_.pipeline.tensors[placement.tensor];
     if (tensor.role != role || placement.bytes == 0) continue;
     for (const TileShard& shard : placement.shards) {
-      std::array sides{shard_view(placement, shard),
-                       View{address_of(tensors_[placement.tensor].raw_data()), tensor.strides}};
+      std::array sides{
+          shard_view(placement, shard),
+          cpu::View{cpu::address_of(tensors_[placement.tensor].raw_data()), tensor.strides}};
       if (role == Role::Output) std::swap(sides[0], sides[1]);
-      copy_region(sides[0], sides[1], shard.box, element_bytes(tensor.type));
+      cpu::copy_region(sides[0], sides[1], shard.box, element_bytes(tensor.type));
     }
   }
 }
@@ -44,19 +45,19 @@ int64_t Values::arena(int tile) {
     arenas_[tile] = allocate(arena_bytes_);
     std::memset(arenas_[tile].get(), kPoison, arena_bytes_);
   }
-  return address_of(arenas_[tile].get());
+  return cpu::address_of(arenas_[tile].get());
 }
 
-View Values::shard_view(const Placement& placement, const TileShard& shard) {
-  return view_from(arena(plan_.machine.spec().index_of(shard.tile)) + placement.offset,
-                   placement.strides, shard.box,
-                   element_bytes(plan_.pipeline.tensors[placement.tensor].type));
+cpu::View Values::shard_view(const Placement& placement, const TileShard& shard) {
+  return cpu::view_from(arena(plan_.machine.spec().index_of(shard.tile)) + placement.offset,
+                        placement.strides, shard.box,
+                        element_bytes(plan_.pipeline.tensors[placement.tensor].type));
 }
 
-View Values::tensor_view(int tensor, int tile) {
+cpu::View Values::tensor_view(int tensor, int tile) {
   const Placement* placement = plan_.placements.find(tensor);
   if (!placement || placement->bytes == 0)
-    return {address_of(tensors_[tensor].raw_data()), plan_.pipeline.tensors[tensor].strides};
+    return {cpu::address_of(tensors_[tensor].raw_data()), plan_.pipeline.tensors[tensor].strides};
   return shard_view(*placement, *placement->shard_of(plan_.machine.spec().coord_of(tile)));
 }
 
@@ -86,7 +87,7 @@ void Values::bind(TaskRef ref) {
 }
 
 char* Values::slot_data(int tile, const Use& use) {
-  return pointer_to(arena(tile) + stage_->memory[use.buffer].slot_offset(use.slot));
+  return cpu::pointer_to(arena(tile) + stage_->memory[use.buffer].slot_offset(use.slot));
 }
 
 void Values::run(TaskRef ref) {
@@ -101,24 +102,25 @@ void Values::run(TaskRef ref) {
 
 void Values::merge(int position, void* accumulator, const void* incoming) const {
   const Reduce& reduce = *stage_->program.code[position].as<Reduce>();
-  merge_slot(reduce.op, stage_->program.buffers[reduce.buffer].type, accumulator, incoming,
-             static_cast<int64_t>(stage_->memory[reduce.buffer].slot_bytes));
+  cpu::merge_slot(reduce.op, stage_->program.buffers[reduce.buffer].type, accumulator, incoming,
+                  static_cast<int64_t>(stage_->memory[reduce.buffer].slot_bytes));
 }
 
 const Use& Values::moved_by(TaskRef ref) const {
   return trace_->tiles[ref.tile].uses[ref.task->first_use];
 }
 
-View Values::slot_view(TaskRef ref) {
+cpu::View Values::slot_view(TaskRef ref) {
   const Use& use = moved_by(ref);
   if (const int in_place = stage_->layout.buffers[use.buffer].in_place; in_place != kNone)
     return window_view(in_place, ref.tile);
-  return view_of_slot(*stage_, use, trace_->box_of(*ref.task, stage_->program), arena(ref.tile));
+  return cpu::view_of_slot(*stage_, use, trace_->box_of(*ref.task, stage_->program),
+                           arena(ref.tile));
 }
 
-View Values::window_view(int position, int home) {
-  return view_of_window(*stage_, position,
-                        tensor_view(window_of(stage_->program.code[position])->tensor, home));
+cpu::View Values::window_view(int position, int home) {
+  return cpu::view_of_window(*stage_, position,
+                             tensor_view(window_of(stage_->program.code[position])->tensor, home));
 }
 
 void Values::move(const Transfer& transfer, std::span<const TaskRef> parties) {
@@ -137,14 +139,14 @@ void Values::move(const Transfer& transfer, std::span<const TaskRef> parties) {
     }
     return;
   }
-  View source =
+  cpu::View source =
       senders.empty() ? window_view(transfer.position, transfer.home) : slot_view(senders[0]);
-  const auto deliver = [&](const View& target) {
-    copy_region(target, source, region, bytes);
+  const auto deliver = [&](const cpu::View& target) {
+    cpu::copy_region(target, source, region, bytes);
     source = target;
   };
   if (transfer.receivers.empty()) deliver(window_view(transfer.position, transfer.home));
   for (const TaskRef receiver : parties.subspan(senders.size())) deliver(slot_view(receiver));
 }
 
-}  // namespace kintile
+}  // namespace kintile::mesh

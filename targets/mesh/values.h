@@ -5,7 +5,7 @@
 #include "targets/cpu/runner.h"
 #include "targets/cpu/views.h"
 
-namespace kintile {
+namespace kintile::mesh {
 
 /// A task, and the tile that it belongs to.
 struct TaskRef {
@@ -16,7 +16,7 @@ struct TaskRef {
 class Values {
  public:
   /// `tensors` are the pipeline's. Placed inputs are put in their shards now.
-  Values(const Plan& plan, const PlanKernels& kernels, std::vector<Array> tensors,
+  Values(const Plan& plan, const cpu::PlanKernels& kernels, std::vector<Array> tensors,
          std::vector<double> params);
 
   void begin_stage(size_t stage, const Trace& trace);
@@ -33,27 +33,27 @@ class Values {
  private:
   int64_t arena(int tile);
   char* slot_data(int tile, const Use& use);
-  View shard_view(const Placement& placement, const TileShard& shard);
+  cpu::View shard_view(const Placement& placement, const TileShard& shard);
   /// By the tensor's axes, in DRAM or in the tile's shard.
-  View tensor_view(int tensor, int tile);
+  cpu::View tensor_view(int tensor, int tile);
   void copy_shards(Role role);
 
   /// Points the runner at the task's slots.
   void bind(TaskRef ref);
   void merge(int position, void* accumulator, const void* incoming) const;
   const Use& moved_by(TaskRef ref) const;
-  View slot_view(TaskRef ref);
-  View window_view(int position, int home);
+  cpu::View slot_view(TaskRef ref);
+  cpu::View window_view(int position, int home);
 
   const Plan& plan_;
-  const PlanKernels& kernels_;
+  const cpu::PlanKernels& kernels_;
   std::vector<Array> tensors_;
   std::vector<double> params_;
   std::vector<std::shared_ptr<void>> arenas_;
   int64_t arena_bytes_ = 0;
   const StagePlan* stage_ = nullptr;
   const Trace* trace_ = nullptr;
-  std::optional<BlockRunner> runner_;
+  std::optional<cpu::BlockRunner> runner_;
 };
 
-}  // namespace kintile
+}  // namespace kintile::mesh

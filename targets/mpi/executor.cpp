@@ -5,14 +5,15 @@
 #include "support/memory.h"
 #include "targets/mpi/strips.h"
 
-namespace kintile {
+namespace kintile::mpi {
 namespace {
 
 /// Messages go through buffers of their own, so no slot is ever in use by MPI.
 class StageRun {
  public:
-  StageRun(Job& job, const Executable& executable, size_t stage, const RankSchedule& schedule,
-           const std::vector<View>& tensors, std::span<const double> params, int64_t arena)
+  StageRun(Job& job, const mesh::EmulatedExecutable& executable, size_t stage,
+           const RankSchedule& schedule, const std::vector<cpu::View>& tensors,
+           std::span<const double> params, int64_t arena)
       : job_(job),
         messenger_(job.messenger()),
         stage_(executable.plan().stages[stage]),
@@ -60,23 +61,23 @@ class StageRun {
     return stage_.program.buffers[transfer.buffer].type;
   }
 
-  void copy(const Transfer& transfer, const View& to, const View& from) const {
-    copy_region(to, from, trace_.region_of(transfer, stage_.program),
-                element_bytes(type_of(transfer)));
+  void copy(const Transfer& transfer, const cpu::View& to, const cpu::View& from) const {
+    cpu::copy_region(to, from, trace_.region_of(transfer, stage_.program),
+                     element_bytes(type_of(transfer)));
   }
 
-  View in_slot(const Task& task) const {
-    return view_of_slot(stage_, tile_.uses_of(task)[0], trace_.box_of(task, stage_.program),
-                        arena_);
+  cpu::View in_slot(const Task& task) const {
+    return cpu::view_of_slot(stage_, tile_.uses_of(task)[0], trace_.box_of(task, stage_.program),
+                             arena_);
   }
 
-  View in_tensor(const Transfer& transfer) const {
-    return view_of_window(stage_, transfer.position,
-                          tensors_[window_of(stage_.program.code[transfer.position])->tensor]);
+  cpu::View in_tensor(const Transfer& transfer) const {
+    return cpu::view_of_window(stage_, transfer.position,
+                               tensors_[window_of(stage_.program.code[transfer.position])->tensor]);
   }
 
   /// Row-major, whatever the layouts of the ranks' slots are.
-  View in_flight(int message) {
+  cpu::View in_flight(int message) {
     const Transfer& transfer = transfer_of(message);
     Flight& flight = flights_[message];
     if (!flight.data) {
@@ -84,8 +85,8 @@ class StageRun {
       held_bytes_ += transfer.bytes;
     }
     const BoxView region = trace_.region_of(transfer, stage_.program);
-    return view_from(address_of(flight.data.get()), row_major_strides(shape_of(region)), region,
-                     element_bytes(type_of(transfer)));
+    return cpu::view_from(cpu::address_of(flight.data.get()), row_major_strides(shape_of(region)),
+                          region, element_bytes(type_of(transfer)));
   }
 
   void work(const Step& step) {
@@ -126,7 +127,7 @@ class StageRun {
   void start_next() {
     const Message& message = schedule_.messages[started_];
     const Transfer& transfer = transfer_of(started_);
-    const View view = in_flight(started_);
+    const cpu::View view = in_flight(started_);
     if (message.from_tensor) copy(transfer, view, in_tensor(transfer));
     Flight& flight = flights_.at(started_++);
     const Messenger::Bytes data(static_cast<char*>(flight.data.get()), transfer.bytes);
@@ -191,9 +192,9 @@ class StageRun {
   const RankSchedule& schedule_;
   const Trace& trace_;
   const TileTrace& tile_;
-  const std::vector<View>& tensors_;
+  const std::vector<cpu::View>& tensors_;
   int64_t arena_;
-  BlockRunner gatherer_;
+  cpu::BlockRunner gatherer_;
   StripRunner strips_;
   Flights flights_;  ///< By message.
   int64_t held_bytes_ = 0;
@@ -202,10 +203,10 @@ class StageRun {
 
 }  // namespace
 
-std::exception_ptr run_on_rank(Job& job, const Executable& executable,
+std::exception_ptr run_on_rank(Job& job, const mesh::EmulatedExecutable& executable,
                                const std::vector<RankSchedule>& schedules,
-                               const std::vector<View>& tensors, std::span<const double> params,
-                               int64_t arena) {
+                               const std::vector<cpu::View>& tensors,
+                               std::span<const double> params, int64_t arena) {
   std::exception_ptr failure;
   try {
     for (size_t stage = 0; stage < schedules.size(); ++stage)
@@ -219,4 +220,4 @@ std::exception_ptr run_on_rank(Job& job, const Executable& executable,
   return failure;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -18,7 +18,7 @@
 #include "support/threads.h"
 #include "targets/mpi/launcher.h"
 
-namespace kintile {
+namespace kintile::mpi {
 namespace {
 
 void* load_library() {
@@ -214,7 +214,11 @@ void Job::leave() {
   has_ended_ = true;
 }
 
-int mpi_rank() { return own_place().rank; }
-int mpi_size() { return own_place().size; }
+}  // namespace kintile::mpi
+
+namespace kintile {
+
+int mpi_rank() { return mpi::own_place().rank; }
+int mpi_size() { return mpi::own_place().size; }
 
 }  // namespace kintile

@@ -7,7 +7,7 @@
 
 #include "targets/mpi/messenger.h"
 
-namespace kintile {
+namespace kintile::mpi {
 
 class Job {
  public:
@@ -49,4 +49,4 @@ class Job {
   bool is_broken_ = false;  ///< An exchange was cut short, so no other can follow.
 };
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -10,7 +10,7 @@
 
 #include "support/text.h"
 
-namespace kintile {
+namespace kintile::mpi {
 namespace {
 
 std::optional<int> number_in(const char* variable) {
@@ -65,4 +65,4 @@ void Hydra::greet() const {
     recv(socket_, answer.data(), answer.size(), 0);
 }
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -5,7 +5,7 @@
 
 #include "targets/mpi/messenger.h"
 
-namespace kintile {
+namespace kintile::mpi {
 
 /// From the environment. Empty if no known launcher started this process.
 std::optional<Place> launched_place();
@@ -31,4 +31,4 @@ class Hydra {
   int socket_;
 };
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -7,7 +7,7 @@
 
 #include "dsl/scalar.h"
 
-namespace kintile {
+namespace kintile::mpi {
 
 /// Ranks, in rising order.
 using RankGroup = std::vector<int>;
@@ -59,4 +59,4 @@ inline constexpr const char* kOpenMessengerSymbol = "kintile_open_messenger";
 using AskPlace = bool (*)(Place* place);
 inline constexpr const char* kAskPlaceSymbol = "kintile_ask_place";
 
-}  // namespace kintile
+}  // namespace kintile::mpi

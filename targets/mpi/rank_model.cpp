@@ -1,9 +1,9 @@
+#include "targets/mpi/rank_model.h"
 #include <cmath>
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
-#include "cost/model.h"
 
-namespace kintile {
+namespace kintile::mpi {
 namespace {
 
 constexpr double kCachedBytes = 128 << 10;
@@ -43,27 +43,26 @@ class RankModel {
   /// Accumulators are too large for a core's cache, so each call fetches them and writes them back.
   /// Each strip of a product reads all of its other operand, which may be too large as well.
   void add_compute(const TripCounts& trips, const Compute& compute, int scope) {
-    trips.for_each_size(
-        scope, compute.kept | compute.reduced, [&](const Extents& extents, double runs) {
-          double fetched =
-              compute.start == Compute::Start::Fresh ? 0 : 2 * bytes_of(compute.out, extents);
-          if (compute.is_contraction()) {
-            const bool cuts_rows = (compute.rows & common_) != 0;
-            const double operand =
-                sizeof(float) *
-                product_of(extents, compute.reduced | (cuts_rows ? compute.cols : compute.rows));
-            const double strips = std::ceil(
-                product_of(extents, cuts_rows ? compute.rows : compute.cols) / kStripRows);
-            fetched += strips * operand *
-                       (operand <= kCachedBytes        ? 0
-                        : operand <= kSharedCacheBytes ? 1
-                                                       : kMemorySlowdown);
-          }
-          estimate_.usage.busy(Engine::Vector) +=
-              runs * (compute_cycles(program_, compute, machine_, extents) +
-                      fetched / machine_.sram_bytes_per_cycle);
-          estimate_.steps += runs * tile_.like_it;
-        });
+    trips.for_each_size(scope, compute.vars(), [&](const Extents& extents, double runs) {
+      double fetched =
+          compute.start() == Compute::Start::Fresh ? 0 : 2 * bytes_of(compute.out, extents);
+      if (compute.is_contraction()) {
+        const bool cuts_rows = (compute.rows() & common_) != 0;
+        const double operand =
+            sizeof(float) *
+            product_of(extents, compute.reduced() | (cuts_rows ? compute.cols() : compute.rows()));
+        const double strips = std::ceil(
+            product_of(extents, cuts_rows ? compute.rows() : compute.cols()) / kStripRows);
+        fetched += strips * operand *
+                   (operand <= kCachedBytes        ? 0
+                    : operand <= kSharedCacheBytes ? 1
+                                                   : kMemorySlowdown);
+      }
+      estimate_.usage.busy(Engine::Vector) +=
+          runs * (compute_cycles(program_, compute, stage_.prices[compute], machine_, extents) +
+                  fetched / machine_.sram_bytes_per_cycle);
+      estimate_.steps += runs * tile_.like_it;
+    });
   }
 
   void add_transfer(const TripCounts& trips, const Instruction& instruction) {
@@ -101,4 +100,4 @@ Estimate model_rank(const MappedStage& stage, const TileSample::Tile& tile) {
   return RankModel(stage, tile).run();
 }
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <queue>
 
-namespace kintile {
+namespace kintile::mpi {
 namespace {
 
 int root_of(const Transfer& transfer) {
@@ -185,4 +185,4 @@ RankSchedule schedule_rank(const Plan& plan, const StagePlan& stage,
   return schedule;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mpi

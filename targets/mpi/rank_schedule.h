@@ -4,7 +4,7 @@
 #include "compiler/trace/trace.h"
 #include "targets/mpi/messenger.h"
 
-namespace kintile {
+namespace kintile::mpi {
 
 /// A transfer between ranks, as one of them sees it.
 struct Message {
@@ -48,4 +48,4 @@ struct RankSchedule {
 RankSchedule schedule_rank(const Plan& plan, const StagePlan& stage,
                            const std::vector<bool>& is_whole, int rank);
 
-}  // namespace kintile
+}  // namespace kintile::mpi

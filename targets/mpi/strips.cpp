@@ -4,19 +4,20 @@
 
 #include <numeric>
 
-#include "cost/model.h"
+#include "machine/cpu.h"
 #include "support/parallel.h"
+#include "targets/mpi/rank_model.h"
 
-namespace kintile {
+namespace kintile::mpi {
 
-StripRunner::StripRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
+StripRunner::StripRunner(const Plan& plan, size_t stage, const cpu::PlanKernels& kernels,
                          std::span<const double> params, const Trace& trace, const TileTrace& tile,
                          int64_t arena, int threads)
     : stage_(plan.stages[stage]),
       trace_(trace),
       tile_(tile),
       arena_(arena),
-      runners_(threads, BlockRunner(plan, stage, kernels, params)) {}
+      runners_(threads, cpu::BlockRunner(plan, stage, kernels, params)) {}
 
 int64_t StripRunner::panel_width(int buffer, int var) const {
   const BufferLayout& layout = stage_.layout.buffers[buffer];
@@ -112,7 +113,7 @@ StripRunner::Cut StripRunner::choose_cut(std::span<const Task> tasks) const {
       find_scratch(tasks)};
 }
 
-void StripRunner::run_strip(BlockRunner& runner, const Task& task, const Cut& cut, Range strip,
+void StripRunner::run_strip(cpu::BlockRunner& runner, const Task& task, const Cut& cut, Range strip,
                             int64_t scratch_begin) const {
   const BoxView whole = trace_.box_of(task, stage_.program);
   Box box(whole.begin(), whole.end());
@@ -155,4 +156,4 @@ void StripRunner::run(std::span<const Task> tasks, const std::function<void()>& 
   }
 }
 
-}  // namespace kintile
+}  // namespace kintile::mpi

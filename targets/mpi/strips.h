@@ -5,11 +5,11 @@
 #include "compiler/trace/trace.h"
 #include "targets/cpu/runner.h"
 
-namespace kintile {
+namespace kintile::mpi {
 
 class StripRunner {
  public:
-  StripRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
+  StripRunner(const Plan& plan, size_t stage, const cpu::PlanKernels& kernels,
               std::span<const double> params, const Trace& trace, const TileTrace& tile,
               int64_t arena, int threads);
 
@@ -33,14 +33,14 @@ class StripRunner {
   /// last.
   std::vector<bool> find_scratch(std::span<const Task> tasks) const;
   /// In scratch buffers the strip lies at `scratch_begin` instead.
-  void run_strip(BlockRunner& runner, const Task& task, const Cut& cut, Range strip,
+  void run_strip(cpu::BlockRunner& runner, const Task& task, const Cut& cut, Range strip,
                  int64_t scratch_begin) const;
 
   const StagePlan& stage_;
   const Trace& trace_;
   const TileTrace& tile_;
   int64_t arena_;
-  std::vector<BlockRunner> runners_;  ///< By thread.
+  std::vector<cpu::BlockRunner> runners_;  ///< By thread.
 };
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -2,13 +2,15 @@
 #include <set>
 
 #include "support/files.h"
+#include "targets/cpu/backend.h"
+#include "targets/cpu/calls.h"
 #include "targets/cpu/codegen/generate.h"
 #include "tests/support.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
-struct Target {
+struct Case {
   Isa isa;
   const char* multiply_add;  ///< Its group is the register that is added to.
   size_t accumulators;
@@ -19,12 +21,12 @@ TEST(Targets, ContractionsKeepTheirAccumulatorsInVectorRegisters) {
                            Machine("host"), {{"d", 64}, {"e", 64}});
   const std::string stem = scratch_folder() + "/kernel";
   int contractions = 0;
-  for (const Target& target : {Target{Isa::Avx2, R"(vfmadd231ps\s.*, %(ymm\d+))", 12},
-                               Target{Isa::Avx512, R"(vfmadd231ps\s.*, %(zmm\d+))", 24},
-                               Target{Isa::Neon, R"(fmla\s+(v\d+)\.4s)", 24}}) {
+  for (const Case& target : {Case{Isa::Avx2, R"(vfmadd231ps\s.*, %(ymm\d+))", 12},
+                             Case{Isa::Avx512, R"(vfmadd231ps\s.*, %(zmm\d+))", 24},
+                             Case{Isa::Neon, R"(fmla\s+(v\d+)\.4s)", 24}}) {
     const Cpu cpu = describe_cpu(target.isa);
-    const Plan plan = make_plan(own.problem, own.machine, own.schedule, cpu);
-    for (const InstructionCalls& calls : plan.stages[0].calls) {
+    const Plan plan = make_plan(own.problem, *make_backend(own.machine, cpu), own.schedule);
+    for (const InstructionCalls& calls : choose_calls(plan.view(plan.stages[0]))) {
       if (!calls.plain) continue;
       write_listings(calls.plain->spec, cpu, stem);
       if (!calls.plain->spec.contraction) continue;
@@ -47,7 +49,7 @@ TEST(Specs, DoNotDependOnBlockSizesOrLengths) {
     const Plan plan =
         plan_of(Schedule(textbook_attention()).tile("i", block).tile("j", block), Machine("host"),
                 {{"i", length}, {"j", length}, {"d", 64}, {"e", 64}});
-    for (const InstructionCalls& calls : plan.stages[0].calls)
+    for (const InstructionCalls& calls : choose_calls(plan.view(plan.stages[0])))
       text += calls.plain ? to_string(calls.plain->spec) : "";
     return text;
   };
@@ -55,4 +57,4 @@ TEST(Specs, DoNotDependOnBlockSizesOrLengths) {
 }
 
 }  // namespace
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -3,7 +3,7 @@
 #include "targets/mesh/steady.h"
 #include "tests/support.h"
 
-namespace kintile {
+namespace kintile::mesh {
 namespace {
 
 /// Ring attention on 2x2 tiles, with a Trace to break.
@@ -147,4 +147,4 @@ TEST(Clock, LinksAreSharedAndHardwareCollectivesAreQuicker) {
 }
 
 }  // namespace
-}  // namespace kintile
+}  // namespace kintile::mesh

@@ -5,7 +5,7 @@
 
 #include "targets/cpu/codegen/vector_math.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 using Halide::Internal::Shuffle;
@@ -211,4 +211,4 @@ void Accumulators::for_each_start(Body& body, const std::function<void(Body&, bo
       [&](Body& inner) { fill(inner, false); });
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

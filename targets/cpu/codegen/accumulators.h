@@ -2,7 +2,7 @@
 
 #include "targets/cpu/codegen/loops.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 /// A register block of accumulators, each a vector of the kernel's lanes.
 class Accumulators {
@@ -58,4 +58,4 @@ class Accumulators {
   std::string memory_;
 };
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -6,7 +6,7 @@
 #include "targets/cpu/codegen/accumulators.h"
 #include "targets/cpu/codegen/lookahead.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 constexpr int kUnroll = 4;
@@ -209,4 +209,4 @@ void emit_across(Body& body, const KernelContext& kernel) {
   });
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -6,7 +6,7 @@
 #include "targets/cpu/codegen/accumulators.h"
 #include "targets/cpu/codegen/lookahead.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 constexpr int kVectorsBetweenPauses = 8;
@@ -164,4 +164,4 @@ void emit_along(Body& body, const KernelContext& kernel) {
   });
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

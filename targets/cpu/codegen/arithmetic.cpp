@@ -4,7 +4,7 @@
 
 #include "targets/cpu/codegen/vector_math.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 using Halide::select;
@@ -214,4 +214,4 @@ Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& 
       select(trivial, select(b == zero, zero, minus_a), select(flips, quotient - 1, quotient)));
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -6,7 +6,7 @@
 #include "targets/cpu/codegen/body.h"
 #include "targets/cpu/codegen/kernel_spec.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 class Arithmetic {
  public:
@@ -34,4 +34,4 @@ class Arithmetic {
   bool has_fma_;
 };
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

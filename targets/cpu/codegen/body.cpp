@@ -1,6 +1,6 @@
 #include "targets/cpu/codegen/body.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 namespace hi = Halide::Internal;
 
@@ -122,4 +122,4 @@ Stmt prefetch(const Value& address, Cache cache) {
                                            hi::Call::Extern));
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -8,7 +8,7 @@
 #include <functional>
 #include <variant>
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 using Value = Halide::Expr;
 using Stmt = Halide::Internal::Stmt;
@@ -77,4 +77,4 @@ enum class Cache : uint8_t { L1 = 3, L2 = 2 };
 /// Asks for the line at an address, which need not be valid.
 Stmt prefetch(const Value& address, Cache cache);
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -5,7 +5,7 @@
 #include "support/text.h"
 #include "targets/cpu/codegen/loops.h"
 
-namespace kintile {
+namespace kintile::cpu {
 namespace {
 
 using Halide::Target;
@@ -102,4 +102,4 @@ std::string backend_version(const Cpu& cpu) {
                      HALIDE_VERSION_PATCH, target_of(cpu).to_string());
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

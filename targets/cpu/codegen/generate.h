@@ -4,7 +4,7 @@
 #include "machine/cpu.h"
 #include "targets/cpu/codegen/kernel_spec.h"
 
-namespace kintile {
+namespace kintile::cpu {
 
 /// The words are those of KernelWord.
 using KernelFunction = int (*)(const int64_t* words);
@@ -20,4 +20,4 @@ KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu);
 /// Halide's version and target, for cache keys.
 std::string backend_version(const Cpu& cpu);
 
-}  // namespace kintile
+}  // namespace kintile::cpu

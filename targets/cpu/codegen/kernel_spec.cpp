@@ -2,7 +2,7 @@
 
 #include "support/text.h"
 
-namespace kintile {
+namespace kintile::cpu {
 
 std::string to_string(const KernelSpec& spec) {
   std::string text = fmt::format(
@@ -27,4 +27,4 @@ std::string to_string(const KernelSpec& spec) {
   return text;
 }
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -8,7 +8,7 @@
 #include "compiler/ir/box.h"
 #include "dsl/scalar.h"
 
-namespace kintile {
+namespace kintile::cpu {
 
 /// The kernel's axes, in the order of its extents and strides.
 enum KernelAxis : uint8_t { kM, kN, kK };
@@ -101,4 +101,4 @@ inline constexpr size_t kWordsPerOperand = 4;
 /// Equal for equal specs.
 std::string to_string(const KernelSpec& spec);
 
-}  // namespace kintile
+}  // namespace kintile::cpu

@@ -1,6 +1,6 @@
 #include "targets/cpu/codegen/lookahead.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 using Ahead = KernelSpec::Ahead;
@@ -71,4 +71,4 @@ void Lookahead::loop(Body& body, const Value& count, int steps_between,
   });
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -2,7 +2,7 @@
 
 #include "targets/cpu/codegen/loops.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 /// Spreads prefetches of the next block evenly over a kernel, so that memory works while the core
 /// does. The processor's own prefetcher runs only a few lines ahead, and only while loads wait.
@@ -29,4 +29,4 @@ class Lookahead {
   Value quota_;
 };
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

@@ -3,7 +3,7 @@
 
 #include "targets/cpu/codegen/operands.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 struct KernelContext {
   const KernelSpec& spec;
@@ -21,4 +21,4 @@ void emit_transpose(Body& body, const KernelContext& kernel);
 void emit_across(Body& body, const KernelContext& kernel);
 void emit_along(Body& body, const KernelContext& kernel);
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

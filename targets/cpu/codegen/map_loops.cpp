@@ -1,6 +1,6 @@
 #include "targets/cpu/codegen/loops.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 using Halide::Internal::Shuffle;
@@ -96,4 +96,4 @@ void emit_transpose(Body& body, const KernelContext& kernel) {
   });
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

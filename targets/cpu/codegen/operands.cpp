@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 using Operand = KernelSpec::Operand;
 using Term = KernelSpec::Term;
@@ -196,4 +196,4 @@ int Operands::weight(int term) const {
   return weight;
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

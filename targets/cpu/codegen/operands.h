@@ -4,7 +4,7 @@
 #include "targets/cpu/codegen/arithmetic.h"
 #include "targets/cpu/codegen/kernel_spec.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 /// The name of the kernel's one parameter.
 inline constexpr const char* kWords = "words";
@@ -74,4 +74,4 @@ class Operands {
   std::vector<std::array<Value, kWordsPerOperand>> words_;
 };
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

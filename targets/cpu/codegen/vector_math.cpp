@@ -4,7 +4,7 @@
 #include <numbers>
 #include <span>
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 namespace {
 
 using Halide::select;
@@ -251,4 +251,4 @@ Value vector_erf(Body& body, const Value& x, bool has_fma) {
   return with_sign_of(body, x, body.let(select(a < like(x, 0.875F), a * near, 1.0F - rest)));
 }
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

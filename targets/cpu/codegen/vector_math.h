@@ -4,7 +4,7 @@
 
 #include "targets/cpu/codegen/body.h"
 
-namespace kintile::ir {
+namespace kintile::cpu::ir {
 
 Value vector_exp(Body& body, const Value& x, bool has_fma, bool never_positive = false);
 Value vector_log(Body& body, const Value& x);
@@ -31,4 +31,4 @@ Value nan_if_any(Body& body, const Value& scalar, const Value& vector);
 /// To the nearest bf16, in the low half of each 32-bit lane. A NaN stays a NaN.
 Value bf16_bits(Body& body, const Value& x);
 
-}  // namespace kintile::ir
+}  // namespace kintile::cpu::ir

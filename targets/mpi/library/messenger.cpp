@@ -10,7 +10,7 @@
 #include <map>
 #include <stdexcept>
 
-namespace kintile {
+namespace kintile::mpi {
 namespace {
 
 /// MPI's own maximum and minimum may drop a NaN.
@@ -200,4 +200,4 @@ extern "C" bool kintile_ask_place(Place* place) {
   return started != 0;
 }
 
-}  // namespace kintile
+}  // namespace kintile::mpi

@@ -1,0 +1,25 @@
+# Each layer is an object library. They share one include root, so scripts/check-layers is what
+# holds each to the layers below it.
+
+function(add_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(kintile_${name} OBJECT ${sources})
+  set_target_properties(kintile_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(kintile_${name} PRIVATE -fno-semantic-interposition)
+  target_include_directories(kintile_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(kintile_${name} PRIVATE kintile_private)
+  target_sources(kintile PRIVATE $<TARGET_OBJECTS:kintile_${name}>)
+endfunction()
+
+foreach(folder support machine kernels schedules cost search targets runtime ops)
+  add_layer(${folder} ${folder}/*.cpp)
+endforeach()
+add_layer(dsl dsl/*.cpp dsl/*/*.cpp)
+add_layer(compiler compiler/*.cpp compiler/*/*.cpp)
+add_layer(tuner autotune/*.cpp autotune/page/*.cpp)
+add_layer(target_cpu targets/cpu/*.cpp targets/cpu/*/*.cpp)
+add_layer(target_mesh targets/mesh/*.cpp)
+add_layer(target_mpi targets/mpi/*.cpp)
+
+target_link_libraries(kintile_machine PRIVATE tomlplusplus::tomlplusplus)
+target_link_libraries(kintile_target_cpu PRIVATE kintile_halide)

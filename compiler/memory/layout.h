@@ -1,0 +1,55 @@
+// How each buffer lies in memory, before block sizes are known. The Target chooses it.
+#pragma once
+
+#include "compiler/analysis/price.h"
+#include "compiler/distribute/placement.h"
+#include "compiler/ir/windows.h"
+
+namespace kintile {
+
+/// The three axes of a block kernel. Other variables are looped over outside it.
+struct RegisterTiling {
+  int m = kNone;
+  int n = kNone;
+  int k = kNone;       ///< Reduced.
+  bool along = false;  ///< The lanes run along `k` rather than `n`.
+  int rows = 1;        ///< The register block, along `m`.
+  int vectors = 1;     ///< And along the lanes, in vectors; with `along`, in elements of `n`.
+
+  int lane_var() const { return along ? k : n; }
+};
+
+struct BufferLayout {
+  /// The Load or Store whose tensor serves as the buffer, so that nothing is copied; or kNone.
+  int in_place = kNone;
+  /// A load may widen as it packs.
+  DType type = DType::F32;
+  int lane_axis = kNone;  ///< The contiguous one.
+  /// If not zero, the lane axis is cut into panels this wide, each of which is contiguous.
+  int64_t panel_width = 0;
+  /// The buffer whose memory it takes over, element by element, or kNone.
+  int replaces = kNone;
+  /// A contraction reads its long rows in place, and prefetches along them, not the next block.
+  bool streams_along_rows = false;
+};
+
+struct Layout {
+  std::vector<BufferLayout> buffers;
+  std::vector<RegisterTiling> tilings;  ///< By instruction.
+  /// By instruction: the Load whose next block a contraction prefetches, or kNone.
+  std::vector<int> prefetches;
+  /// If not zero, fully masked ends are cut off a block in steps of this size. Tiles that multicast
+  /// cannot do so, since they share a transfer only if their regions are equal.
+  int64_t trim_grain = 0;
+};
+
+struct LayoutInput {
+  const Pipeline& pipeline;
+  const Nest& nest;
+  const Program& program;
+  const Prices& prices;
+  /// True if every tile finds all that it needs of the window in its own shard.
+  std::function<bool(const Window&)> is_resident;
+};
+
+}  // namespace kintile

@@ -1,0 +1,75 @@
+// All that the compiler knows of a back end. Any pass may include this.
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "machine/spec.h"
+
+namespace kintile {
+
+class Blocking;
+struct Layout;
+struct LayoutInput;
+struct MappedStage;
+
+/// What a machine can do. Passes ask these, and never which kind of machine they have.
+struct TargetTraits {
+  /// Tiles read and write tensors where they lie. So nothing is placed, multicast, shifted or
+  /// double-buffered, and a tile reads another's partial result in place.
+  bool shared_memory = false;
+  /// Buffers lie behind a processor's caches.
+  bool has_caches = false;
+  /// The network adds up partial results on their way.
+  bool network_reduction = false;
+  /// The input types whose contractions run on a matrix engine, beside the vector work.
+  std::set<DType> matrix_engine_types;
+  /// An accumulator may span whole loops, as in a fused backward pass.
+  bool large_accumulators = false;
+  /// No tile is nearer than another, so their order does not matter.
+  bool equidistant_tiles = false;
+  /// Each tile is a process. Its shards are arrays of its own, outside its memory for blocks.
+  bool process_per_tile = false;
+  /// The machine's rates for vector work and DRAM are limits that no run can beat.
+  bool exact_rates = true;
+
+  /// The most that one tile's buffers and shards may take.
+  int64_t memory_bytes = 0;
+  /// Buffers and shards start at multiples of this.
+  int64_t alignment_bytes = 32;
+  /// Block sizes, and cuts between tiles, waste least at multiples of these.
+  int64_t block_grain = 1;
+  int64_t partition_grain = 1;
+  /// A longer float sum that is added up in parts is compensated.
+  double longest_plain_sum = 16384;
+};
+
+/// The traits of a mesh with private SRAM, as its file describes it. A back end starts from these.
+TargetTraits described_traits(const MachineSpec& machine);
+
+/// A machine, with the choices that its back end makes for the compiler.
+class Target : public std::enable_shared_from_this<Target> {
+ public:
+  /// The machine must be settled.
+  Target(Machine machine, TargetTraits traits)
+      : machine_(std::move(machine)), traits_(std::move(traits)) {}
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+  virtual ~Target() = default;
+
+  const Machine& machine() const { return machine_; }
+  const MachineSpec& spec() const { return machine_.spec(); }
+  const TargetTraits& traits() const { return traits_; }
+
+  virtual Layout choose_layout(const LayoutInput& input) const = 0;
+
+  /// What these block sizes need, over what the search may give them. Above 1 they are too large.
+  /// A target may be stricter here than its `memory_bytes`, which binds a user's own sizes too.
+  virtual double overflow(const MappedStage& stage, const Blocking& blocking) const = 0;
+
+ private:
+  Machine machine_;
+  TargetTraits traits_;
+};
+
+}  // namespace kintile

@@ -1,0 +1,117 @@
+#include "targets/cpu/host_layout.h"
+
+namespace kintile::cpu {
+namespace {
+
+class HostLayout {
+ public:
+  HostLayout(const LayoutInput& input, const Cpu& cpu)
+      : program_(input.program), nest_(input.nest), builder_(input, cpu) {
+    layout_.trim_grain = int64_t{2} * cpu.lanes;
+  }
+
+  Layout run() {
+    const auto count = static_cast<int>(program_.code.size());
+    for (int at = 0; at < count; ++at) {
+      if (const auto* load = program_.code[at].as<Load>()) lay_out_load(*load, at);
+      if (const auto* store = program_.code[at].as<Store>()) lay_out_store(*store, at);
+    }
+    builder_.add_panels();
+    builder_.reuse_operands();
+    for (int at = 0; at < count; ++at) {
+      layout_.prefetches[at] = load_to_prefetch(program_.code[at]);
+      note_stream(layout_.prefetches[at], layout_.tilings[at]);
+    }
+    return std::move(layout_);
+  }
+
+ private:
+  /// An operand in place is prefetched, so packing pays only with much reuse.
+  void lay_out_load(const Load& load, int position) {
+    const LoadNeeds needs = builder_.orient(load, kLittleReuse);
+    if (needs.is_reused) layout_.buffers[load.buffer].type = DType::F32;
+    if (!needs.must_copy) layout_.buffers[load.buffer].in_place = position;
+  }
+
+  void lay_out_store(const Store& store, int position) {
+    const int lane = builder_.lanes().first_of(program_.buffers[store.buffer].vars);
+    BufferLayout& layout = layout_.buffers[store.buffer];
+    if (!builder_.is_exclusive(store) || layout.in_place != kNone ||
+        (lane != kNone && builder_.stride(store, lane) != 1)) {
+      return;
+    }
+    layout.in_place = position;
+    lend_to_operand(store.buffer, position);
+  }
+
+  /// An operand that the result's map is the last to read may lie in the tensor too. Its heavier
+  /// kernel then hides the time that the tensor takes to reach the cache.
+  void lend_to_operand(int result, int store) {
+    const auto writes = [&](int buffer) {
+      return std::ranges::find_if(program_.code, [&](const Instruction& at) {
+        return std::ranges::count(writes_of(at), buffer) > 0;
+      });
+    };
+    const auto map = writes(result);
+    if (map->as<Compute>()->reduced() != 0 || builder_.readers_of(result).size() > 1) return;
+    for (const int operand : reads_of(*map)) {
+      const Buffer& buffer = program_.buffers[operand];
+      const bool is_twin = buffer.vars == program_.buffers[result].vars &&
+                           buffer.type == program_.buffers[result].type;
+      if (is_twin && writes(operand)->as<Compute>() && layout_.buffers[operand].in_place == kNone &&
+          builder_.readers_of(operand).back() == map - program_.code.begin() &&
+          !builder_.is_reduced(operand)) {
+        layout_.buffers[operand].in_place = store;
+        return;
+      }
+    }
+  }
+
+  /// The largest tensor of which a contraction gets a new block at each call.
+  int load_to_prefetch(const Instruction& instruction) const {
+    const auto* compute = instruction.as<Compute>();
+    if (!compute || !compute->is_contraction()) return kNone;
+    int best = kNone;
+    double most = 0;
+    for (int at = 0; at < std::ssize(program_.code); ++at) {
+      const auto* load = program_.code[at].as<Load>();
+      if (!load || load->clipped || program_.code[at].scope != instruction.scope) continue;
+      const VarSet vars = program_.buffers[load->buffer].vars;
+      const double elements = product_of(builder_.lanes().sizes(), vars);
+      const bool is_side =
+          (vars & compute->reduced()) != 0 &&
+          &program_.code[builder_.readers_of(load->buffer).front()] == &instruction;
+      // Do not prefetch an unpacked operand with high reuse: computation hides its memory latency.
+      const bool is_covered =
+          layout_.buffers[load->buffer].in_place == at &&
+          product_of(builder_.lanes().sizes(), compute->kept & ~vars) > kLittleReuse;
+      if (!is_side || is_covered || elements < most) continue;
+      best = at;
+      most = elements;
+    }
+    return best;
+  }
+
+  void note_stream(int position, const RegisterTiling& tiling) {
+    if (position == kNone || tiling.along) return;
+    const Window& load = *window_of(program_.code[position]);
+    BufferLayout& layout = layout_.buffers[load.buffer];
+    layout.streams_along_rows =
+        layout.in_place == position && builder_.stride(load, tiling.n) == 1 &&
+        !has(nest_.looped, tiling.n) &&
+        program_.graph.vars[tiling.n].size * element_bytes(layout.type) >= kLongRowBytes;
+  }
+
+  const Program& program_;
+  const Nest& nest_;
+  LayoutBuilder builder_;
+  Layout& layout_ = builder_.layout;
+};
+
+}  // namespace
+
+Layout host_layout(const LayoutInput& input, const Cpu& cpu) {
+  return HostLayout(input, cpu).run();
+}
+
+}  // namespace kintile::cpu
