@@ -1,5 +1,6 @@
 #include "machine/spec.h"
 #include "python/bindings/arrays.h"
+#include "runtime/backends.h"
 
 namespace kintile::python {
 namespace {
@@ -204,7 +205,9 @@ void bind_kernel(py::module_& module) {
   module.def("machine_key", [](const Machine& machine) {
     return machine.name() + machine_fingerprint(machine.spec());
   });
-  module.def("is_host", &Machine::is_host);
+  module.def(
+      "is_measured", [](const Machine& machine) { return backend_for(machine)->is_measured(); },
+      "True if the machine's back end times real runs, and emulates nothing.");
   module.def("reference", &reference, "algorithm"_a,
              "The algorithm as a float64 function, with no schedule.");
   module.def("autotune", &tune, "algorithm"_a, "machine"_a = none, "sizes"_a = none,

@@ -54,8 +54,9 @@ from kintile._core import (
     sum,
     tanh,
 )
+from kintile._emulate_model import emulate_model
 from kintile._kernel import Kernel, compile
-from kintile._model_report import ModelReport, emulate_model, recording
+from kintile._model_report import ModelReport, recording
 from kintile._pickling import restore
 from kintile._ready import (
     attention,

@@ -2,29 +2,15 @@
 
 import hashlib
 import sys
-import weakref
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from kintile import _core
 from kintile._core import Algorithm, Machine, Report, Schedule
+from kintile._recipes import RECIPES, Recipe
 from kintile._shard import PLAIN_ONLY, Shard, call_on_shards, listed
 
 if TYPE_CHECKING:
     from kintile._core import _Machine, _Schedule
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """What a kernel is made from."""
-
-    algorithm: Algorithm
-    machine: Machine
-    schedule: "_Schedule"
-
-
-# A graph names a kernel by its contents, so that a graph which PyTorch has cached stays right.
-RECIPES: weakref.WeakValueDictionary[str, Recipe] = weakref.WeakValueDictionary()
 
 
 def needs_of(values: tuple[object, ...], out: object) -> Literal["pytorch", "shards"] | None:

@@ -1,14 +1,10 @@
 """What a compiled model ran, kernel by kernel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from kintile._core import Report
-
-if TYPE_CHECKING:
-    from kintile._core import _Machine
 
 
 @dataclass
@@ -95,17 +91,3 @@ def recording() -> Iterator[ModelReport]:
         yield report
     finally:
         RECORDING[:] = [other for other in RECORDING if other is not report]
-
-
-def emulate_model(
-    model: Callable[..., Any], machine: "_Machine", /, *args: Any, **kwargs: Any
-) -> ModelReport:
-    """The report of `model(*args, **kwargs)` on a mesh, from shapes alone.
-
-    No kernel runs, so the model and its inputs may be on PyTorch's `meta` device.
-    """
-    from kintile._torch.backend import run_on_shapes
-
-    with recording() as report:
-        run_on_shapes(model, machine, args, kwargs)
-    return report

@@ -25,7 +25,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from kintile import _core
-from kintile._kernel import RECIPES, Recipe
+from kintile._recipes import RECIPES, Recipe
 from kintile._torch.signature import Signature
 
 

@@ -143,7 +143,7 @@ def run_on_shapes(
     model: Callable[..., Any], machine: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
     options = Options(to_machine(machine), shapes_only=True)
-    if _core.is_host(options.machine):
+    if _core.is_measured(options.machine):
         raise ValueError("the host is not emulated; name a mesh machine")
 
     def call() -> Any:

@@ -10,19 +10,16 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import sympy
 import torch
 from torch.fx import Node
 from torch.utils._sympy import functions
 
-import kintile as kt
+from kintile import _core as kt
 from kintile._torch.signature import TYPE_NAMES
 from kintile._torch.sizes import Form, Layout, Size, plain, same, typical, vars_of
-
-if TYPE_CHECKING:
-    from kintile._torch.fusion import Fusion
 
 Value = Any  # A formula, or a number.
 Index = Sequence[Form]
@@ -54,6 +51,16 @@ def is_formula(size: Size) -> bool:
     )
 
 
+class FusedGraph(Protocol):
+    """What a Builder reads of a graph whose stored nodes have been chosen. See `Fusion`."""
+
+    stored: set[Node]
+
+    def base_of(self, node: Node) -> Node: ...
+    def layout(self, node: Node) -> Layout: ...
+    def element_of(self, builder: "Builder", node: Node, index: Index) -> Value: ...
+
+
 class NeedsStoring(Exception):
     """The node cannot be fused after all."""
 
@@ -70,7 +77,7 @@ class View:
 
 
 class Builder:
-    def __init__(self, fusion: "Fusion", root: Node | None, merged: dict[int, int]) -> None:
+    def __init__(self, fusion: FusedGraph, root: Node | None, merged: dict[int, int]) -> None:
         """`merged` maps each variable that is folded into another to that one."""
         self.fusion, self.root, self.merged = fusion, root, merged
         self.extents: list[Size] = []
@@ -195,7 +202,7 @@ class Builder:
             raise NeedsStoring(base)
         key = base, tuple(own)
         if key not in self._values:
-            body = self.fusion.rules[base].apply(self, base, own)
+            body = self.fusion.element_of(self, base, own)
             self.ops.append(base.target.overloadpacket.__name__.strip("_"))  # type: ignore[union-attr]
             func = kt.Func(f"{self.prefix}{self.ops[-1]}{len(self.ops)}")
             dims = tuple(map(self.dim, self.loop_vars(own)))
@@ -253,7 +260,7 @@ class Builder:
         ]
 
 
-def build_kernel(fusion: "Fusion", root: Node) -> tuple[kt.Algorithm, list[View], View]:
+def build_kernel(fusion: FusedGraph, root: Node) -> tuple[kt.Algorithm, list[View], View]:
     """The Algorithm that computes a node, its arguments, and the view that it writes."""
     layout = fusion.layout(root)
     axes = sorted(range(len(layout.shape)), key=lambda axis: -typical(layout.strides[axis]))
@@ -283,7 +290,7 @@ def build_kernel(fusion: "Fusion", root: Node) -> tuple[kt.Algorithm, list[View]
 
 
 def define_input(
-    fusion: "Fusion", algorithm: kt.Algorithm, source: kt.Input, node: Node
+    fusion: FusedGraph, algorithm: kt.Algorithm, source: kt.Input, node: Node
 ) -> tuple[kt.Algorithm, list[View]]:
     """The algorithm with one input computed in place, and the arguments that it gains instead."""
     builder = Builder(fusion, None, {})
@@ -295,4 +302,4 @@ def define_input(
     func = kt.Func(source.name)
     func[source.dims] = builder.read(node, index)
     inputs, views = builder.inputs()
-    return kt._core.with_input_defined(algorithm, source.name, func, inputs), views
+    return kt.with_input_defined(algorithm, source.name, func, inputs), views

@@ -9,7 +9,7 @@ from torch.fx.node import map_arg
 
 # These define the operator, and fill the table.
 from kintile._torch import autograd, index_rules, pointwise_rules, tensor_rules  # noqa: F401
-from kintile._torch.builder import is_formula
+from kintile._torch.builder import Builder, Index, Value, is_formula
 from kintile._torch.index_rules import TOO_SLOW
 from kintile._torch.random_numbers import is_seed
 from kintile._torch.rules import Rule, overflows, rule_for
@@ -124,6 +124,9 @@ class Fusion:
         if node not in self._layouts:
             self._layouts[node] = Layout.of(node.meta["val"])
         return self._layouts[node]
+
+    def element_of(self, builder: Builder, node: Node, index: Index) -> Value:
+        return self.rules[node].apply(builder, node, index)
 
     def _has_absolute_offset(self, node: Node) -> bool:
         """What comes from outside may lie at another offset in its storage than was traced."""

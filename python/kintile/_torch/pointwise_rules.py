@@ -1,5 +1,6 @@
 """Rules for operations on single elements, and for those that make a tensor from nothing."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.fx import Node
 
-import kintile as kt
+from kintile import _core as kt
 from kintile._torch.builder import Value
 from kintile._torch.rules import Site, dtype_of, rule
 from kintile._torch.signature import TYPE_NAMES
@@ -24,7 +25,7 @@ def trunc(x: Value) -> Value:
 
 def log1p(x: Value) -> Value:
     # The quotient makes up for the rounding of 1 + x.
-    return kt.select((1 + x == 1) | (x == kt.inf), x, kt.log(1 + x) * (x / ((1 + x) - 1)))
+    return kt.select((1 + x == 1) | (x == math.inf), x, kt.log(1 + x) * (x / ((1 + x) - 1)))
 
 
 def expm1(x: Value) -> Value:
@@ -62,7 +63,7 @@ ROUNDINGS: dict[str, Callable[..., Value]] = {
 }
 TESTS: dict[str, Callable[..., Value]] = {
     "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == kt.inf,
+    "isinf": lambda x: abs(x) == math.inf,
     "logical_not": lambda x: ~truth(x),
     "logical_and": lambda a, b: truth(a) & truth(b),
     "logical_or": lambda a, b: truth(a) | truth(b),

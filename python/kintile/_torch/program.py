@@ -173,10 +173,11 @@ class Program:
             )
             gained += more
         views += gained
-        if _core.is_host(self.options.machine):
+        # An emulated graph emulates all its kernels, and drops a schedule that is for real cores.
+        if _core.is_measured(self.options.machine):
             launch = launcher_of(algorithm, recipe.machine, recipe.schedule)
         else:
-            has_own = not _core.is_host(recipe.machine)
+            has_own = not _core.is_measured(recipe.machine)
             launch = launcher_of(
                 algorithm, self.options.machine, recipe.schedule if has_own else None
             )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-import kintile as kt
+from kintile import _core as kt
 from kintile._torch.builder import Value
 from kintile._torch.rules import RULES, Rule, Site
 from kintile._torch.sizes import linear

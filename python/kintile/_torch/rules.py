@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch.fx import Node
 
-import kintile as kt
+from kintile import _core as kt
 from kintile._torch.builder import Builder, Index, Value
 from kintile._torch.signature import TYPE_NAMES
 

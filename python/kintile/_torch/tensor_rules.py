@@ -8,7 +8,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils._sympy.functions import Max, Min
 
-import kintile as kt
+from kintile import _core as kt
 from kintile._torch.builder import Value
 from kintile._torch.pointwise_rules import times
 from kintile._torch.rules import Site, dtype_of, rule

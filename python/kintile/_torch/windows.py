@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import kintile as kt
+from kintile import _core as kt
+from kintile._kernel import Kernel
 from kintile._torch import autograd
 
 aten = torch.ops.aten
@@ -33,7 +34,7 @@ def sliding(
 
 
 def key_of(algorithm: kt.Algorithm) -> str:
-    kernel = kt.compile(algorithm)
+    kernel = Kernel(algorithm, None, None)
     autograd.recipe_of(kernel._key)
     return kernel._key
 
@@ -42,7 +43,7 @@ def key_of(algorithm: kt.Algorithm) -> str:
 def convolution_key(
     stride: tuple[int, ...], padding: tuple[int, ...], dilation: tuple[int, ...]
 ) -> str:
-    n, group, c, o = kt.dims("n group c o")
+    n, group, c, o = map(kt.Dim, ["n", "group", "c", "o"])
     axes = range(len(stride))
     sides, taps = [kt.Dim(f"side{axis}") for axis in axes], [kt.Dim(f"tap{axis}") for axis in axes]
     image, weight = kt.Input("image", n, group, c, *sides), kt.Input("weight", group, o, c, *taps)
@@ -129,7 +130,7 @@ def max_pool_backward(given: Tensor, x: Tensor, *options: Any) -> Tensor:
 
 @cache
 def pooling_key(size: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]) -> str:
-    n, *sides = kt.dims("n side0 side1")
+    n, *sides = map(kt.Dim, ["n", "side0", "side1"])
     taps = [kt.Dim(f"tap{axis}", size=count) for axis, count in enumerate(size)]
     image, result = kt.Input("image", n, *sides), kt.Func("result")
     places, pixel = sliding(image, [n], taps, stride, padding, (1, 1))
