@@ -9,57 +9,23 @@ namespace kintile::cpu {
 namespace {
 
 constexpr double kL1Bytes = 24 * 1024;
-/// Blocks share the L2 cache with whatever streams through it.
-constexpr double kUsableShareOfCache = 0.55;
+/// The hardware prefetcher follows this many rows at once; near rows count as one.
 constexpr int64_t kMostStreams = 16;
 constexpr double kNearBytes = 1024;
-
-// In cycles. Most are fitted to timings of about 700 schedules of 40 problems on one AVX2 core.
-constexpr double kCallCycles = 230;
-constexpr double kOuterCycles = 20;  // For each further call of a kernel within one block.
-constexpr double kOpCycles = 0.42;
-constexpr double kTileCycles = 28;  // To start and store a register block of kUsualTotals.
+/// The vectors in a typical register block.
 constexpr double kUsualAccumulators = 12;
-constexpr double kRolledShare = 0.025;
-constexpr double kRowCycles = 4;
-constexpr double kFoldCycles = 5;
-constexpr double kJointFoldCycles = 3;
-constexpr double kRowFoldCycles = 8;
-constexpr double kEdgeCycles = 2;
-constexpr double kLineCycles = 0.23;  // What shows of a line from L2 inside a contraction.
-constexpr double kConflictCycles = 0.15;
-constexpr double kFarConflictCycles = 3;
-// For each element of a copy.
-constexpr double kCopyCycles = 0.1;
-constexpr double kTransposeCycles = 0.35;
-constexpr double kGatherCycles = 6;
-// For each run of contiguous bytes, until the prefetcher has caught on.
-constexpr double kCopiedRunCycles = 12;
-constexpr double kViewedRunCycles = 19;
-// For each row of a result that cores share, since each fetches on into the other's part.
-constexpr double kSharedRowCycles = 250;
-// For each byte. Reading in place overlaps with the arithmetic, so less of it shows.
-constexpr double kCachedByte = 0.06;
-constexpr double kCopiedByte = 0.15;
-constexpr double kStreamedByte = 0.056;
-constexpr double kManyRowsByte = 0.075;
-constexpr double kPrefetchedByte = 0.07;
-constexpr double kShortRowsByte = 0.11;
-constexpr double kStridedByte = 0.3;
-constexpr double kCrowdedByte = 0.03;
-constexpr double kPastL1Byte = 0.0025;
-constexpr double kSpilledByte = 0.04;
-constexpr double kSpilledPanelByte = 0.02;
-constexpr double kManyStreamsByte = 0.04;
 
 class HostModel {
  public:
-  HostModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile)
-      : stage_(stage),
+  HostModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile,
+            const HostConstants& constants)
+      : constants_(constants),
+        stage_(stage),
         program_(stage.program),
         machine_(stage.machine),
         tile_(tile),
-        cache_bytes_(kUsableShareOfCache * static_cast<double>(stage.machine.sram_bytes)),
+        cache_bytes_(constants_.usable_share_of_cache *
+                     static_cast<double>(stage.machine.sram_bytes)),
         working_bytes_(program_.scopes.size()),
         viewed_bytes_(program_.scopes.size()) {
     first_user_.resize(program_.buffers.size());
@@ -131,7 +97,8 @@ class HostModel {
 
   double arithmetic_cycles(const Compute& compute, const RegisterTiling& tiling,
                            const Extents& extents) const {
-    if (compute.is_scatter()) return kCallCycles + scattered_elements(program_, compute, extents);
+    if (compute.is_scatter())
+      return constants_.call_cycles + scattered_elements(program_, compute, extents);
     const Cpu& cpu = host_cpu();
     const auto extent = [&](int var) { return var == kNone ? 1 : extents[var]; };
     const auto real = [](int64_t value) { return static_cast<double>(value); };
@@ -140,7 +107,7 @@ class HostModel {
     const int64_t k = extent(tiling.k);
     const double calls = product_of(extents, compute.vars()) / (real(m) * real(n) * real(k));
     const double vectors = real(ceil_div(tiling.along ? k : n, cpu.lanes));
-    double cycles = stage_.prices[compute].result_ops * kOpCycles * real(m) *
+    double cycles = stage_.prices[compute].result_ops * constants_.op_cycles * real(m) *
                     (tiling.along ? real(n) : vectors);
     if (!compute.is_contraction()) {
       // A vector outside a whole register block is masked, and has one chain of accumulators to
@@ -150,29 +117,31 @@ class HostModel {
               ? 0
               : vectors - real(n / (int64_t{tiling.vectors} * cpu.lanes) * tiling.vectors);
       const double steps = tiling.along ? 1 : real(k);
-      cycles += real(m) * (steps * (vectors * (stage_.prices[compute].term_ops + 1) * kOpCycles +
-                                    edge * kEdgeCycles) +
-                           (tiling.along ? kRowFoldCycles : kRowCycles));
+      cycles += real(m) *
+                (steps * (vectors * (stage_.prices[compute].term_ops + 1) * constants_.op_cycles +
+                          edge * constants_.edge_cycles) +
+                 (tiling.along ? constants_.row_fold_cycles : constants_.row_cycles));
     } else if (tiling.along) {
       const double accumulators =
           real(round_up(m, tiling.rows)) * real(round_up(n, tiling.vectors));
       cycles += accumulators *
                 (vectors * cycles_per_vector(tiling, cpu, round_up(m, tiling.rows), kWhole) +
-                 (tiling.vectors % kFoldedTogether == 0 ? kJointFoldCycles : kFoldCycles));
+                 (tiling.vectors % kFoldedTogether == 0 ? constants_.joint_fold_cycles
+                                                        : constants_.fold_cycles));
     } else {
       const double strips = real(ceil_div(m, tiling.rows));
       const double rows =
           real(tiling.rows >= 5 ? std::max<int64_t>(round_up(m, 2), 4) : round_up(m, tiling.rows));
       const int64_t whole = n / (int64_t{tiling.vectors} * cpu.lanes);
       const double edge = vectors - real(whole * tiling.vectors);
-      cycles += (unrolls(compute, tiling) ? 1 : 1 + kRolledShare) * rows * real(k) *
+      cycles += (unrolls(compute, tiling) ? 1 : 1 + constants_.rolled_share) * rows * real(k) *
                     (real(whole * tiling.vectors) * cycles_per_vector(tiling, cpu, kWhole, kWhole) +
                      edge * cycles_per_vector(tiling, cpu, kWhole, 1)) +
                 strips *
                     (real(whole) * tiling.rows * tiling.vectors / kUsualAccumulators + 3 * edge) *
-                    kTileCycles;
+                    constants_.tile_cycles;
     }
-    return kCallCycles + calls * (cycles + kOuterCycles);
+    return constants_.call_cycles + calls * (cycles + constants_.outer_cycles);
   }
 
   /// True if the kernel knows the strides of both sides along the depth.
@@ -186,50 +155,41 @@ class HostModel {
     });
   }
 
+  /// One buffer of a Compute, as the caches see it.
+  struct Operand {
+    int buffer;
+    double bytes;
+    bool in_place;  ///< It is read or written in its tensor.
+    bool is_local;  ///< It is allocated in the Compute's own scope.
+    /// The reuse distance: the bytes that are touched between two uses of one of its elements.
+    double distance;
+  };
+
+  /// A contraction holds a few rows of one side in registers, and streams the other past them.
+  struct Stream {
+    double passes;       ///< Over the streamed side: one for each register block of the other.
+    double plane_bytes;  ///< That one pass reads.
+  };
+
   /// For operands that have left the nearest caches since they were last touched.
   double cache_cycles(const Compute& compute, const RegisterTiling& tiling, int scope,
                       const Extents& extents) const {
-    const double working = working_bytes_[scope];
     double cycles = 0;
     const auto touch = [&](int buffer) {
       if (buffer == kNone) return;
-      const double bytes = block_bytes(buffer, extents);
-      const bool in_place = stage_.layout.buffers[buffer].in_place != kNone;
-      const bool is_local = program_.buffers[buffer].scope == scope;
-      const double distance = is_local ? std::max(working, bytes) : working + span_bytes_[buffer];
-      if (distance > cache_bytes_ && !(in_place && is_local && first_user_[buffer] == &compute)) {
-        cycles += bytes * kSpilledByte * std::min(distance / cache_bytes_ - 1, 1.0);
-      }
-      if (distance > kL1Bytes && !compute.is_contraction()) cycles += bytes * kPastL1Byte;
-      if (!compute.is_contraction() || buffer == compute.out) return;
-      // One side is read again for each register block of the other.
-      const bool is_streamed =
-          has(program_.buffers[buffer].vars, tiling.along ? tiling.m : tiling.n);
-      const double passes = tiling.along
-                                ? static_cast<double>(ceil_div(extents[tiling.n], tiling.vectors))
-                                : static_cast<double>(ceil_div(extents[tiling.m], tiling.rows));
-      const double plane = 4 * static_cast<double>(extents[tiling.k]) *
-                           static_cast<double>(extents[tiling.along ? tiling.m : tiling.n]);
-      if (is_streamed && plane > cache_bytes_)
-        cycles += (is_local ? passes - 1 : passes) * bytes * kSpilledPanelByte *
-                  std::min(plane / cache_bytes_ - 1, 1.0);
-      // Going down more distant rows than the prefetcher can follow, it waits for each.
-      if (is_streamed && in_place && !tiling.along && extents[tiling.k] > kMostStreams &&
-          depth_step_bytes(buffer, tiling.k) > kNearBytes) {
-        cycles += passes * bytes * kManyStreamsByte;
-      }
-      if (is_streamed && plane > kL1Bytes) cycles += passes * bytes / kLineBytes * kLineCycles;
-      if (!is_streamed && in_place && !tiling.along &&
-          depth_step_bytes(buffer, tiling.k) * static_cast<double>(extents[tiling.k]) > kL1Bytes) {
-        // Its rows fall on few cache sets, so each register block reads them again.
-        const auto blocks = static_cast<double>(
-            ceil_div(extents[tiling.n], int64_t{tiling.vectors} * host_cpu().lanes));
-        const double reach =
-            std::min(depth_step_bytes(buffer, tiling.k) * static_cast<double>(extents[tiling.k]) /
-                         static_cast<double>(machine_.sram_bytes),
-                     1.0);
-        cycles += blocks * bytes / sizeof(float) / tiling.rows *
-                  (kConflictCycles + kFarConflictCycles * reach * reach);
+      const Operand operand = operand_of(buffer, scope, extents);
+      cycles += l2_spill_cycles(operand, compute);
+      if (!compute.is_contraction()) {
+        cycles += l1_spill_cycles(operand);
+      } else if (buffer == compute.out) {
+        return;
+      } else if (has(program_.buffers[buffer].vars, tiling.along ? tiling.m : tiling.n)) {
+        const Stream stream = stream_of(tiling, extents);
+        cycles += stream_past_l2_cycles(operand, stream);
+        cycles += prefetcher_overload_cycles(operand, stream, tiling, extents);
+        cycles += stream_past_l1_cycles(operand, stream);
+      } else {
+        cycles += set_conflict_cycles(operand, tiling, extents);
       }
     };
     touch(compute.out);
@@ -237,6 +197,73 @@ class HostModel {
     touch(compute.carry());
     for (const auto& [node, buffer] : compute.operands) touch(buffer);
     return cycles;
+  }
+
+  Operand operand_of(int buffer, int scope, const Extents& extents) const {
+    const double bytes = block_bytes(buffer, extents);
+    const double working = working_bytes_[scope];
+    const bool is_local = program_.buffers[buffer].scope == scope;
+    return {buffer, bytes, stage_.layout.buffers[buffer].in_place != kNone, is_local,
+            is_local ? std::max(working, bytes) : working + span_bytes_[buffer]};
+  }
+
+  static Stream stream_of(const RegisterTiling& tiling, const Extents& extents) {
+    const int64_t passes = tiling.along ? ceil_div(extents[tiling.n], tiling.vectors)
+                                        : ceil_div(extents[tiling.m], tiling.rows);
+    return {static_cast<double>(passes),
+            sizeof(float) * static_cast<double>(extents[tiling.k]) *
+                static_cast<double>(extents[tiling.along ? tiling.m : tiling.n])};
+  }
+
+  /// The share of a working set that misses L2: none if it fits, and all at twice the size.
+  double spilled_share(double bytes) const {
+    return std::clamp(bytes / cache_bytes_ - 1, 0.0, 1.0);
+  }
+
+  /// The operand has left L2. The first touch of a block in a tensor is charged to its window.
+  double l2_spill_cycles(const Operand& operand, const Compute& compute) const {
+    if (operand.in_place && operand.is_local && first_user_[operand.buffer] == &compute) return 0;
+    return operand.bytes * constants_.spilled_byte * spilled_share(operand.distance);
+  }
+
+  /// The operand has left L1, and the kernel has too little arithmetic to hide that.
+  double l1_spill_cycles(const Operand& operand) const {
+    return operand.distance > kL1Bytes ? operand.bytes * constants_.past_l1_byte : 0;
+  }
+
+  /// The streamed side outgrows L2, so each pass fetches it again.
+  double stream_past_l2_cycles(const Operand& operand, Stream stream) const {
+    return (operand.is_local ? stream.passes - 1 : stream.passes) * operand.bytes *
+           constants_.spilled_panel_byte * spilled_share(stream.plane_bytes);
+  }
+
+  /// The streamed side outgrows L1, so each pass reads it from L2.
+  double stream_past_l1_cycles(const Operand& operand, Stream stream) const {
+    return stream.plane_bytes > kL1Bytes
+               ? stream.passes * operand.bytes / kLineBytes * constants_.line_cycles
+               : 0;
+  }
+
+  /// The streamed side has more distant rows than the hardware prefetcher can follow.
+  double prefetcher_overload_cycles(const Operand& operand, Stream stream,
+                                    const RegisterTiling& tiling, const Extents& extents) const {
+    const bool overloads = operand.in_place && !tiling.along && extents[tiling.k] > kMostStreams &&
+                           depth_step_bytes(operand.buffer, tiling.k) > kNearBytes;
+    return overloads ? stream.passes * operand.bytes * constants_.many_streams_byte : 0;
+  }
+
+  /// The held side's rows fall on few cache sets, so each register block reads them again.
+  double set_conflict_cycles(const Operand& operand, const RegisterTiling& tiling,
+                             const Extents& extents) const {
+    if (!operand.in_place || tiling.along) return 0;
+    const double span =
+        depth_step_bytes(operand.buffer, tiling.k) * static_cast<double>(extents[tiling.k]);
+    if (span <= kL1Bytes) return 0;
+    const auto blocks = static_cast<double>(
+        ceil_div(extents[tiling.n], int64_t{tiling.vectors} * host_cpu().lanes));
+    const double reach = std::min(span / static_cast<double>(machine_.sram_bytes), 1.0);
+    return blocks * operand.bytes / sizeof(float) / tiling.rows *
+           (constants_.conflict_cycles + constants_.far_conflict_cycles * reach * reach);
   }
 
   /// Of a buffer that lies in its tensor.
@@ -288,37 +315,43 @@ class HostModel {
            volume(whole_, user->kept & ~vars) <= kLittleReuse;
   }
 
+  using Constant = double HostConstants::*;
+
+  /// Which cost each byte has that is read in place.
   /// `prefetcher` is the contraction that would prefetch the next block, or null.
-  double viewed_byte(int buffer, const Footprint& block, const RegisterTiling* prefetcher,
-                     bool is_prefetched, const Extents& extents) const {
-    if (!prefetcher) return waits_unaided(buffer) ? kCopiedByte : kStreamedByte;
+  Constant viewed_byte(int buffer, const Footprint& block, const RegisterTiling* prefetcher,
+                       bool is_prefetched, const Extents& extents) const {
+    if (!prefetcher)
+      return waits_unaided(buffer) ? &HostConstants::copied_byte : &HostConstants::streamed_byte;
     if (stage_.layout.buffers[buffer].streams_along_rows && block.row_bytes >= kLongRowBytes)
-      return extents[prefetcher->k] > kMostStreams / 2 ? kManyRowsByte : kStreamedByte;
+      return extents[prefetcher->k] > kMostStreams / 2 ? &HostConstants::many_rows_byte
+                                                       : &HostConstants::streamed_byte;
     const bool in_turn =
         prefetcher->k == block.row_var ||
         (prefetcher->n == block.row_var &&
          extents[prefetcher->n] <= int64_t{prefetcher->vectors} * host_cpu().lanes);
     const double rows_at_once =
         prefetcher->k == block.row_var ? 1 : static_cast<double>(extents[prefetcher->k]);
-    if (is_streamed_unaided(block.row_bytes, rows_at_once)) return kStreamedByte;
-    if (is_prefetched) return kPrefetchedByte;
-    return in_turn && block.run_bytes > block.row_bytes ? kShortRowsByte : kStridedByte;
+    if (is_streamed_unaided(block.row_bytes, rows_at_once)) return &HostConstants::streamed_byte;
+    if (is_prefetched) return &HostConstants::prefetched_byte;
+    return in_turn && block.run_bytes > block.row_bytes ? &HostConstants::short_rows_byte
+                                                        : &HostConstants::strided_byte;
   }
 
   double copy_cycles(const Window& window, int position, const Footprint& block,
                      const Extents& extents) const {
     const int lane_axis = stage_.layout.buffers[window.buffer].lane_axis;
-    const double each = program_.code[position].as<Gather>() ? kGatherCycles
-                        : block.transposes                   ? kTransposeCycles
-                                                             : kCopyCycles;
-    const double spill = std::clamp(span_bytes_[window.buffer] / cache_bytes_ - 1, 0.0, 1.0);
+    const double each = program_.code[position].as<Gather>() ? constants_.gather_cycles
+                        : block.transposes                   ? constants_.transpose_cycles
+                                                             : constants_.copy_cycles;
+    const double spill = spilled_share(span_bytes_[window.buffer]);
     const double row =
         lane_axis == kNone
             ? block.elements
             : static_cast<double>(
                   program_.buffers[window.buffer].axes[lane_axis].form.extent(extents));
-    return kCallCycles + block.elements * (each + kRowCycles / row) +
-           spill * block.bytes * kSpilledByte;
+    return constants_.call_cycles + block.elements * (each + constants_.row_cycles / row) +
+           spill * block.bytes * constants_.spilled_byte;
   }
 
   void add_window(const Window& window, int position, const Extents& extents, double runs) {
@@ -334,31 +367,35 @@ class HostModel {
 
     double cycles = in_place ? 0 : copy_cycles(window, position, block, extents);
     if (block.tensor_bytes <= cache_bytes_) {
-      cycles += in_place ? 0 : block.bytes * kCachedByte;
+      cycles += in_place ? 0 : block.bytes * constants_.cached_byte;
     } else {
-      const double fetched = is_prefetched ? kPrefetchedByte : kCopiedByte;
-      const double each =
+      const Constant fetched =
+          is_prefetched ? &HostConstants::prefetched_byte : &HostConstants::copied_byte;
+      const Constant each =
           in_place ? viewed_byte(window.buffer, block, prefetcher, is_prefetched, extents)
                    : fetched;
       // What is fetched early must survive until it is used.
       const int scope = program_.buffers[window.buffer].scope;
       const double filled = (working_bytes_[scope] + viewed_bytes_[scope]) / l2_bytes;
-      const double crowding = is_prefetched && each == kPrefetchedByte
+      const double crowding = is_prefetched && each == &HostConstants::prefetched_byte
                                   ? std::max(2 * filled - 1, 0.0)
                               : has_heavy_reduction_ && !contracts_ ? filled
                                                                     : 0;
-      cycles += block.bytes * (each + std::min(crowding, 1.0) * kCrowdedByte +
-                               (in_place ? kViewedRunCycles : kCopiedRunCycles) / block.run_bytes);
+      cycles +=
+          block.bytes * (constants_.*each + std::min(crowding, 1.0) * constants_.crowded_byte +
+                         (in_place ? constants_.viewed_run_cycles : constants_.copied_run_cycles) /
+                             block.run_bytes);
     }
     if (program_.code[position].as<Store>() && block.row_var != kNone) {
       const int64_t span = stage_.mapping.spans[block.row_var];
       if (span < program_.graph.vars[block.row_var].size)
-        cycles += block.elements / static_cast<double>(span) * kSharedRowCycles;
+        cycles += block.elements / static_cast<double>(span) * constants_.shared_row_cycles;
     }
     usage_.busy(Engine::Dma) += runs * cycles;
     usage_.dram_bytes += runs * block.bytes * tile_.like_it;
   }
 
+  const HostConstants& constants_;
   const MappedStage& stage_;
   const Program& program_;
   const MachineSpec& machine_;
@@ -378,8 +415,8 @@ class HostModel {
 }  // namespace
 
 Estimate model_host(const MappedStage& stage, const Blocking& blocking,
-                    const TileSample::Tile& tile) {
-  return HostModel(stage, blocking, tile).run();
+                    const TileSample::Tile& tile, const HostConstants& constants) {
+  return HostModel(stage, blocking, tile, constants).run();
 }
 
 }  // namespace kintile::cpu

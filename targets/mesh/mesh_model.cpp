@@ -9,25 +9,6 @@
 namespace kintile::mesh {
 namespace {
 
-/// Resources that are not the bottleneck still get in its way a little.
-constexpr double kInterference = 0.01;
-/// Of what DRAM sends over a torus, the busiest link carries this much of all, and of one column's.
-constexpr double kShareOfRows = 0.07;
-constexpr double kShareOfColumn = 0.5;
-/// Of a reduce that one tile waits for, this much is hidden as the others go on.
-constexpr double kSendersAhead = 0.3;
-
-/// The tiles of a reduction group are nearer to each other than to DRAM, by this share of the way.
-constexpr double kNearerInGroup = 0.75;
-/// Where a blocked packet holds its links, DRAM's traffic takes this much longer.
-constexpr double kBackPressure = 1.3;
-/// Of the first blocks of loops that take turns, this share must arrive before work starts.
-constexpr double kNeededFirst = 0.75;
-/// How closely the engines and DRAM must tie to delay each other; see `soft_max`.
-constexpr double kBurstSharpness = 10;
-/// This many batches of stores wait at DRAM while the last block is worked on.
-constexpr double kStoresBehind = 1.5;
-
 /// One instruction, over the whole run of one tile.
 struct Totals {
   double runs = 0;
@@ -38,8 +19,10 @@ struct Totals {
 
 class MeshModel {
  public:
-  MeshModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile)
-      : stage_(stage),
+  MeshModel(const MappedStage& stage, const Blocking& blocking, const TileSample::Tile& tile,
+            const MeshConstants& constants)
+      : constants_(constants),
+        stage_(stage),
         program_(stage.program),
         machine_(stage.machine),
         network_(stage.machine.network),
@@ -119,7 +102,7 @@ class MeshModel {
     }
   }
 
-  double congestion() const { return network_.back_pressure ? kBackPressure : 1; }
+  double congestion() const { return network_.back_pressure ? constants_.back_pressure : 1; }
   double trips_of(int scope) const {
     const int parent = program_.scopes[scope].parent;
     return parent == kNone ? 1 : blocking_.entries(scope) / blocking_.entries(parent);
@@ -241,9 +224,9 @@ class MeshModel {
     const bool in_first = std::ranges::any_of(axes, [](Axis axis) { return axis != Rows; });
     const double in_group =
         in_first ? std::min(static_cast<double>(stage_.nest.group_cols), columns) : 1;
-    column_bytes_ +=
-        bytes * (kShareOfRows +
-                 kShareOfColumn / std::clamp(tile_.like_it, 1.0, std::floor(columns / in_group)));
+    column_bytes_ += bytes * (constants_.share_of_rows +
+                              constants_.share_of_column /
+                                  std::clamp(tile_.like_it, 1.0, std::floor(columns / in_group)));
   }
 
   void add_load(const Instruction& instruction, const Totals& totals) {
@@ -341,7 +324,7 @@ class MeshModel {
     const double merge =
         network_.reduction ? 0 : merge_cycles(machine_, totals.each() / sizeof(float));
     const double up = levels * (chain_cycles(totals.each(), network_.reduction ? group : 1) +
-                                merge - kNearerInGroup * request_cycles_);
+                                merge - constants_.nearer_in_group * request_cycles_);
     const double latency = up + (reduce.to_all ? spread_cycles(totals.each(), group - 1) : 0);
     if (network_.back_pressure) costs_[scope].blocked_reduces += totals.runs;
     usage_.busy(Engine::Vector) += totals.runs * levels * merge;
@@ -355,7 +338,7 @@ class MeshModel {
     const double shown = reduce.to_all ? latency : std::max(latency - longest_reduce_, 0.0);
     longest_reduce_ = reduce.to_all ? 0 : std::max(longest_reduce_, latency);
     const double each = std::max(shown - (pace_ == Engine::Vector ? levels * merge : 0), 0.0);
-    const double exposed = (each - hide(each)) * (reduce.to_all ? 1 : 1 - kSendersAhead);
+    const double exposed = (each - hide(each)) * (reduce.to_all ? 1 : 1 - constants_.senders_ahead);
     waits_ += each + (num_stages == 1 ? (totals.runs - 1) * exposed : 0);
     last_step_ += shown;
     costs_[scope].reduces += totals.runs * shown;
@@ -369,13 +352,12 @@ class MeshModel {
 
   /// DRAM's own cycles, and those for which it idles.
   double dram_path(double dram, const Turns& turns) const {
-    constexpr double kSharpness = 2.25;
     // It stays busy only while enough requests are in flight.
-    const double reading =
-        soft_max(dram - last_stored_bytes_ / dram_rate_, dram_latency_, kSharpness);
+    const double reading = soft_max(dram - last_stored_bytes_ / dram_rate_, dram_latency_,
+                                    constants_.latency_sharpness);
     const double tail = turns.idle_dram_cycles > 0 ? turns.last_step : last_step_;
     return reading * congestion() + turns.idle_dram_cycles +
-           std::max(last_store_after(tail) + tail / 2 - kStoresBehind * store_backlog_,
+           std::max(last_store_after(tail) + tail / 2 - constants_.stores_behind * store_backlog_,
                     last_store_);
   }
 
@@ -391,14 +373,14 @@ class MeshModel {
                   usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_}) /
         link_rate;
     const double dram = usage_.dram_bytes / dram_rate_;
-    const Turns turns = take_turns(program_, blocking_, costs_);
-    if (turns.has_several) first_queue_ *= kNeededFirst;
+    const Turns turns = take_turns(program_, blocking_, costs_, constants_);
+    if (turns.has_several) first_queue_ *= constants_.needed_first;
     const double start =
         first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
     double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
     // Tiles that load for themselves sometimes all ask at once.
     if (!shares_loads_ && (pace_ == Engine::Matrix || !turns.has_several))
-      computing = soft_max(computing, std::min(dram, computing), kBurstSharpness);
+      computing = soft_max(computing, std::min(dram, computing), constants_.burst_sharpness);
     const double moving =
         std::max({usage_.port_cycles, usage_.link_cycles, usage_.busy(Engine::Dma), relay_cycles_});
     const double in_turn = (turns.has_several ? start : 0) + turns.cycles +
@@ -409,9 +391,10 @@ class MeshModel {
     const double all =
         usage_.busy(Engine::Matrix) + usage_.busy(Engine::Vector) + dram + usage_.port_cycles;
     usage_.cycles = machine_.launch_cycles + longest + last_latency_ +
-                    kInterference * std::max(all - longest, 0.0);
+                    constants_.interference * std::max(all - longest, 0.0);
   }
 
+  const MeshConstants& constants_;
   const MappedStage& stage_;
   const Program& program_;
   const MachineSpec& machine_;
@@ -441,8 +424,8 @@ class MeshModel {
 }  // namespace
 
 Estimate model_mesh(const MappedStage& stage, const Blocking& blocking,
-                    const TileSample::Tile& tile) {
-  return MeshModel(stage, blocking, tile).run();
+                    const TileSample::Tile& tile, const MeshConstants& constants) {
+  return MeshModel(stage, blocking, tile, constants).run();
 }
 
 }  // namespace kintile::mesh

@@ -5,16 +5,11 @@
 namespace kintile::mesh {
 namespace {
 
-// Fitted to the emulator. Tiles drift apart, and then fill most of each other's waits.
-constexpr double kShownOfReduce = 0.16;
-constexpr double kShownOfStep = 0.65;
-constexpr double kLoadsBeforeReduce = 0.73;
-constexpr double kSharpness = 15;
-
 class TurnTaker {
  public:
-  TurnTaker(const Program& program, const Blocking& blocking, const std::vector<ScopeCost>& costs)
-      : program_(program), blocking_(blocking), costs_(costs) {}
+  TurnTaker(const Program& program, const Blocking& blocking, const std::vector<ScopeCost>& costs,
+            const MeshConstants& constants)
+      : program_(program), blocking_(blocking), costs_(costs), constants_(constants) {}
 
   Turns run() {
     turns_.cycles = cycles_of(0, false);
@@ -29,11 +24,11 @@ class TurnTaker {
     turns_.last_step += own.step;
     if (loops == 0) return cycles_of_innermost(scope, has_sibling);
     turns_.has_several |= loops > 1;
-    double cycles = own.paced + (loops > 1 ? kShownOfReduce * own.reduces : 0);
+    double cycles = own.paced + (loops > 1 ? constants_.shown_of_reduce * own.reduces : 0);
     for (int inner = scope + 1, before = kNone; inner < std::ssize(costs_); ++inner) {
       if (!is_inside(program_.scopes[inner])) continue;
       if (before != kNone) {
-        cycles += own.blocked_reduces * kLoadsBeforeReduce * costs_[before].one_load;
+        cycles += own.blocked_reduces * constants_.loads_before_reduce * costs_[before].one_load;
         if (costs_[before].refills) add_gap(scope, before, inner);
       }
       cycles += cycles_of(inner, has_sibling || loops > 1);
@@ -47,10 +42,10 @@ class TurnTaker {
     const double others = std::max(own.work, own.buffering);
     if (!has_sibling) return std::max(others, own.dram);
     const double each_entry =
-        kShownOfStep * own.step + own.latency - own.loaded_early - own.one_store;
+        constants_.shown_of_step * own.step + own.latency - own.loaded_early - own.one_store;
     const double dram = own.dram + blocking_.entries(program_.scopes[scope].parent) * each_entry;
     turns_.ends_on_dram = dram > others;
-    return soft_max(others, dram, kSharpness);
+    return soft_max(others, dram, constants_.turn_sharpness);
   }
 
   /// With every slot full, nothing is asked of DRAM until the second loop has done with a block.
@@ -66,6 +61,7 @@ class TurnTaker {
   const Program& program_;
   const Blocking& blocking_;
   const std::vector<ScopeCost>& costs_;
+  const MeshConstants& constants_;
   Turns turns_;
 };
 
@@ -91,8 +87,8 @@ double soft_max(double a, double b, double sharpness) {
 }
 
 Turns take_turns(const Program& program, const Blocking& blocking,
-                 const std::vector<ScopeCost>& costs) {
-  return TurnTaker(program, blocking, costs).run();
+                 const std::vector<ScopeCost>& costs, const MeshConstants& constants) {
+  return TurnTaker(program, blocking, costs, constants).run();
 }
 
 }  // namespace kintile::mesh

@@ -2,7 +2,7 @@
 // so each has its own bottleneck, and DRAM may idle between them.
 #pragma once
 
-#include "compiler/memory/sram.h"
+#include "targets/mesh/mesh_model.h"
 
 namespace kintile::mesh {
 
@@ -40,6 +40,6 @@ struct Turns {
 double soft_max(double a, double b, double sharpness);
 
 Turns take_turns(const Program& program, const Blocking& blocking,
-                 const std::vector<ScopeCost>& costs);
+                 const std::vector<ScopeCost>& costs, const MeshConstants& constants);
 
 }  // namespace kintile::mesh

@@ -1,5 +1,7 @@
 #include "targets/mpi/rank_model.h"
+
 #include <cmath>
+
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
 
@@ -8,12 +10,15 @@ namespace {
 
 constexpr double kCachedBytes = 128 << 10;
 constexpr double kSharedCacheBytes = 1 << 20;
-constexpr double kMemorySlowdown = 4;
 
 class RankModel {
  public:
-  RankModel(const MappedStage& stage, const TileSample::Tile& tile)
-      : stage_(stage), program_(stage.program), machine_(stage.machine), tile_(tile) {
+  RankModel(const MappedStage& stage, const TileSample::Tile& tile, const RankConstants& constants)
+      : constants_(constants),
+        stage_(stage),
+        program_(stage.program),
+        machine_(stage.machine),
+        tile_(tile) {
     for (const Instruction& instruction : program_.code) {
       const auto* compute = instruction.as<Compute>();
       if (compute && compute->is_contraction()) common_ &= compute->kept;
@@ -55,8 +60,8 @@ class RankModel {
             product_of(extents, cuts_rows ? compute.rows() : compute.cols()) / kStripRows);
         fetched += strips * operand *
                    (operand <= kCachedBytes        ? 0
-                    : operand <= kSharedCacheBytes ? 1
-                                                   : kMemorySlowdown);
+                    : operand <= kSharedCacheBytes ? constants_.shared_cache_slowdown
+                                                   : constants_.memory_slowdown);
       }
       estimate_.usage.busy(Engine::Vector) +=
           runs * (compute_cycles(program_, compute, stage_.prices[compute], machine_, extents) +
@@ -86,6 +91,7 @@ class RankModel {
         });
   }
 
+  const RankConstants& constants_;
   const MappedStage& stage_;
   const Program& program_;
   const MachineSpec& machine_;
@@ -96,8 +102,9 @@ class RankModel {
 
 }  // namespace
 
-Estimate model_rank(const MappedStage& stage, const TileSample::Tile& tile) {
-  return RankModel(stage, tile).run();
+Estimate model_rank(const MappedStage& stage, const TileSample::Tile& tile,
+                    const RankConstants& constants) {
+  return RankModel(stage, tile, constants).run();
 }
 
 }  // namespace kintile::mpi
