@@ -1,0 +1,4 @@
+find_package(pybind11 CONFIG REQUIRED)
+pybind11_add_module(kintile_models NO_EXTRAS models.cpp)
+target_link_libraries(kintile_models PRIVATE kintile kintile_private)
+add_dependencies(kintile_bench kintile_models)
