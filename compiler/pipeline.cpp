@@ -37,6 +37,23 @@ StagePlan lay_out_memory(const MappedStage& view) {
   return stage;
 }
 
+void solve_loops(StagePlan& stage) {
+  const Program& program = stage.program;
+  BoxExpr box;
+  for (int var = 0; mask_of(program) != kNone && var < std::ssize(program.graph.vars); ++var)
+    box.push_back({IndexExpr::symbol(2 * var, "begin"), IndexExpr::symbol(2 * var + 1, "end")});
+  stage.loops.resize(program.scopes.size());
+  for (const Instruction& instruction : program.code) {
+    const auto* begin = instruction.as<LoopBegin>();
+    if (!begin) continue;
+    const Loop& loop = stage.nest.loops[program.scopes[begin->body].loop];
+    stage.loops[begin->body].steps = stage.mapping.steps_of(loop);
+    if (begin->fully_masked != kNone)
+      stage.loops[begin->body].visible =
+          visible_range(program.graph, begin->fully_masked, loop.var, box);
+  }
+}
+
 }  // namespace
 
 OrRefusal<Plan> try_plan(const Problem& problem, const Target& target, const Schedule& schedule) {
@@ -55,6 +72,7 @@ OrRefusal<Plan> try_plan(const Problem& problem, const Target& target, const Sch
     if (!compiled) return compiled.refusal();
     plan.placements = compiled->distributed->placements;
     plan.stages.push_back(lay_out_memory(passes.view(nests[at], *compiled)));
+    if (!problem.any_sizes) solve_loops(plan.stages.back());
   }
   verify(plan);
   return plan;

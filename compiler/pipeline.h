@@ -18,4 +18,7 @@ void verify(const Plan& plan);
 /// Pseudo-code for every stage, with notes on what fused.
 std::string to_string(const Plan& plan);
 
+/// One instruction's line of that pseudo-code, or nothing if it has none.
+std::string statement_text(const Plan& plan, size_t stage, int position);
+
 }  // namespace kintile

@@ -51,6 +51,11 @@ class StagePrinter {
     return text_;
   }
 
+  std::string statement(int position) {
+    position_ = position;
+    return std::visit(*this, program_.code[position].what);
+  }
+
   std::string operator()(const Alloc& alloc) const {
     const Buffer& buffer = program_.buffers[alloc.buffer];
     const int num_stages = stage_.memory[alloc.buffer].num_stages;
@@ -150,9 +155,10 @@ class StagePrinter {
 
   std::string affine(const Affine& form) const {
     std::vector<std::string> parts;
-    for (const auto [var, factor] : form.terms)
-      parts.push_back((factor == 1 ? "" : fmt::format("{} * ", factor)) + graph_.vars[var].name);
-    if (form.constant != 0 || parts.empty()) parts.push_back(std::to_string(form.constant));
+    for (const auto& [var, factor] : form.terms)
+      parts.push_back((factor == 1 ? "" : fmt::format("{} * ", to_string(factor))) +
+                      graph_.vars[var].name);
+    if (form.constant != 0 || parts.empty()) parts.push_back(to_string(form.constant));
     return join(parts, " + ");
   }
 
@@ -194,6 +200,7 @@ class StagePrinter {
     if (leaf != compute.operands.end())
       return leaf->second == kNone ? accumulator : Printed{program_.buffers[leaf->second].name};
     if (node.is_known()) return print_constant(node.value, node.type);
+    if (node.kind == Kind::Size) return {fmt::format("size({})", to_string(*node.formula))};
     if (node.kind == Kind::Index) return {graph_.vars[node.ref].name};
     if (node.kind == Kind::Param) return {plan_.problem.algorithm.params()[node.ref].name()};
     // A formula that reuses its parts can be exponentially long as text.
@@ -224,8 +231,13 @@ std::string to_string(const Plan& plan) {
       fmt::format("{} on {}: {}, {}\n", problem.algorithm.name(), to_string(plan.machine),
                   sizes_text(problem.algorithm, problem.sizes), to_string(problem.float_type));
   for (size_t at = 0; at < plan.stages.size(); ++at)
-    text += StagePrinter(plan, plan.pipeline.stages[at], plan.stages[at]).print();
+    text += StagePrinter(plan, plan.pipeline.stages[at], plan.stages[at]).print() +
+            plan.target->notes(plan, at);
   return text;
+}
+
+std::string statement_text(const Plan& plan, size_t stage, int position) {
+  return StagePrinter(plan, plan.pipeline.stages[stage], plan.stages[stage]).statement(position);
 }
 
 }  // namespace kintile

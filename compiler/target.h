@@ -12,6 +12,7 @@ class Blocking;
 struct Layout;
 struct LayoutInput;
 struct MappedStage;
+struct Plan;
 
 /// What a machine can do. Passes ask these, and never which kind of machine they have.
 struct TargetTraits {
@@ -66,6 +67,10 @@ class Target : public std::enable_shared_from_this<Target> {
   /// What these block sizes need, over what the search may give them. Above 1 they are too large.
   /// A target may be stricter here than its `memory_bytes`, which binds a user's own sizes too.
   virtual double overflow(const MappedStage& stage, const Blocking& blocking) const = 0;
+
+  /// Lines that the printer adds after a stage's code, on what the back end's own passes make of
+  /// it.
+  virtual std::string notes(const Plan&, size_t /*stage*/) const { return ""; }
 
  private:
   Machine machine_;

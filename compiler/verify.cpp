@@ -66,8 +66,9 @@ void verify_coverage(const Plan& plan, const Stage& source, const StagePlan& sta
         for (const Loop& loop : stage.nest.loops) {
           if (!loop.block_cyclic || !has(output.vars(), loop.var)) continue;
           const int64_t range = item.box[loop.var].size();
-          const int64_t round = loop.size * stage.mapping.cyclic_parts(loop);
-          const int64_t own = range / round * loop.size + std::min(range % round, loop.size);
+          int64_t own = 0;
+          stage.mapping.steps_of(loop).for_each_size(
+              range, [&](int64_t size, int64_t count) { own += size * count; });
           elements *= static_cast<double>(own) / static_cast<double>(range);
         }
         stored += elements;

@@ -49,12 +49,12 @@ double elements_touched(const Graph& graph, const std::vector<Affine>& index) {
     // Variables count together while each steps over the whole reach of the last.
     std::vector<Affine::Term> terms = form.terms;
     std::ranges::sort(terms, {}, [&](const Affine::Term& term) {
-      return std::pair(std::abs(term.factor), -graph.vars[term.var].size);
+      return std::pair(std::abs(term.factor.value()), -graph.vars[term.var].size);
     });
     int64_t reach = 0;
-    for (const auto [var, factor] : terms) {
-      if (std::abs(factor) <= reach || has(counted, var)) continue;
-      reach += std::abs(factor) * (graph.vars[var].size - 1);
+    for (const auto& [var, factor] : terms) {
+      if (std::abs(factor.value()) <= reach || has(counted, var)) continue;
+      reach += std::abs(factor.value()) * (graph.vars[var].size - 1);
       elements *= static_cast<double>(graph.vars[var].size);
       counted |= bit(var);
     }

@@ -104,17 +104,11 @@ TripCounts::TripCounts(const MappedStage& stage, const TileSample::Part& part)
     if (last[loop.var] == kNone) outer.add(box_[loop.var].size(), 1);
     if (last[loop.var] != kNone) outer = loops_[last[loop.var]];
     last[loop.var] = at;
-    const int64_t shards = stage.mapping.shard_count(loop);
-    const int64_t stride = loop.size * stage.mapping.cyclic_parts(loop);
-    const auto cut = [&](int64_t extent, double count) {
-      const int64_t rounds = extent / stride;
-      loops_[at].add(loop.size, count * static_cast<double>(rounds));
-      loops_[at].add(std::min(extent % stride, loop.size), count);
-    };
+    const Steps<int64_t> steps = stage.mapping.steps_of(loop);
     for (int kind = 0; kind < outer.kinds; ++kind) {
-      const int64_t extent = outer.extents[kind];
-      cut(extent / shards + 1, outer.counts[kind] * static_cast<double>(extent % shards));
-      cut(extent / shards, outer.counts[kind] * static_cast<double>(shards - extent % shards));
+      steps.for_each_size(outer.extents[kind], [&](int64_t size, int64_t count) {
+        loops_[at].add(size, outer.counts[kind] * static_cast<double>(count));
+      });
     }
   }
 

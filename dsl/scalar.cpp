@@ -111,9 +111,7 @@ int64_t apply_integer(Op op, int64_t a, int64_t b) {
     case Op::Sub: return static_cast<int64_t>(wrap_a - wrap_b);
     case Op::Mul: return static_cast<int64_t>(wrap_a * wrap_b);
     case Op::FloorDiv: return floor_div(a, b);
-    case Op::Mod:
-      if (b == 0) return 0;
-      return static_cast<int64_t>(wrap_a - static_cast<uint64_t>(floor_div(a, b)) * wrap_b);
+    case Op::Mod: return floor_mod(a, b);
     case Op::Minimum: return std::min(a, b);
     case Op::Maximum: return std::max(a, b);
     case Op::Hash: return hash_of(wrap_a, wrap_b);

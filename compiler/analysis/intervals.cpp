@@ -2,7 +2,6 @@
 
 #include <kintile/expr.h>
 
-#include <array>
 #include <deque>
 #include <limits>
 
@@ -16,10 +15,6 @@ constexpr Interval kAnyInteger{std::numeric_limits<int64_t>::min(),
 constexpr Interval kAnyInt32{std::numeric_limits<int32_t>::min(),
                              std::numeric_limits<int32_t>::max()};
 constexpr Interval kAnyBool{0, 1};
-/// These walks have no memo, so they give up on large trees.
-constexpr int kLargestTree = 512;
-/// With this, and sizes below 2^40, no product in an affine form overflows.
-constexpr int64_t kLargestReach = int64_t{1} << 58;
 
 Interval any_of_type(DType type) {
   if (type == DType::Bool) return kAnyBool;
@@ -67,53 +62,21 @@ Interval binary(Op op, DType type, Interval a, Interval b) {
   }
 }
 
-/// The quotient and remainder by a positive divisor, if both are affine.
-std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& value,
-                                            int64_t divisor) {
-  Affine quotient;
-  Affine remainder{{}, value.constant};
-  for (const Affine::Term term : value.terms) {
-    if (term.factor % divisor == 0) {
-      quotient.terms.push_back({term.var, term.factor / divisor});
-    } else {
-      remainder.terms.push_back(term);
-    }
-  }
-  const Range range = remainder.over(graph.whole_box());
-  quotient.constant = floor_div(range.begin, divisor);
-  if (floor_div(range.end - 1, divisor) != quotient.constant) return {};
-  remainder.constant -= quotient.constant * divisor;
-  return std::array{quotient, remainder};
-}
-
-/// `a + scale * b`, unless its values could overflow.
-std::optional<Affine> checked_sum(const Graph& graph, const Affine& a, const Affine& b,
-                                  int64_t scale) {
-  const auto reach = [&](const Affine& form) {
-    double total = std::abs(static_cast<double>(form.constant));
-    for (const auto [var, factor] : form.terms) {
-      total +=
-          std::abs(static_cast<double>(factor)) * static_cast<double>(graph.vars[var].size + 1);
-    }
-    return total;
-  };
-  if (reach(a) + std::abs(static_cast<double>(scale)) * reach(b) >
-      static_cast<double>(kLargestReach))
-    return {};
-  return a.plus(b, scale);
-}
-
 }  // namespace
 
-Interval interval_of(const Graph& graph, NodeId id, BoxView box) {
+Interval interval_of(const Graph& graph, NodeId id, BoxView box, int64_t largest_size) {
   const Node& node = graph[id];
-  if (node.is_known()) return {node.value.integer, node.value.integer};
+  if (node.is_uniform() && !node.has_param && (!node.has_open_size || largest_size == 0))
+    return {node.value.integer, node.value.integer};
+  if (node.kind == Kind::Size) return {0, largest_size};
   if (node.kind == Kind::Index) return {box[node.ref].begin, box[node.ref].end - 1};
   if (node.kind != Kind::Map || node.tree_size > kLargestTree ||
       is_float(graph[node.operands[0]].type)) {
     return any_of_type(node.type);
   }
-  const auto operand = [&](size_t at) { return interval_of(graph, node.operands[at], box); };
+  const auto operand = [&](size_t at) {
+    return interval_of(graph, node.operands[at], box, largest_size);
+  };
   const Interval a = operand(0);
   switch (node.op) {
     case Op::Not: return {1 - a.high, 1 - a.low};
@@ -137,27 +100,11 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box) {
   }
 }
 
-std::optional<Affine> affine_of(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  if (is_float(node.type) || node.has_data || node.has_param) return {};
-  if (node.is_known()) return checked_sum(graph, {{}, node.value.integer}, {}, 0);
-  if (node.kind == Kind::Index) return Affine::of(node.ref);
-  if (node.tree_size > kLargestTree || arity(node.op) > 2) return {};
-  const std::optional<Affine> a = affine_of(graph, node.operands[0]);
-  if (a && node.op == Op::Neg) return checked_sum(graph, {}, *a, -1);
-  if (!a || arity(node.op) != 2) return {};
-  const std::optional<Affine> b = affine_of(graph, node.operands[1]);
-  if (!b) return {};
-  if (node.op == Op::Add || node.op == Op::Sub) {
-    return checked_sum(graph, *a, *b, node.op == Op::Add ? 1 : -1);
-  }
-  if (node.op == Op::Mul && a->terms.empty()) return checked_sum(graph, {}, *b, a->constant);
-  if (!b->terms.empty()) return {};
-  if (node.op == Op::Mul) return checked_sum(graph, {}, *a, b->constant);
-  if ((node.op != Op::FloorDiv && node.op != Op::Mod) || b->constant < 1) return {};
-  const auto parts = divide(graph, *a, b->constant);
-  if (!parts) return {};
-  return (*parts)[node.op == Op::Mod ? 1 : 0];
+Interval widest_interval(const Graph& graph, NodeId id, int64_t largest_size) {
+  Box box;
+  for (const Var& var : graph.vars)
+    box.push_back({0, var.extent.is_constant() ? var.size : largest_size});
+  return interval_of(graph, id, box, largest_size);
 }
 
 double unmasked_fraction(const Graph& graph, NodeId fully_masked, Box box,

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "compiler/ir/graph.h"
+#include "support/limits.h"
 
 namespace kintile {
+
+/// Walks over a formula keep no memo, so they give up on trees larger than this.
+inline constexpr int kLargestTree = 512;
 
 /// Closed. A bool is false at 0 and true at 1.
 struct Interval {
@@ -13,15 +17,16 @@ struct Interval {
   bool is_inside(int64_t first, int64_t last) const { return low >= first && high <= last; }
 };
 
-/// Holds every value of the node in a box that is not empty.
-Interval interval_of(const Graph& graph, NodeId id, BoxView box);
+/// Holds every value of the node in a box that is not empty. Sizes that are left open count as the
+/// ones that heuristics go by, unless `largest_size` is given: then as anything from zero to that.
+Interval interval_of(const Graph& graph, NodeId id, BoxView box, int64_t largest_size = 0);
+
+/// The same in the whole box, while no open size is above `largest_size`.
+Interval widest_interval(const Graph& graph, NodeId id, int64_t largest_size = kMaxDimSize);
 
 inline bool always(const Graph& graph, NodeId condition, BoxView box) {
   return interval_of(graph, condition, box).low == 1;
 }
-
-/// The node as an affine form, if it is one over the whole range of its variables.
-std::optional<Affine> affine_of(const Graph& graph, NodeId id);
 
 /// The fraction of a box in which the condition is false. Space is cut at multiples of `cell` from
 /// the box's corner, and a cell counts unless the condition is true all over it. Once the work

@@ -1,5 +1,7 @@
 #include "compiler/analysis/products.h"
 
+#include <cmath>
+
 namespace kintile {
 namespace {
 
@@ -73,10 +75,13 @@ NodeId make_sum(Graph& graph, VarSet bound, NodeId term, const std::string& labe
                             .contraction = product.has_value(),
                             .bound = bound});
   graph.labels.emplace(total, Label{label});
+  bool is_finite = true;
   for (const Factor& factor : outside) {
+    const Node& node = graph[factor.node];
+    is_finite &= node.is_known() && std::isnormal(node.value.real);
     total = graph.map(factor.divides ? Op::Div : Op::Mul, {total, factor.node});
   }
-  return total;
+  return is_finite ? total : graph.zero_if_empty(bound, total);
 }
 
 }  // namespace kintile

@@ -120,8 +120,9 @@ int64_t Mapping::first_shard(const Loop& loop, const GridCoords& coords) const {
   return offset % shard_count(loop);
 }
 
-int64_t Mapping::cyclic_parts(const Loop& loop) const {
-  return loop.block_cyclic ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1;
+Steps<int64_t> Mapping::steps_of(const Loop& loop) const {
+  return {loop.size, shard_count(loop), 0,
+          loop.block_cyclic ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1};
 }
 
 std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/distribute/grid.h"
+#include "compiler/distribute/steps.h"
 
 namespace kintile {
 
@@ -46,8 +47,8 @@ struct Mapping {
   int64_t shard_count(const Loop& loop) const;
   /// The one of those that a tile starts with.
   int64_t first_shard(const Loop& loop, const GridCoords& coords) const;
-  /// The tiles that take a block-cyclic loop's blocks in turn: one for any other loop.
-  int64_t cyclic_parts(const Loop& loop) const;
+  /// For the tile that starts at the first shard.
+  Steps<int64_t> steps_of(const Loop& loop) const;
 };
 
 /// `fully_masked` is where the stage's work vanishes, or kNone; runs are balanced for it.

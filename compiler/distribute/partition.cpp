@@ -103,7 +103,7 @@ std::vector<Box> contiguous_part(const Box& box, const std::vector<int>& vars, i
   Shape blocks(vars.size(), 1);
   blocks.back() = grain;
   const Flattened flat(box, vars, blocks);
-  Range run = even_part({0, flat.units()}, part, parts);
+  Range run = even_part(Range{0, flat.units()}, part, parts);
   if (flat.units() > parts &&
       !std::ranges::all_of(vars, [&](int var) { return profile.is_even(var); })) {
     const auto edge = [&](int64_t at) {

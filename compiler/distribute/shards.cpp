@@ -21,13 +21,14 @@ std::optional<std::pair<int, int64_t>> find_cut(const Affine& form, const Box& r
   const Range needed = form.over(region);
   if (needed.end <= held.end) return {};
   const auto reach = [&](const Affine::Term& term) {
-    return region[term.var].size() > 1 ? std::abs(term.factor) : 0;
+    return region[term.var].size() > 1 ? std::abs(term.factor.value()) : 0;
   };
   const Affine::Term widest = *std::ranges::max_element(form.terms, {}, reach);
   const Range range = region[widest.var];
   const int64_t excess =
-      std::min(ceil_div(needed.end - held.end, std::abs(widest.factor)), range.size() - 1);
-  return std::pair(widest.var, widest.factor > 0 ? range.end - excess : range.begin + excess);
+      std::min(ceil_div(needed.end - held.end, std::abs(widest.factor.value())), range.size() - 1);
+  return std::pair(widest.var,
+                   widest.factor.value() > 0 ? range.end - excess : range.begin + excess);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <kintile/errors.h>
 
+#include "compiler/analysis/affine.h"
 #include "compiler/analysis/intervals.h"
 #include "dsl/signature.h"
 #include "support/text.h"
@@ -25,13 +26,12 @@ void collect_facts(const Graph& graph, Guard guard, int depth, std::vector<Affin
   const std::optional<Affine> high = affine_of(graph, node.operands[guard.holds ? 1 : 0]);
   if (!low || !high) return;
   facts.push_back(high->plus(*low, -1));
-  if ((node.op == Op::Less) == guard.holds) --facts.back().constant;
+  if ((node.op == Op::Less) == guard.holds) facts.back().constant += -1;
 }
 
-bool never_negative(const Graph& graph, const Affine& form, const std::vector<Affine>& facts) {
-  const Box whole = graph.whole_box();
-  return form.over(whole).begin >= 0 || std::ranges::any_of(facts, [&](const Affine& fact) {
-           return form.plus(fact, -1).over(whole).begin >= 0;
+bool follows_from(const Graph& graph, const Affine& form, const std::vector<Affine>& facts) {
+  return never_negative(graph, form) || std::ranges::any_of(facts, [&](const Affine& fact) {
+           return never_negative(graph, form.plus(fact, -1));
          });
 }
 
@@ -63,7 +63,7 @@ bool check_range(const Graph& graph, const Problem& problem, const Access& acces
   bool in_range = true;
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
     const NodeId index = access.indices[axis];
-    const int64_t size = access.shape[axis];
+    const int64_t size = access.shape[axis].value();
     const std::optional<int64_t> outside = value_out_of_range(graph, index, size);
     if (outside && access.guards.empty()) {
       fail<ValueError>("{}: axis {} of '{}' has size {}, but is read at index {} (sizes: {})",
@@ -76,14 +76,40 @@ bool check_range(const Graph& graph, const Problem& problem, const Access& acces
   return in_range;
 }
 
+bool require_range(Stage& stage, const Access& access) {
+  const Graph& graph = stage.graph;
+  bool in_range = true;
+  for (size_t axis = 0; axis < access.indices.size(); ++axis) {
+    const IndexExpr& size = access.shape[axis];
+    const std::optional<Affine> form = affine_of(graph, access.indices[axis]);
+    if (form && always_within(graph, *form, size)) continue;
+    if (!form || !access.guards.empty()) {
+      const Interval values = widest_interval(graph, access.indices[axis]);
+      in_range &= values.low >= 0 && size.is_constant() && values.high < size.value();
+      continue;
+    }
+    const RangeExpr range = form->over(graph.open_box());
+    IndexExpr holds = both(is_at_most(0, range.begin), is_at_most(range.end, size));
+    for (const int var : Members{form->vars()})
+      holds = either(holds, is_equal(graph.vars[var].extent, 0));
+    if (std::ranges::count(stage.requirements, holds, &Requirement::holds) == 0) {
+      stage.requirements.push_back(
+          {holds, fmt::format("axis {} of {} is read within its size", axis, access.tensor)});
+    }
+  }
+  return in_range;
+}
+
 NodeId make_read(Graph& graph, const Access& access, bool in_range, int tensor, DType type) {
   std::vector<Affine> facts;
   for (const Guard& guard : access.guards) collect_facts(graph, guard, 0, facts);
   Node read{.kind = Kind::Read, .type = type, .ref = tensor, .clipped = !in_range};
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
     const std::optional<Affine> form = affine_of(graph, access.indices[axis]);
-    if (form && never_negative(graph, *form, facts) &&
-        never_negative(graph, Affine{{}, access.shape[axis] - 1}.plus(*form, -1), facts)) {
+    if (form &&
+        (in_range ||
+         (follows_from(graph, *form, facts) &&
+          follows_from(graph, Affine{{}, access.shape[axis] - 1}.plus(*form, -1), facts)))) {
       read.index.push_back(*form);
     }
   }

@@ -14,13 +14,17 @@ using Guards = std::vector<Guard>;
 
 struct Access {
   std::string tensor;
-  Shape shape;
+  std::vector<IndexExpr> shape;
   std::vector<NodeId> indices;
   Guards guards;
 };
 
 /// True if every index is known to be in range. Throws ValueError if one is known not to be.
 bool check_range(const Graph& graph, const Problem& problem, const Access& access);
+
+/// The same for open sizes. An affine index that no select guards is taken to be in range, and the
+/// stage gets a requirement that it is.
+bool require_range(Stage& stage, const Access& access);
 
 /// A Read if the indices are affine and in range wherever the guards hold; otherwise a Gather,
 /// which checks them as it runs.

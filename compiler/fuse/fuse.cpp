@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/fuse/inline.h"
+#include "compiler/fuse/sizes.h"
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
 #include "dsl/signature.h"
@@ -17,17 +18,21 @@ bool is_read(const Algorithm& algorithm, const Tensor& tensor) {
                              [&](const Tensor& func) { return reads(func, tensor); });
 }
 
-std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& stored) {
-  std::vector<StoredTensor> tensors;
+void add_tensors(const Problem& problem, const Reasons& stored, Pipeline& pipeline) {
   const auto add = [&](const Tensor& tensor, Role role) {
-    const Shape shape = shape_of(tensor, problem.sizes);
-    const size_t at = tensors.size();
+    const size_t at = pipeline.tensors.size();
     // A temporary stays f32, so that staging changes no more than the order of rounding.
     const DType floats = role == Role::Temporary ? DType::F32 : problem.float_type;
-    tensors.push_back(
-        {tensor.name(), role, stored_type(tensor, floats), tensor.node().dtype.has_value(),
-         dim_names(tensor.dims()), shape,
-         at < problem.strides.size() ? problem.strides[at] : row_major_strides(shape)});
+    StoredTensor added{tensor.name(), role, stored_type(tensor, floats),
+                       tensor.node().dtype.has_value(), dim_names(tensor.dims())};
+    added.extents = extents_of(tensor, pipeline);
+    std::ranges::transform(added.extents, std::back_inserter(added.shape), usual_size);
+    added.strides =
+        at < problem.strides.size() ? problem.strides[at] : row_major_strides(added.shape);
+    added.steps = {added.strides.begin(), added.strides.end()};
+    for (size_t axis = added.steps.size(); problem.any_sizes && axis-- > 1;)
+      added.steps[axis - 1] = added.steps[axis] * added.extents[axis];
+    pipeline.tensors.push_back(std::move(added));
   };
   const Algorithm& algorithm = problem.algorithm;
   for (const Input& input : algorithm.inputs()) add(input, Role::Input);
@@ -39,7 +44,6 @@ std::vector<StoredTensor> list_tensors(const Problem& problem, const Reasons& st
     if (stored.contains(func.name()) && (!is_output || (loses_digits && is_read(algorithm, func))))
       add(func, Role::Temporary);
   }
-  return tensors;
 }
 
 /// A batch variable is not reduced, indexes no tensor's last two axes, and is not all that one side
@@ -68,36 +72,40 @@ VarSet find_batch(const Stage& stage) {
   return batch;
 }
 
-Pipeline cut_into_stages(const Problem& problem, const Reasons& stored) {
-  Pipeline pipeline{list_tensors(problem, stored), {}};
+std::variant<Pipeline, MustStore> cut_into_stages(const Problem& problem, const Reasons& stored) {
+  Pipeline pipeline;
+  add_sizes(problem, pipeline);
+  add_tensors(problem, stored, pipeline);
   std::set<std::string> names;
   for (const auto& [name, reason] : stored) names.insert(name);
-  const auto add_stage = [&](const std::vector<Tensor>& funcs, const std::string& name) {
-    Stage stage = inline_funcs(problem, pipeline, names, funcs);
-    stage.func = name;
-    if (!name.empty()) stage.forced_because = stored.at(name);
-    stage.batch = find_batch(stage);
-    pipeline.stages.push_back(std::move(stage));
-  };
+  std::vector<std::pair<std::string, std::vector<Tensor>>> funcs_by_stage;
   for (const Tensor& func : problem.algorithm.data().funcs) {
-    if (stored.contains(func.name())) add_stage({func}, func.name());
+    if (stored.contains(func.name())) funcs_by_stage.push_back({func.name(), {func}});
   }
   std::vector<Tensor> rest;
   for (const Func& output : problem.algorithm.outputs()) {
     if (!stored.contains(output.name())) rest.push_back(output);
   }
-  if (!rest.empty()) add_stage(rest, "");
+  if (!rest.empty()) funcs_by_stage.emplace_back("", rest);
+
+  for (const auto& [name, funcs] : funcs_by_stage) {
+    std::variant<Stage, MustStore> inlined = inline_funcs(problem, pipeline, names, funcs);
+    if (const auto* need = std::get_if<MustStore>(&inlined)) return *need;
+    Stage& stage = pipeline.stages.emplace_back(std::get<Stage>(std::move(inlined)));
+    stage.func = name;
+    if (!name.empty()) stage.forced_because = stored.at(name);
+    stage.batch = find_batch(stage);
+  }
   return pipeline;
 }
 
 /// Adds to `stored` until everything else fuses.
 Pipeline cut_storing(const Problem& problem, Reasons& stored) {
   while (true) {
-    try {
-      return cut_into_stages(problem, stored);
-    } catch (const MustStore& need) {
-      stored[need.func] = need.reason;
-    }
+    std::variant<Pipeline, MustStore> result = cut_into_stages(problem, stored);
+    const auto* need = std::get_if<MustStore>(&result);
+    if (!need) return std::get<Pipeline>(std::move(result));
+    stored[need->func] = need->reason;
   }
 }
 

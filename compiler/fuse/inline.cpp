@@ -2,12 +2,12 @@
 
 #include <kintile/errors.h>
 
-#include "compiler/analysis/intervals.h"
+#include "compiler/analysis/affine.h"
 #include "compiler/analysis/products.h"
 #include "compiler/fuse/access.h"
+#include "compiler/fuse/sizes.h"
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
-#include "dsl/signature.h"
 #include "support/text.h"
 
 namespace kintile {
@@ -19,16 +19,16 @@ constexpr int kMostInstances = 16;
 /// The index node that stands for each dim in scope.
 using Scope = std::map<std::string, NodeId>;
 /// The size of the inner part of each factored dim.
-using Factors = std::map<std::string, int64_t>;
+using Factors = std::map<std::string, IndexExpr>;
 
 /// An index's affine form, or else its node; and the variables that the node uses. The form may
 /// lack one of those, as in `k % 1`, which is then not in scope wherever the form is.
 using IndexKey = std::tuple<Affine, NodeId, VarSet>;
 
-/// Thrown to start again with one more factored dim.
+/// A reason to start again, with one more factored dim.
 struct MustFactor {
   std::string dim;
-  int64_t inner_size;
+  IndexExpr inner_size;
 };
 
 void collect_free_dims(const Expr& expr, std::set<std::string>& dims) {
@@ -65,8 +65,13 @@ class Inliner {
           const Factors& factors)
       : problem_(problem), pipeline_(pipeline), stored_(stored), factors_(factors) {}
 
+  using Obstacle = std::variant<MustStore, MustFactor>;
+  /// The first that it met. The walk then unwinds with zeros, and its stage is of no use.
+  std::optional<Obstacle> obstacle;
+
   Stage run(const std::vector<Tensor>& funcs) {
     for (const Tensor& func : funcs) {
+      if (obstacle) break;
       const int tensor = pipeline_.find_tensor(func.name());
       if (element_count(pipeline_.tensors[tensor].shape) == 0) continue;
       StageOutput output{tensor, {}, kNone};
@@ -91,36 +96,40 @@ class Inliner {
     return static_cast<int>(pipeline_.tensors.rend() - last) - 1;
   }
 
-  int find_var(const std::string& name, const std::string& dim, int64_t size) {
+  NodeId give_up(Obstacle found, DType type) {
+    if (!obstacle) obstacle = std::move(found);
+    return graph_.add({.type = type});
+  }
+
+  /// kNone if the stage has no room for it.
+  int find_var(const std::string& name, const std::string& dim, const IndexExpr& extent) {
     std::vector<Var>& vars = graph_.vars;
     const auto found = std::ranges::find(vars, name, &Var::name);
     if (found != vars.end()) return static_cast<int>(found - vars.begin());
     if (vars.size() == kMaxVars) {
-      if (open_funcs_.size() > 1)
-        throw MustStore{open_funcs_[1], "one stage has no room for its dims"};
+      if (open_funcs_.size() > 1) return kNone;
       fail<ValueError>("{}: one stage needs more than the limit of {} loop variables",
                        problem_.algorithm.name(), kMaxVars);
     }
-    vars.push_back({name, dim, size});
+    vars.push_back({name, dim, usual_size(extent), extent});
     return static_cast<int>(vars.size()) - 1;
   }
 
-  /// `ref` keeps equal sizes of different dims apart, so that kernels do not depend on the tie.
-  NodeId size_node(const std::string& dim, int64_t size) {
+  NodeId size_node(const std::string& dim) {
     const std::vector<Dim>& dims = problem_.algorithm.dims();
-    const auto ref = static_cast<int>(std::ranges::find(dims, dim, &Dim::name) - dims.begin());
-    return graph_.add(
-        {.kind = Kind::Size, .type = DType::Int64, .value = {.integer = size}, .ref = ref});
+    const auto place = static_cast<int>(std::ranges::find(dims, dim, &Dim::name) - dims.begin());
+    return graph_.size_of(pipeline_.sizes.at(dim), place);
   }
 
   NodeId output_index(const std::string& dim) {
-    const int64_t size = problem_.sizes.at(dim);
+    const IndexExpr& size = pipeline_.sizes.at(dim);
     const auto factor = factors_.find(dim);
     if (factor == factors_.end()) return graph_.index(find_var(dim, dim, size));
-    const NodeId outer = graph_.index(find_var(dim + ".outer", dim, size / factor->second));
-    const NodeId inner = graph_.index(find_var(dim + ".inner", dim, factor->second));
-    return graph_.map(Op::Add,
-                      {graph_.map(Op::Mul, {outer, size_node("", factor->second)}), inner});
+    const IndexExpr& inner_size = factor->second;
+    const NodeId outer =
+        graph_.index(find_var(dim + ".outer", dim, *exact_quotient(size, inner_size)));
+    const NodeId inner = graph_.index(find_var(dim + ".inner", dim, inner_size));
+    return graph_.map(Op::Add, {graph_.map(Op::Mul, {outer, graph_.size_of(inner_size)}), inner});
   }
 
   /// The Func's body at these indices.
@@ -133,8 +142,9 @@ class Inliner {
     }
     if (const auto found = known.find(key); found != known.end()) return found->second;
     if (known.size() == kMostInstances) {
-      throw MustStore{func.name(),
-                      fmt::format("it is read at over {} different indices", kMostInstances)};
+      return give_up(MustStore{func.name(), fmt::format("it is read at over {} different indices",
+                                                        kMostInstances)},
+                     func.node().body->node().type);
     }
     Scope scope;
     for (size_t axis = 0; axis < indices.size(); ++axis)
@@ -153,12 +163,13 @@ class Inliner {
 
   NodeId build(const Expr& expr, const Scope& scope, const Guards& guards) {
     const ExprNode& node = expr.node();
+    if (obstacle) return graph_.add({.type = node.type});
     if (const auto* constant = node.as<Constant>()) {
       return graph_.add({.type = node.type, .value = constant->value});
     }
     if (const auto* index = node.as<DimIndex>()) return scope.at(index->dim.name());
     if (const auto* size = node.as<DimSize>()) {
-      return size_node(size->dim.name(), problem_.sizes.at(size->dim.name()));
+      return size_node(size->dim.name());
     }
     if (const auto* value = node.as<ParamValue>()) {
       const std::vector<Param>& params = problem_.algorithm.params();
@@ -170,18 +181,13 @@ class Inliner {
     return build_map(node, scope, guards);
   }
 
-  /// A uniform float is worked out in f64, so even a cast to its own type rounds it.
-  NodeId build_cast(DType type, NodeId operand) {
-    if (type != DType::F32 || graph_[operand].type != type || !graph_[operand].is_uniform())
-      return graph_.cast(type, operand);
-    const NodeId id = graph_.add({.kind = Kind::Map, .op = Op::Cast, .operands = {operand}});
-    return graph_[operand].kind == Kind::Constant ? graph_.real(graph_[id].value.real) : id;
-  }
-
   NodeId build_map(const ExprNode& node, const Scope& scope, const Guards& guards) {
     const Op op = node.as<Elementwise>()->op;
     const NodeId first = build(node.operands[0], scope, guards);
-    if (op == Op::Cast) return build_cast(node.type, first);
+    if (op == Op::Cast) {
+      const bool rounds = node.type == DType::F32 && graph_[first].is_uniform();
+      return rounds ? graph_.round_to(node.type, first) : graph_.cast(node.type, first);
+    }
     const DType type = promoted_type(op, node.operands);
     if (op != Op::Select) {
       std::vector<NodeId> operands{promoted(first, type)};
@@ -204,10 +210,10 @@ class Inliner {
 
   /// A sum rounds differently in another stage, or under other variables, so a second evaluation
   /// of it might not equal its own maximum. `side` is that of the sum in the comparison.
-  void store_if_tied(const ExprNode& test, const std::vector<NodeId>& operands, int side) const {
+  void store_if_tied(const ExprNode& test, const std::vector<NodeId>& operands, int side) {
     const auto* term = test.operands[side].node().as<TensorRead>();
     const auto* other = test.operands[1 - side].node().as<TensorRead>();
-    if (!term || !other || stored_.contains(term->tensor.name())) return;
+    if (obstacle || !term || !other || stored_.contains(term->tensor.name())) return;
     const bool is_stored = stored_.contains(other->tensor.name());
     const bool is_tied = is_extreme_of(other->tensor, term->tensor) ||
                          (is_stored && side == 0 && test.as<Elementwise>()->op == Op::Equal);
@@ -218,9 +224,9 @@ class Inliner {
              !std::ranges::binary_search(shared, id);
     };
     if (std::ranges::any_of(graph_.reachable({&operands[side], 1}), is_second_sum)) {
-      throw MustStore{term->tensor.name(),
-                      fmt::format("it is tested for being equal to {}{}",
-                                  is_stored ? "the stored " : "", other->tensor.name())};
+      obstacle = MustStore{term->tensor.name(),
+                           fmt::format("it is tested for being equal to {}{}",
+                                       is_stored ? "the stored " : "", other->tensor.name())};
     }
   }
 
@@ -235,10 +241,12 @@ class Inliner {
     VarSet bound = 0;
     bool empty = false;
     for (const Dim& dim : reduction.dims) {
-      const int64_t size = problem_.sizes.at(dim.name());
+      const IndexExpr& size = pipeline_.sizes.at(dim.name());
       std::string name = dim.name();
       while (has(taken, find_var(name, name, size))) name += '\'';
       const int var = find_var(name, name, size);
+      if (var == kNone)
+        return give_up(MustStore{open_funcs_[1], "one stage has no room for its dims"}, node.type);
       scope[dim.name()] = graph_.index(var);
       bound |= bit(var);
       empty |= size == 0;
@@ -256,35 +264,39 @@ class Inliner {
 
   NodeId build_read(const ExprNode& node, const Scope& scope, const Guards& guards) {
     const Tensor& tensor = node.as<TensorRead>()->tensor;
-    Access access{tensor.name(), shape_of(tensor, problem_.sizes), {}, guards};
+    Access access{tensor.name(), extents_of(tensor, pipeline_), {}, guards};
     for (const Expr& index : node.operands) {
       access.indices.push_back(promoted(build(index, scope, guards), DType::Int64));
       look_for_factor(access.indices.back());
     }
-    const bool in_range = check_range(graph_, problem_, access);
+    if (obstacle) return graph_.add({.type = node.type});
+    const bool in_range =
+        problem_.any_sizes ? require_range(stage_, access) : check_range(graph_, problem_, access);
     if (tensor.node().is_input || stored_.contains(tensor.name())) {
       return make_read(graph_, access, in_range, tensor_to_read(tensor.name()), node.type);
     }
     if (!in_range)
-      throw MustStore{tensor.name(), "it is read at an index that may be out of range"};
+      return give_up(MustStore{tensor.name(), "it is read at an index that may be out of range"},
+                     node.type);
     return instantiate(tensor, access.indices);
   }
 
-  void look_for_factor(NodeId index) const {
-    if (graph_[index].has_data || affine_of(graph_, index)) return;
+  void look_for_factor(NodeId index) {
+    if (obstacle || graph_[index].has_data || affine_of(graph_, index)) return;
     for (const NodeId id : graph_.reachable({&index, 1})) {
       if (!graph_.is_map(id, Op::FloorDiv) && !graph_.is_map(id, Op::Mod)) continue;
-      const Node& divisor = graph_[graph_[id].operands[1]];
+      const std::optional<IndexExpr>& divisor = graph_[graph_[id].operands[1]].formula;
       const std::optional<Affine> value = affine_of(graph_, graph_[id].operands[0]);
-      if (!value || !divisor.is_known() || affine_of(graph_, id)) continue;
-      for (const auto [at, factor] : value->terms) {
+      if (!value || !divisor || affine_of(graph_, id)) continue;
+      for (const auto& [at, factor] : value->terms) {
         const Var& var = graph_.vars[at];
-        const int64_t inner = divisor.value.integer / factor;
-        const bool even =
-            inner > 1 && inner * factor == divisor.value.integer && var.size % inner == 0;
-        if (even && problem_.sizes.contains(var.name) && !factors_.contains(var.name) &&
+        const std::optional<IndexExpr> inner = exact_quotient(*divisor, factor);
+        const bool is_even =
+            inner && inner->never_negative() && *inner != 1 && exact_quotient(var.extent, *inner);
+        if (is_even && problem_.sizes.contains(var.name) && !factors_.contains(var.name) &&
             !reduced_dims(problem_.algorithm).contains(var.name)) {
-          throw MustFactor{var.name, inner};
+          obstacle = MustFactor{var.name, *inner};
+          return;
         }
       }
     }
@@ -310,15 +322,16 @@ bool reads(const Tensor& func, const Tensor& tensor) {
   return found;
 }
 
-Stage inline_funcs(const Problem& problem, const Pipeline& pipeline,
-                   const std::set<std::string>& stored, const std::vector<Tensor>& funcs) {
-  Factors factors;
-  while (true) {
-    try {
-      return Inliner(problem, pipeline, stored, factors).run(funcs);
-    } catch (const MustFactor& need) {
-      factors[need.dim] = need.inner_size;
-    }
+std::variant<Stage, MustStore> inline_funcs(const Problem& problem, const Pipeline& pipeline,
+                                            const std::set<std::string>& stored,
+                                            const std::vector<Tensor>& funcs) {
+  for (Factors factors;;) {
+    Inliner inliner(problem, pipeline, stored, factors);
+    Stage stage = inliner.run(funcs);
+    if (!inliner.obstacle) return stage;
+    const auto* need = std::get_if<MustFactor>(&*inliner.obstacle);
+    if (!need) return std::get<MustStore>(*inliner.obstacle);
+    factors[need->dim] = need->inner_size;
   }
 }
 

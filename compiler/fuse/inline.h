@@ -1,10 +1,12 @@
 #pragma once
 
+#include <variant>
+
 #include "compiler/ir/stage.h"
 
 namespace kintile {
 
-/// Thrown when a Func cannot be fused. The caller stores it and starts again.
+/// A Func cannot be fused. The caller stores it and starts again.
 struct MustStore {
   std::string func;
   std::string reason;
@@ -13,8 +15,9 @@ struct MustStore {
 /// Builds the graph of a stage that computes `funcs`. It reads the inputs and the Funcs in `stored`
 /// from the pipeline's tensors, and inlines the others. A dim that an index divides evenly becomes
 /// two variables, so that the index is affine.
-Stage inline_funcs(const Problem& problem, const Pipeline& pipeline,
-                   const std::set<std::string>& stored, const std::vector<Tensor>& funcs);
+std::variant<Stage, MustStore> inline_funcs(const Problem& problem, const Pipeline& pipeline,
+                                            const std::set<std::string>& stored,
+                                            const std::vector<Tensor>& funcs);
 
 /// True if the Func's own formula reads the tensor.
 bool reads(const Tensor& func, const Tensor& tensor);

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <span>
 #include <vector>
+#include "compiler/ir/index_expr.h"
 
 namespace kintile {
 
@@ -31,22 +32,27 @@ struct Members {
   bool operator==(const Members&) const = default;
 };
 
-/// Half-open.
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
+/// Half-open. `Int` is int64_t or IndexExpr.
+template <typename Int>
+struct RangeOf {
+  Int begin = 0;
+  Int end = 0;
 
-  int64_t size() const { return end - begin; }
+  Int size() const { return end - begin; }
   bool empty() const { return end <= begin; }
-  Range clipped_to(Range other) const {
-    return {std::max(begin, other.begin), std::min(end, other.end)};
+  RangeOf clipped_to(const RangeOf& other) const {
+    return {greatest(begin, other.begin), least(end, other.end)};
   }
-  auto operator<=>(const Range&) const = default;
+  auto operator<=>(const RangeOf&) const = default;
 };
+
+using Range = RangeOf<int64_t>;
+using RangeExpr = RangeOf<IndexExpr>;
 
 /// A range for each loop variable, or for each axis of a buffer.
 using Box = std::vector<Range>;
 using BoxView = std::span<const Range>;
+using BoxExpr = std::vector<RangeExpr>;
 
 inline double volume(BoxView box, VarSet vars = ~VarSet{0}) {
   double product = 1;
@@ -56,6 +62,8 @@ inline double volume(BoxView box, VarSet vars = ~VarSet{0}) {
   }
   return product;
 }
+
+inline bool is_empty(BoxView box) { return std::ranges::any_of(box, &Range::empty); }
 
 inline std::vector<int64_t> shape_of(BoxView box) {
   std::vector<int64_t> shape(box.size());
@@ -72,25 +80,33 @@ inline bool starts_at_zero(BoxView box, VarSet vars) {
 
 /// Part `part` of `parts` nearly equal ones, cut at multiples of `grain`. The first are the
 /// largest.
-inline Range even_part(Range whole, int64_t part, int64_t parts, int64_t grain = 1) {
-  const int64_t units = (whole.size() + grain - 1) / grain;
-  const auto edge = [&](int64_t at) {
-    return std::min(whole.end,
-                    whole.begin + (at * (units / parts) + std::min(at, units % parts)) * grain);
+template <typename Int>
+RangeOf<Int> even_part(const RangeOf<Int>& whole, std::type_identity_t<Int> part,
+                       std::type_identity_t<Int> parts, std::type_identity_t<Int> grain = 1) {
+  const Int units = ceil_div(whole.size(), grain);
+  const Int each = floor_div(units, parts);
+  const Int spare = floor_mod(units, parts);
+  const auto edge = [&](const Int& at) {
+    const Int index = whole.begin + (at * each + least(at, spare)) * grain;
+    return grain == 1 ? index : least(whole.end, index);
   };
   return {edge(part), edge(part + 1)};
 }
 
-/// A constant plus multiples of loop variables.
+/// A constant plus multiples of loop variables. Both may depend on sizes that are left open.
 struct Affine {
   struct Term {
     int var;
-    int64_t factor;
-    auto operator<=>(const Term&) const = default;
+    IndexExpr factor;
+
+    bool operator==(const Term&) const = default;
+    std::strong_ordering operator<=>(const Term& other) const {
+      return var != other.var ? var <=> other.var : compare(factor, other.factor);
+    }
   };
 
   std::vector<Term> terms;  ///< Sorted by variable, with no zero factor.
-  int64_t constant = 0;
+  IndexExpr constant = 0;
 
   static Affine of(int var) { return {{{var, 1}}, 0}; }
 
@@ -100,42 +116,50 @@ struct Affine {
     return set;
   }
 
-  int64_t factor_of(int var) const {
+  IndexExpr factor_of(int var) const {
     const auto found = std::ranges::find(terms, var, &Term::var);
     return found == terms.end() ? 0 : found->factor;
   }
 
   /// The values that it takes in a box that is not empty.
-  Range over(BoxView box) const {
-    Range range{constant, constant + 1};
-    for (const auto [var, factor] : terms) {
-      const int64_t first = factor * box[var].begin;
-      const int64_t last = factor * (box[var].end - 1);
-      range.begin += std::min(first, last);
-      range.end += std::max(first, last);
+  template <typename AnyBox>
+  auto over(const AnyBox& box) const {
+    using Int = decltype(box[0].size());
+    RangeOf<Int> range{as<Int>(constant), as<Int>(constant) + 1};
+    for (const auto& [var, factor] : terms) {
+      const Int first = as<Int>(factor) * box[var].begin;
+      const Int last = as<Int>(factor) * (box[var].end - 1);
+      const Int falls = is_below(as<Int>(factor), 0);
+      range.begin += choose(falls, last, first);
+      range.end += choose(falls, first, last);
     }
     return range;
   }
 
   /// The size of that range, from the sizes of the variables' ranges.
-  int64_t extent(std::span<const int64_t> extents) const {
-    int64_t size = 1;
-    for (const auto [var, factor] : terms)
-      size += std::abs(factor) * std::max<int64_t>(extents[var] - 1, 0);
+  template <typename Extents>
+  auto extent(const Extents& extents) const {
+    using Int = typename Extents::value_type;
+    Int size = 1;
+    for (const auto& [var, factor] : terms)
+      size += greatest(as<Int>(factor), 0 - as<Int>(factor)) * (greatest(extents[var], 1) - 1);
     return size;
   }
 
   /// `this + scale * other`
-  Affine plus(const Affine& other, int64_t scale) const {
-    Affine total{{}, constant + scale * other.constant};
+  Affine plus(const Affine& other, const IndexExpr& scale) const {
+    Affine sum{{}, constant + scale * other.constant};
     for (const int var : Members{vars() | other.vars()}) {
-      const int64_t factor = factor_of(var) + scale * other.factor_of(var);
-      if (factor != 0) total.terms.push_back({var, factor});
+      const IndexExpr factor = factor_of(var) + scale * other.factor_of(var);
+      if (factor != 0) sum.terms.push_back({var, factor});
     }
-    return total;
+    return sum;
   }
 
-  auto operator<=>(const Affine&) const = default;
+  bool operator==(const Affine&) const = default;
+  std::strong_ordering operator<=>(const Affine& other) const {
+    return terms != other.terms ? terms <=> other.terms : compare(constant, other.constant);
+  }
 };
 
 }  // namespace kintile

@@ -12,7 +12,7 @@ constexpr int kMostCountedNodes = 1 << 20;
 auto identity(const Node& node) {
   return std::tuple_cat(
       std::tie(node.kind, node.type, node.op, node.operands, node.ref, node.index, node.clipped,
-               node.contraction, node.bound, node.free, node.value.integer),
+               node.contraction, node.bound, node.free, node.value.integer, node.formula),
       std::tuple(std::bit_cast<uint64_t>(node.value.real)));
 }
 
@@ -21,11 +21,54 @@ uint64_t hash_of(const Node& node) {
       hash_step(static_cast<uint64_t>(node.kind) << 8 | static_cast<uint64_t>(node.op), node.ref);
   hash = hash_step(hash, node.value.integer ^ std::bit_cast<int64_t>(node.value.real));
   for (const NodeId operand : node.operands) hash = hash_step(hash, operand);
-  for (const Affine& index : node.index) hash = hash_step(hash, index.constant);
+  for (const Affine& index : node.index) hash = hash_step(hash, index.constant.value());
   return hash_step(hash, node.free);
 }
 
+std::optional<IndexExpr> formula_of(Op op, DType type, const IndexExpr& a, const IndexExpr& b,
+                                    const IndexExpr& c) {
+  switch (op) {
+    case Op::Add: return a + b;
+    case Op::Sub: return a - b;
+    case Op::Mul: return a * b;
+    case Op::FloorDiv: return floor_div(a, b);
+    case Op::Mod: return floor_mod(a, b);
+    case Op::Minimum: return least(a, b);
+    case Op::Maximum: return greatest(a, b);
+    case Op::Less: return is_below(a, b);
+    case Op::LessEqual: return is_at_most(a, b);
+    case Op::Equal: return is_equal(a, b);
+    case Op::NotEqual: return negation(is_equal(a, b));
+    case Op::And: return both(a, b);
+    case Op::Or: return either(a, b);
+    case Op::Not: return negation(a);
+    case Op::Neg: return 0 - a;
+    case Op::Abs: return greatest(a, 0 - a);
+    case Op::Select: return choose(a, b, c);
+    case Op::Cast: {
+      constexpr int64_t kHalf = int64_t{1} << 31;
+      if (type == DType::Int32) return floor_mod(a + kHalf, 2 * kHalf) - kHalf;
+      return type == DType::Bool ? negation(is_equal(a, 0)) : a;
+    }
+    default: return {};
+  }
+}
+
 }  // namespace
+
+std::optional<IndexExpr> apply_to_formulas(Op op, DType type,
+                                           std::span<const std::optional<IndexExpr>> operands) {
+  if (is_float(type) || !std::ranges::all_of(operands, &std::optional<IndexExpr>::has_value))
+    return {};
+  return formula_of(op, type, *operands[0], *operands[operands.size() > 1 ? 1 : 0],
+                    *operands.back());
+}
+
+BoxExpr Graph::open_box() const {
+  BoxExpr box;
+  for (const Var& var : vars) box.push_back({0, var.extent});
+  return box;
+}
 
 Box Graph::whole_box() const {
   Box box;
@@ -36,6 +79,7 @@ Box Graph::whole_box() const {
 NodeId Graph::add(Node node) {
   node.has_data = node.kind >= Kind::Read && node.kind != Kind::Map;
   node.has_param = node.kind == Kind::Param;
+  node.has_open_size = false;
   node.is_running = node.kind >= Kind::Running;
   node.tree_size = 1;
   // A Reduce may be told to vary with more than its term does.
@@ -47,11 +91,18 @@ NodeId Graph::add(Node node) {
     node.free |= operand.free & ~node.bound;
     node.has_data |= operand.has_data;
     node.has_param |= operand.has_param;
+    node.has_open_size |= operand.has_open_size;
     node.is_running |= operand.is_running && node.kind != Kind::Reduce;
     node.tree_size = std::min(node.tree_size + operand.tree_size, kMostCountedNodes);
     if (at < values.size()) values[at] = operand.value;
   }
-  if (node.kind == Kind::Map) node.value = node.is_known() ? apply(node, values) : Scalar{};
+  const bool has_value = node.is_uniform() && !node.has_param;
+  if (node.kind == Kind::Map) node.value = has_value ? apply(node, values) : Scalar{};
+  if (node.kind != Kind::Size) node.formula = has_value ? formula_for(node) : std::nullopt;
+  if (node.formula) {
+    node.has_open_size = !node.formula->is_constant();
+    node.value.integer = node.formula->value();
+  }
 
   const uint64_t hash = hash_of(node);
   for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
@@ -60,6 +111,14 @@ NodeId Graph::add(Node node) {
   by_hash_.emplace(hash, size());
   nodes_.push_back(std::move(node));
   return size() - 1;
+}
+
+std::optional<IndexExpr> Graph::formula_for(const Node& node) const {
+  if (is_float(node.type)) return {};
+  if (!node.has_open_size) return node.value.integer;
+  std::vector<std::optional<IndexExpr>> operands;
+  for (const NodeId operand : node.operands) operands.push_back(nodes_[operand].formula);
+  return apply_to_formulas(node.op, node.type, operands);
 }
 
 NodeId Graph::real(double value) { return add({.value = {.real = value}}); }
@@ -74,6 +133,20 @@ NodeId Graph::boolean(bool value) {
 
 NodeId Graph::index(int var) {
   return add({.kind = Kind::Index, .type = DType::Int64, .ref = var});
+}
+
+NodeId Graph::size_of(const IndexExpr& size, int dim) {
+  return add({.kind = Kind::Size, .type = DType::Int64, .ref = dim, .formula = size});
+}
+
+NodeId Graph::zero_if_empty(VarSet summed, NodeId sum) {
+  NodeId has_terms = kNone;
+  for (const int var : Members{summed}) {
+    if (vars[var].extent.is_constant()) continue;
+    const NodeId filled = map(Op::Less, {integer(0), size_of(vars[var].extent)});
+    has_terms = has_terms == kNone ? filled : map(Op::And, {has_terms, filled});
+  }
+  return has_terms == kNone ? sum : map(Op::Select, {has_terms, sum, real(0)});
 }
 
 NodeId Graph::map(Op op, std::vector<NodeId> operands) {
@@ -97,7 +170,10 @@ NodeId Graph::map(Op op, std::vector<NodeId> operands) {
 }
 
 NodeId Graph::cast(DType type, NodeId operand) {
-  if (nodes_[operand].type == type) return operand;
+  return nodes_[operand].type == type ? operand : round_to(type, operand);
+}
+
+NodeId Graph::round_to(DType type, NodeId operand) {
   const NodeId id = add({.kind = Kind::Map, .type = type, .op = Op::Cast, .operands = {operand}});
   if (nodes_[operand].kind != Kind::Constant) return id;
   return add({.type = type, .value = nodes_[id].value});
@@ -153,7 +229,7 @@ Scalar Graph::apply(const Node& node, std::span<const Scalar> operands) const {
 }
 
 Scalar Graph::evaluate(NodeId id, std::span<const double> params) const {
-  if (nodes_[id].is_known()) return nodes_[id].value;
+  if (!nodes_[id].has_param) return nodes_[id].value;
   if (nodes_[id].kind == Kind::Param) return {.real = params[nodes_[id].ref]};
   std::vector<Scalar> values(id + 1);
   for (const NodeId at : reachable({&id, 1})) {

@@ -19,12 +19,14 @@ struct Var {
   std::string name;
   /// What a schedule calls it. The two parts of a factored dim share this.
   std::string dim;
+  /// Where sizes are left open, this is only the one that heuristics go by.
   int64_t size;
+  IndexExpr extent = size;
 };
 
 enum class Kind : uint8_t {
   Constant,
-  Size,  ///< Known at this shape, but passed to kernels so that they serve every shape.
+  Size,  ///< Passed to kernels even where it is known, so that they serve every shape.
   Param,
   Index,
   Read,    ///< Of a stored tensor, at affine indices.
@@ -49,16 +51,21 @@ struct Node {
   VarSet bound = 0;           ///< What a Reduce runs over.
   VarSet free = 0;            ///< What it varies with. `add` fills this in from the operands.
 
+  /// Of a uniform integer or bool that reads no param, unless it goes through floats or a hash.
+  /// `add` fills this in for all but a Size.
+  std::optional<IndexExpr> formula{};
+
   // Derived by `add`.
-  bool has_data = false;  ///< It reads a tensor or a reduction.
+  bool has_open_size = false;  ///< It depends on a size that is left open.
+  bool has_data = false;       ///< It reads a tensor or a reduction.
   bool has_param = false;
   bool is_running = false;  ///< It changes from one block of a reduction to the next.
   int tree_size = 1;        ///< Saturating.
 
   /// The same for every element of a call.
   bool is_uniform() const { return !has_data && free == 0; }
-  /// Its `value` is filled in.
-  bool is_known() const { return is_uniform() && !has_param; }
+  /// Its `value` holds for every call.
+  bool is_known() const { return is_uniform() && !has_param && !has_open_size; }
   NodeId rescale() const { return operands.size() > 1 ? operands[1] : kNone; }
 };
 
@@ -76,16 +83,25 @@ class Graph {
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   Box whole_box() const;
+  /// The same, for any sizes.
+  BoxExpr open_box() const;
 
   NodeId add(Node node);
   NodeId real(double value);
   NodeId integer(int64_t value);
   NodeId boolean(bool value);
   NodeId index(int var);
+  /// `dim` keeps equal sizes of different dims apart, so that kernels do not depend on the tie.
+  NodeId size_of(const IndexExpr& size, int dim = kNone);
   /// Operands must already be promoted. Folds constants, and selects whose condition is known.
   NodeId map(Op op, std::vector<NodeId> operands);
   NodeId cast(DType type, NodeId operand);
+  /// A cast that stays even if the type does. A uniform float is worked out in f64, so it rounds.
+  NodeId round_to(DType type, NodeId operand);
   NodeId reduce(Op op, VarSet bound, NodeId term);
+  /// `sum`, or zero where an open size leaves one of `summed` empty. A factor that was moved out of
+  /// an empty sum may be NaN.
+  NodeId zero_if_empty(VarSet summed, NodeId sum);
 
   /// Rebuilds what is under `roots`, operands first, and updates them. `change` gets each node
   /// once its operands are rebuilt, and returns what stands for it.
@@ -104,11 +120,16 @@ class Graph {
   }
 
  private:
+  std::optional<IndexExpr> formula_for(const Node& node) const;
   Scalar apply(const Node& node, std::span<const Scalar> operands) const;
 
   std::vector<Node> nodes_;
   std::unordered_multimap<uint64_t, NodeId> by_hash_;
 };
+
+/// An operation on formulas of sizes. Empty if an operand is, or if the result has no such formula.
+std::optional<IndexExpr> apply_to_formulas(Op op, DType type,
+                                           std::span<const std::optional<IndexExpr>> operands);
 
 constexpr uint64_t hash_step(uint64_t hash, uint64_t value) {
   return std::rotl((hash ^ value) * 0x9e3779b97f4a7c15, 29);

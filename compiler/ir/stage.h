@@ -15,6 +15,15 @@ struct Problem {
   DType float_type = DType::F32;
   /// In elements, for the inputs and then the outputs. Those that are left out are row-major.
   std::vector<Shape> strides;
+  /// Leaves the sizes open, for code that takes them at run time. `sizes` then only guide choices,
+  /// and arrays are row-major.
+  bool any_sizes = false;
+};
+
+/// What sizes that are left open must satisfy.
+struct Requirement {
+  IndexExpr holds;
+  std::string text;
 };
 
 enum class Role : uint8_t { Input, Output, Temporary };
@@ -28,6 +37,9 @@ struct StoredTensor {
   std::vector<std::string> dims;
   Shape shape;
   Shape strides;
+  /// The same two, for any sizes.
+  std::vector<IndexExpr> extents;
+  std::vector<IndexExpr> steps;
 };
 
 struct StageOutput {
@@ -53,6 +65,8 @@ struct Stage {
   VarSet reduced = 0;
   /// Independent instances of the work, which run one at a time unless the schedule tiles them.
   VarSet batch = 0;
+  /// They keep its reads in range, and matter only if it has something to store.
+  std::vector<Requirement> requirements;
 
   std::vector<NodeId> roots() const {
     std::vector<NodeId> values;
@@ -66,6 +80,9 @@ struct Pipeline {
   /// The inputs, the outputs, then the temporaries.
   std::vector<StoredTensor> tensors;
   std::vector<Stage> stages;
+  /// Of each dim. One that is left open is the symbol whose id is the dim's place in the algorithm.
+  std::map<std::string, IndexExpr> sizes;
+  std::vector<Requirement> requirements;
 
   int find_tensor(const std::string& name) const {
     const auto found = std::ranges::find(tensors, name, &StoredTensor::name);

@@ -13,13 +13,20 @@ bool normalises_contraction(const Program& program, const Compute& compute) {
          });
 }
 
+bool may_be_longer(const Graph& graph, VarSet vars, double terms) {
+  for (const int var : Members{vars}) {
+    if (!graph.vars[var].extent.is_constant()) return true;
+  }
+  return volume(graph.whole_box(), vars) > terms;
+}
+
 bool needs_carry(const Program& program, const Compute& compute, double longest) {
   // A kernel runs along one reduced variable, and is called for each point of the others.
   const bool in_parts =
       compute.start() != Compute::Start::Fresh || std::popcount(compute.reduced()) > 1;
   return compute.as<Compute::Reduction>() && in_parts && compute.op() == Op::Add &&
          is_float(program.buffers[compute.out].type) &&
-         volume(program.graph.whole_box(), compute.reduced()) > longest &&
+         may_be_longer(program.graph, compute.reduced(), longest) &&
          !normalises_contraction(program, compute);
 }
 

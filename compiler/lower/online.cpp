@@ -125,20 +125,25 @@ class OnlineRewriter {
     const NodeId term = map_factors(graph_, sum_.operands[0], rewrite_factor);
     if (corrections.empty()) return {};
     std::optional<NodeId> result = online_sum(term, rescale);
-    for (const NodeId correction : corrections) {
-      if (result) result = map(Op::Mul, {*result, correction});
-    }
-    return result;
+    if (!result) return {};
+    for (const NodeId correction : corrections) result = map(Op::Mul, {*result, correction});
+    return graph_.zero_if_empty(sum_.bound, *result);
   }
 
   /// The sum of `value`, if `mean` is that sum over the count.
   std::optional<NodeId> sum_behind_mean(NodeId mean, NodeId value) const {
     std::optional<NodeId> found;
-    double scale = volume(graph_.whole_box(), sum_.bound);
+    IndexExpr count = 1;
+    for (const int var : Members{sum_.bound}) count = count * graph_.vars[var].extent;
+    double scale = 1;
     for (const auto [id, divides] : factors_of(graph_, mean)) {
       const Node& node = graph_[id];
+      const std::optional<IndexExpr> size =
+          graph_.is_map(id, Op::Cast) ? graph_[node.operands[0]].formula : std::nullopt;
       if (node.is_known()) {
         scale = divides ? scale / node.value.real : scale * node.value.real;
+      } else if (divides && size && exact_quotient(count, *size)) {
+        count = *exact_quotient(count, *size);
       } else if (!found && !divides && node.kind == Kind::Reduce && node.op == Op::Add &&
                  node.bound == sum_.bound && node.operands == std::vector{value}) {
         found = id;
@@ -146,7 +151,8 @@ class OnlineRewriter {
         return {};
       }
     }
-    return std::abs(scale - 1) < 1e-7 ? found : std::nullopt;
+    scale *= static_cast<double>(count.value());
+    return count.is_constant() && std::abs(scale - 1) < 1e-7 ? found : std::nullopt;
   }
 
   /// Chan's formula: moving the centre of n values by d adds n d^2 to their sum of squares.

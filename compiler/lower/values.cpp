@@ -1,6 +1,6 @@
 #include "compiler/lower/values.h"
 
-#include "compiler/analysis/intervals.h"
+#include "compiler/analysis/affine.h"
 #include "compiler/analysis/masks.h"
 #include "compiler/analysis/scatter.h"
 
@@ -9,15 +9,15 @@ namespace {
 
 /// One axis for each variable, but a tensor's own axis where a halo overlaps or the read is
 /// clipped.
-std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read, const Shape& shape) {
+std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read,
+                                     const StoredTensor& tensor) {
   const Box whole = graph.whole_box();
   std::vector<BufferAxis> axes;
   VarSet placed = 0;
   for (size_t axis = 0; axis < read.index.size(); ++axis) {
     const Affine& form = read.index[axis];
-    const Range reach = form.over(whole);
-    if (volume(whole, form.vars()) > static_cast<double>(reach.size()) || reach.begin < 0 ||
-        reach.end > shape[axis]) {
+    const bool overlaps = volume(whole, form.vars()) > static_cast<double>(form.over(whole).size());
+    if (overlaps || (read.clipped && !always_within(graph, form, tensor.extents[axis]))) {
       axes.push_back({form, static_cast<int>(axis)});
       continue;
     }
@@ -103,7 +103,7 @@ int ValueEmitter::load(NodeId id, int scope, int home, bool is_shared) {
     if (asked != 0) home = asked;
   }
   const int buffer = tree_.add_buffer({tensor.name}, tensor.type, read.free, home,
-                                      axes_of_read(graph_, read, tensor.shape));
+                                      axes_of_read(graph_, read, tensor));
   if (is_shared) tree_.remember(id, home, buffer);
   tree_.append(home, Load{{buffer, read.ref, read.index}, read.clipped});
   return buffer;

@@ -1,9 +1,17 @@
 // Programs bound to a machine and to sizes. This is what a back end runs or prints.
 #pragma once
 
+#include "compiler/analysis/mask_bounds.h"
 #include "compiler/memory/sram.h"
 
 namespace kintile {
+
+/// What an executor needs to step through the loop around a scope.
+struct LoopPlan {
+  Steps<int64_t> steps{};
+  /// Of a loop that skips blocks. Symbols 2v and 2v + 1 are where variable v begins and ends.
+  std::optional<VisibleRange> visible{};
+};
 
 struct StagePlan {
   Nest nest;
@@ -14,6 +22,8 @@ struct StagePlan {
   std::vector<BufferMemory> memory;
   /// Of one tile, shards included.
   int64_t sram_bytes = 0;
+  /// By scope. A Plan for any sizes has none, since it is only printed.
+  std::vector<LoopPlan> loops{};
 };
 
 /// A stage with its memory laid out.

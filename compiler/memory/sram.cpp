@@ -5,10 +5,50 @@
 namespace kintile {
 namespace {
 
+double blocks_of(double elements, int64_t size) {
+  return std::ceil(elements / static_cast<double>(size));
+}
+IndexExpr blocks_of(const IndexExpr& elements, int64_t size) { return ceil_div(elements, size); }
+
 /// An odd number of cache lines, so that a column spreads over all the cache's sets.
-int64_t skewed(int64_t elements, DType type) {
+template <typename Int>
+Int skewed(const Int& elements, DType type) {
   const int64_t line = 64 / element_bytes(type);
-  return elements <= line ? elements : (ceil_div(elements, line) | 1) * line;
+  const Int odd = (2 * blocks_of(blocks_of(elements, line) - 1, 2) + 1) * static_cast<Int>(line);
+  if constexpr (std::is_same_v<Int, double>) {
+    return elements <= static_cast<double>(line) ? elements : odd;
+  } else {
+    return choose(is_at_most(elements, line), elements, odd);
+  }
+}
+
+template <typename Int, typename AnyExtents, typename Name>
+BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents& extents,
+                         const Name& name) {
+  const Buffer& block = stage.program.buffers[buffer];
+  const BufferLayout& layout = stage.layout.buffers[buffer];
+  const auto extent_of = [&](int axis) {
+    return static_cast<Int>(block.axes[axis].form.extent(extents));
+  };
+  BufferShape<Int> shape;
+  if (layout.lane_axis != kNone) {
+    const Int row = extent_of(layout.lane_axis);
+    shape.strides[layout.lane_axis] = 1;
+    shape.elements = layout.panel_width != 0   ? static_cast<Int>(layout.panel_width)
+                     : stage.traits.has_caches ? skewed(row, layout.type)
+                                               : row;
+  }
+  for (int axis = static_cast<int>(block.axes.size()); axis-- > 0;) {
+    if (axis == layout.lane_axis) continue;
+    shape.strides[axis] = name(shape.elements, axis);
+    shape.elements = shape.strides[axis] * extent_of(axis);
+  }
+  if (layout.panel_width != 0) {
+    shape.panel_stride = name(skewed(shape.elements, layout.type), kNone);
+    shape.elements =
+        shape.panel_stride * blocks_of(extent_of(layout.lane_axis), layout.panel_width);
+  }
+  return shape;
 }
 
 }  // namespace
@@ -17,10 +57,9 @@ Blocking::Blocking(const MappedStage& stage) : stage_(stage) {
   Extents extents{};
   std::ranges::copy(stage.mapping.spans, extents.begin());
   for (const Loop& loop : stage.nest.loops) {
-    const int64_t shards = stage.mapping.shard_count(loop);
-    const int64_t shard = ceil_div(extents[loop.var], shards);
-    trips_.push_back(shards * ceil_div(shard, loop.size * stage.mapping.cyclic_parts(loop)));
-    blocks_.push_back(extents[loop.var] = std::min(shard, loop.size));
+    const Steps<int64_t> steps = stage.mapping.steps_of(loop);
+    trips_.push_back(steps.count(extents[loop.var]));
+    blocks_.push_back(extents[loop.var] = steps.largest_block(extents[loop.var]));
   }
   num_stages_.reserve(stage.program.buffers.size());
   for (const Buffer& buffer : stage.program.buffers)
@@ -72,34 +111,23 @@ double Blocking::entries(int scope) const {
   return count;
 }
 
+BufferShape<IndexExpr> shape_of(const MappedStage& stage, int buffer,
+                                const std::vector<IndexExpr>& extents,
+                                const std::function<IndexExpr(const IndexExpr&, int)>& name) {
+  return lay_out<IndexExpr>(stage, buffer, extents, name);
+}
+
 BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int buffer) {
-  constexpr double kLargestStride = 0x1p60;
   const Buffer& block = stage.program.buffers[buffer];
   const BufferLayout& layout = stage.layout.buffers[buffer];
   BufferMemory memory;
   if (layout.in_place != kNone) return memory;
-  const Extents extents = blocking.extents_in(block.scope);
-  const auto extent_of = [&](int axis) { return block.axes[axis].form.extent(extents); };
-
-  double elements = 1;
-  if (layout.lane_axis != kNone) {
-    const int64_t row = extent_of(layout.lane_axis);
-    memory.strides[layout.lane_axis] = 1;
-    elements = static_cast<double>(layout.panel_width != 0   ? layout.panel_width
-                                   : stage.traits.has_caches ? skewed(row, layout.type)
-                                                             : row);
-  }
-  for (int axis = static_cast<int>(block.axes.size()); axis-- > 0;) {
-    if (axis == layout.lane_axis) continue;
-    memory.strides[axis] = static_cast<int64_t>(std::min(elements, kLargestStride));
-    elements *= static_cast<double>(extent_of(axis));
-  }
-  if (layout.panel_width != 0) {
-    memory.panel_stride =
-        skewed(static_cast<int64_t>(std::min(elements, kLargestStride)), layout.type);
-    elements = static_cast<double>(memory.panel_stride) *
-               static_cast<double>(ceil_div(extent_of(layout.lane_axis), layout.panel_width));
-  }
+  const auto [strides, panel_stride, elements] = lay_out<double>(
+      stage, buffer, blocking.extents_in(block.scope), [](double value, int) { return value; });
+  const auto whole = [](double stride) { return static_cast<int64_t>(std::min(stride, 0x1p60)); };
+  for (size_t axis = 0; axis < block.axes.size(); ++axis)
+    memory.strides[axis] = whole(strides[axis]);
+  memory.panel_stride = whole(panel_stride);
   const auto alignment = static_cast<double>(stage.traits.alignment_bytes);
   memory.slot_bytes =
       std::ceil(elements * static_cast<double>(element_bytes(layout.type)) / alignment) * alignment;

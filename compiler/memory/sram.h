@@ -65,6 +65,20 @@ struct BufferMemory {
   int64_t slot_offset(int slot) const { return offset + slot * static_cast<int64_t>(slot_bytes); }
 };
 
+/// One slot of a buffer, in elements. `Int` is IndexExpr, or else double, which cannot overflow.
+template <typename Int>
+struct BufferShape {
+  std::array<Int, kMaxVars> strides{};  ///< By axis.
+  Int panel_stride = 0;
+  Int elements = 1;
+};
+
+/// For the buffer's largest block, in which each variable has its extent. `name(value, axis)` may
+/// stand for a stride, or with kNone for the panels', so that formulas stay short.
+BufferShape<IndexExpr> shape_of(const MappedStage& stage, int buffer,
+                                const std::vector<IndexExpr>& extents,
+                                const std::function<IndexExpr(const IndexExpr&, int)>& name);
+
 /// All but the offset.
 BufferMemory memory_of(const MappedStage& stage, const Blocking& blocking, int buffer);
 

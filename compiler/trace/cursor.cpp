@@ -1,7 +1,5 @@
 #include "compiler/trace/cursor.h"
 
-#include <ranges>
-
 #include "compiler/analysis/intervals.h"
 
 namespace kintile {
@@ -25,10 +23,7 @@ const Instruction* Cursor::next() {
     }
     const Instruction& instruction = code[position_];
     if (const auto* begin = instruction.as<LoopBegin>()) {
-      std::ranges::copy(box(),
-                        boxes_.begin() + static_cast<std::ptrdiff_t>((depth_ + 1) * var_count_));
-      const Loop& loop = stage_.nest.loops[stage_.program.scopes[begin->body].loop];
-      open_[depth_++] = {loop.var, loop.size, -1};
+      open(*begin);
       if (!advance(*begin)) position_ = begin->end;
     } else if (const auto* end = instruction.as<LoopEnd>()) {
       if (advance(*code[end->begin].as<LoopBegin>())) position_ = end->begin;
@@ -38,82 +33,62 @@ const Instruction* Cursor::next() {
   }
 }
 
-bool Cursor::advance(const LoopBegin& begin) {
+void Cursor::open(const LoopBegin& begin) {
+  const BoxView outer = box();
+  std::ranges::copy(outer, boxes_.begin() + static_cast<std::ptrdiff_t>((depth_ + 1) * var_count_));
   const Loop& loop = stage_.nest.loops[stage_.program.scopes[begin.body].loop];
-  const Range whole = box_at(depth_ - 1)[loop.var];
-  const int64_t shards = stage_.mapping.shard_count(loop);
-  const int64_t stride = loop.size * stage_.mapping.cyclic_parts(loop);
-  int64_t offset = 0;
-  for (const Axis axis : loop.rotation) offset += work_.coords.position(axis);
+  const auto& [steps, mask] = stage_.loops[begin.body];
+  OpenLoop& opened = open_[depth_++];
+  opened = {{loop.var, loop.size, outer[loop.var], {}}, steps, outer[loop.var], 0, 0};
+  if (steps.shards != 1) opened.steps.first_shard = stage_.mapping.first_shard(loop, work_.coords);
+  if (mask) {
+    const std::function<int64_t(int)> bound = [&](int symbol) {
+      return symbol % 2 == 0 ? outer[symbol / 2].begin : outer[symbol / 2].end;
+    };
+    opened.visible = {mask->range.begin.evaluate(bound), mask->range.end.evaluate(bound)};
+  }
+  const Range range =
+      opened.visible.empty() ? Range{} : opened.steps.meeting(opened.whole, opened.visible);
+  opened.step = range.begin - 1;
+  opened.end_step = range.end;
+}
 
-  Range& range = boxes_[depth_ * var_count_ + loop.var];
-  if (open_[depth_ - 1].step == 0 && stage_.program.scopes[begin.body].loop == skip_.loop)
-    open_[depth_ - 1].step += skip_.blocks;
-  // One block of each shard goes round the ring before the next, so two slots are enough.
-  for (int64_t& step = ++open_[depth_ - 1].step;
-       step / shards * stride < ceil_div(whole.size(), shards); ++step) {
-    const Range shard = shards == 1 ? whole : even_part(whole, (step + offset) % shards, shards);
-    range.begin = shard.begin + step / shards * stride;
-    range.end = std::min(shard.end, range.begin + loop.size);
-    if (range.empty()) continue;
-    if (!is_masked(begin)) {
-      if (stage_.layout.trim_grain != 0 && begin.fully_masked != kNone &&
-          has(stage_.program.graph[begin.fully_masked].free, loop.var)) {
-        trim(begin, range);
-      }
-      return true;
-    }
-    // Doubling finds the end of a hidden run, so a narrow window costs no more than its own blocks.
-    for (int64_t blocks = 2; shards == 1 && range.end < whole.end; blocks *= 2) {
-      range.end = std::min(whole.end, range.begin + blocks * stride);
-      if (!is_masked(begin)) break;
-      step += blocks / 2;
-    }
+bool Cursor::advance(const LoopBegin& begin) {
+  OpenLoop& loop = open_[depth_ - 1];
+  const std::optional<VisibleRange>& mask = stage_.loops[begin.body].visible;
+  if (loop.step == 0 && stage_.program.scopes[begin.body].loop == skip_.loop)
+    loop.step += skip_.blocks;
+  while (++loop.step < loop.end_step) {
+    loop.block = loop.steps.block(loop.whole, loop.step);
+    if (loop.block.clipped_to(loop.visible).empty()) continue;
+    if (mask && stage_.layout.trim_grain != 0)
+      loop.block = trimmed(loop.block, loop.visible, stage_.layout.trim_grain);
+    boxes_[depth_ * var_count_ + loop.var] = loop.block;
+    if (!mask || mask->is_exact || !skip_masked_run(begin)) return true;
   }
   --depth_;
   return false;
 }
 
-void Cursor::trim(const LoopBegin& begin, Range& range) {
-  const int64_t grain = stage_.layout.trim_grain;
-  const Range block = range;
-  if (interval_of(stage_.program.graph, begin.fully_masked, box()).high == 0) return;
-  const auto edge = [&](int64_t at) { return std::min(block.begin + at * grain, block.end); };
-  const auto hides = [&](int64_t first, int64_t last) {
-    range = {edge(first), edge(last)};
-    return is_masked(begin);
-  };
-  const int64_t grains = ceil_div(block.size(), grain);
-  const auto inner = std::views::iota(int64_t{1}, grains);
-  const auto first = static_cast<int64_t>(
-      std::ranges::partition_point(inner, [&](int64_t at) { return hides(0, at); }) -
-      inner.begin());
-  const auto later = std::views::iota(first + 1, grains);
-  const int64_t last =
-      first + 1 +
-      static_cast<int64_t>(
-          std::ranges::partition_point(later, [&](int64_t at) { return !hides(at, grains); }) -
-          later.begin());
-  range = {edge(first), edge(last)};
+bool Cursor::skip_masked_run(const LoopBegin& begin) {
+  const auto is_masked = [&] { return always(stage_.program.graph, begin.fully_masked, box()); };
+  if (!is_masked()) return false;
+  OpenLoop& loop = open_[depth_ - 1];
+  Range& range = boxes_[depth_ * var_count_ + loop.var];
+  // Doubling finds the end of the run, so a sparse mask costs no more than its own blocks.
+  const int64_t first = loop.step;
+  for (int64_t blocks = 2; loop.steps.shards == 1 && range.end < loop.whole.end; blocks *= 2) {
+    range.end = loop.steps.block(loop.whole, first + blocks - 1).end;
+    if (!is_masked()) break;
+    loop.step = first + blocks - 1;
+  }
+  return true;
 }
 
 bool Cursor::guess_next(int scope, Box& next) const {
   const BoxView now = box_in(scope);
   next.assign(now.begin(), now.end());
-  for (int depth = stage_.program.scopes[scope].depth; depth-- > 0;) {
-    const OpenLoop& loop = open_[depth];
-    const Range whole = box_at(depth)[loop.var];
-    const int64_t end = box_at(depth + 1)[loop.var].end;
-    const int64_t first = end < whole.end ? end : whole.begin;
-    next[loop.var] = {first,
-                      std::min(whole.end, first + std::min(loop.size, now[loop.var].size()))};
-    if (end < whole.end) return true;
-  }
-  return false;
-}
-
-bool Cursor::is_masked(const LoopBegin& begin) const {
-  return begin.fully_masked != kNone && always(stage_.program.graph, begin.fully_masked, box());
+  return guess_next_block(std::span(open_).first(stage_.program.scopes[scope].depth), next) != 0;
 }
 
 bool Cursor::is_fresh(const Compute& compute) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/loops/next_block.h"
 #include "compiler/memory/plan.h"
 
 namespace kintile {
@@ -10,7 +11,7 @@ struct Skip {
   int64_t blocks = 0;
 };
 
-/// Steps one tile through a stage's Program. It runs the loops, skips empty and hidden blocks and
+/// Steps one tile through a stage's Program. It runs the loops, skips empty and masked blocks and
 /// what other tiles own, and stops at each instruction that is left. It can be paused at any of
 /// them, so one thread can take turns on many tiles.
 class Cursor {
@@ -25,7 +26,8 @@ class Cursor {
   /// The ranges in a scope that is open.
   BoxView box_in(int scope) const { return box_at(stage_.program.scopes[scope].depth); }
 
-  /// A guess at the ranges that an open scope will have next. False if this is the share's last.
+  /// A guess at the ranges that an open scope will have next. False if this is the work item's
+  /// last.
   bool guess_next(int scope, Box& next) const;
 
   /// True if the Compute here must overwrite its result.
@@ -38,20 +40,21 @@ class Cursor {
   uint64_t moment(int64_t steps_back = 0) const;
 
  private:
-  struct OpenLoop {
-    int var;
-    int64_t size;
+  struct OpenLoop : LoopState<int64_t> {
+    Steps<int64_t> steps;
+    Range visible;
     int64_t step;
+    int64_t end_step;
   };
 
   BoxView box_at(int depth) const {
     return BoxView(boxes_).subspan(depth * var_count_, var_count_);
   }
+  void open(const LoopBegin& begin);
   /// Moves the innermost open loop to its next block with work. False at its end.
   bool advance(const LoopBegin& begin);
-  bool is_masked(const LoopBegin& begin) const;
-  /// Cuts hidden ends off the innermost open loop's block.
-  void trim(const LoopBegin& begin, Range& range);
+  /// For a mask that has no exact bounds. True if it hides the innermost loop's block.
+  bool skip_masked_run(const LoopBegin& begin);
 
   const StagePlan& stage_;
   const TileWork& work_;

@@ -166,7 +166,8 @@ class TraceWriter {
   void for_each_part(const Window& window, const Cursor& cursor, Visit visit) {
     const Buffer& buffer = program_.buffers[window.buffer];
     region_of(buffer, cursor.box(), region_);
-    if (!clip_region(buffer, plan_.pipeline.tensors[window.tensor].shape, region_)) return;
+    clip_region(buffer, plan_.pipeline.tensors[window.tensor].shape, region_);
+    if (is_empty(region_)) return;
     const Placement* placement = plan_.placements.find(window.tensor);
     if (!placement) return visit(region_, kNone);
     split_by_shard(buffer, window, *placement, region_,

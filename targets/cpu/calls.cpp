@@ -13,7 +13,8 @@ using Operand = KernelSpec::Operand;
 using Term = KernelSpec::Term;
 
 /// By the buffer's axes.
-Address axis_address(int origin, int64_t offset, std::span<const int64_t> strides, DType type) {
+Address axis_address(int origin, const IndexExpr& offset, std::span<const IndexExpr> strides,
+                     DType type) {
   Address address{origin, offset * element_bytes(type), {}};
   for (int axis = 0; axis < std::ssize(strides); ++axis) {
     if (strides[axis] != 0) address.steps.push_back({axis, strides[axis] * element_bytes(type)});
@@ -21,10 +22,10 @@ Address axis_address(int origin, int64_t offset, std::span<const int64_t> stride
   return address;
 }
 
-Address in_tensor(const LaidOutStage& stage, const Window& window) {
+Address in_tensor(const ShapedStage& stage, const Window& window) {
   const Placement* placement = stage.placements.find(window.tensor);
-  const Shape& strides =
-      placement ? placement->strides : stage.pipeline.tensors[window.tensor].strides;
+  std::vector<IndexExpr> strides = stage.pipeline.tensors[window.tensor].steps;
+  if (placement) strides = {placement->strides.begin(), placement->strides.end()};
   return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
                       window_origin(stage.program, window, strides),
                       window_strides(stage.program, window, strides),
@@ -33,35 +34,35 @@ Address in_tensor(const LaidOutStage& stage, const Window& window) {
 
 Address by_variable(const Buffer& buffer, const Address& by_axis) {
   Affine bytes{{}, by_axis.offset};
-  for (const auto [axis, step] : by_axis.steps) bytes = bytes.plus(buffer.axes[axis].form, step);
+  for (const auto& [axis, step] : by_axis.steps) bytes = bytes.plus(buffer.axes[axis].form, step);
   Address address{by_axis.origin, bytes.constant, {}};
-  for (const auto [var, step] : bytes.terms) address.steps.push_back({var, step});
+  for (const auto& [var, step] : bytes.terms) address.steps.push_back({var, step});
   return address;
 }
 
-Address in_buffer(const LaidOutStage& stage, int buffer) {
+Address in_buffer(const ShapedStage& stage, int buffer) {
   const std::span strides =
-      std::span(stage.memory[buffer].strides).first(stage.program.buffers[buffer].axes.size());
+      std::span(stage.shapes[buffer].strides).first(stage.program.buffers[buffer].axes.size());
   return axis_address(buffer, 0, strides, stage.layout.buffers[buffer].type);
 }
 
-/// Adds an operand whose `steps` are in bytes. `lane_size` is that of the dim along the lanes.
-int add_operand(KernelCall& call, Operand operand, Address address, int64_t panel_stride,
-                int64_t lane_size) {
+/// Adds an operand whose `steps` are in bytes. With `has_one_lane`, its stride along the lanes does
+/// not matter.
+int add_operand(KernelCall& call, Operand operand, Address address, const IndexExpr& panel_stride,
+                bool has_one_lane) {
   const int64_t unit = operand.source == Operand::Source::Memory ? element_bytes(operand.type) : 1;
   const KernelAxis lanes = call.spec.form == KernelSpec::Form::Along ? kK : kN;
   call.words.resize(std::max<size_t>(call.words.size(), kFirstOperand));
-  call.words.push_back(0);
+  call.words.emplace_back();
   for (const KernelAxis axis : {kM, kN, kK}) {
-    const auto step = std::ranges::find(address.steps, call.dims[axis], &Address::Step::dim);
-    const int64_t stride = step == address.steps.end() ? 0 : step->bytes / unit;
+    const IndexExpr stride = floor_div(address.bytes_along(call.dims[axis]), unit);
     operand.varies[axis] = stride != 0;
-    if (axis == lanes && stride != 0 && stride != 1 && lane_size > 1)
+    if (axis == lanes && stride != 0 && stride != 1 && !has_one_lane)
       operand.step = Operand::Step::Strided;
     if (axis == lanes && panel_stride != 0) operand.step = Operand::Step::Panel;
     if (axis == kK && call.spec.contraction &&
         (stride == 1 || (panel_stride != 0 && stride == call.spec.panel_width)))
-      operand.k_stride = stride;
+      operand.k_stride = stride.value();
     operand.rows_adjoin |= axis == kM && stride == 1 && call.spec.contraction;
     operand.columns_adjoin |= axis == kN && lanes == kK && stride == 1;
     call.words.push_back(axis == lanes && panel_stride != 0 ? panel_stride : stride);
@@ -73,7 +74,7 @@ int add_operand(KernelCall& call, Operand operand, Address address, int64_t pane
 
 class ComputeCallBuilder {
  public:
-  ComputeCallBuilder(const LaidOutStage& stage, int position)
+  ComputeCallBuilder(const ShapedStage& stage, int position)
       : stage_(stage),
         position_(position),
         graph_(stage.program.graph),
@@ -105,15 +106,17 @@ class ComputeCallBuilder {
     spec.rescale = add_formula(compute_.rescale());
     spec.finish =
         add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish());
+    choose_integers();
     choose_next_block();
     return std::move(call_);
   }
 
  private:
-  int operand(Operand::Source source, DType type, Address address, int64_t panel_stride = 0) {
+  int operand(Operand::Source source, DType type, Address address,
+              const IndexExpr& panel_stride = 0) {
     const int lane = tiling_.lane_var();
     return add_operand(call_, {source, type}, std::move(address), panel_stride,
-                       lane == kNone ? 1 : graph_.vars[lane].size);
+                       lane == kNone || graph_.vars[lane].extent == 1);
   }
 
   int buffer_operand(int buffer) {
@@ -121,9 +124,28 @@ class ComputeCallBuilder {
     const BufferLayout& layout = stage_.layout.buffers[buffer];
     if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
     const int index = operand(Operand::Source::Memory, layout.type, buffer_address(stage_, buffer),
-                              stage_.memory[buffer].panel_stride);
+                              stage_.shapes[buffer].panel_stride);
     call_.spec.operands[index].reads_ahead = is_fetched_ahead(buffer);
     return operands_[buffer] = index;
+  }
+
+  void choose_integers() {
+    using Int32 = std::numeric_limits<int32_t>;
+    if (!call_.spec.narrow_integers) return;
+    const auto fit_up_to = [&](int64_t size) {
+      return std::ranges::all_of(integers_, [&](NodeId id) {
+        return widest_interval(graph_, id, size).is_inside(Int32::min() + 1, Int32::max());
+      });
+    };
+    call_.spec.narrow_integers = fit_up_to(kMaxDimSize);
+    // Below this, the few sizes that would gain are not worth a second kernel.
+    constexpr int64_t kLeastSize = 1 << 10;
+    for (int64_t size = kMaxBlockExtent; !call_.spec.narrow_integers && size >= kLeastSize;
+         size /= 2) {
+      if (!fit_up_to(size)) continue;
+      call_.narrow_up_to = size;
+      return;
+    }
   }
 
   void choose_next_block() {
@@ -137,9 +159,9 @@ class ComputeCallBuilder {
     }
     NextBlock next{buffer.scope, by_variable(buffer, in_tensor(stage_, window)), kNone,
                    element_bytes(stage_.pipeline.tensors[window.tensor].type)};
-    for (const auto [var, bytes] : next.address.steps) {
+    for (const auto& [var, bytes] : next.address.steps) {
       if (std::ranges::count(call_.dims, var) == 0) continue;
-      if (bytes == next.element_bytes && graph_.vars[var].size > 1 && next.run_var == kNone) {
+      if (bytes == next.element_bytes && graph_.vars[var].extent != 1 && next.run_var == kNone) {
         next.run_var = var;
       } else {
         next.other_var = var;
@@ -147,9 +169,10 @@ class ComputeCallBuilder {
       }
     }
     if (next.run_var == kNone) return;
-    next.in_place = stage_.layout.buffers[window.buffer].in_place == source;
-    next.reads_runs_in_turn = next.run_var == tiling_.k;
-    // With little work for each line, the lines of one register block are too many to ask at once.
+    if (stage_.layout.buffers[window.buffer].in_place == source)
+      next.reading = next.run_var == tiling_.k ? KT_ROW_BY_ROW : KT_ROWS_AT_ONCE;
+    // With little work for each line, the lines of one register block are too many to prefetch at
+    // once.
     call_.spec.ahead = volume(whole_, compute_.kept & ~buffer.vars) <= kLittleReuse
                            ? KernelSpec::Ahead::Often
                            : KernelSpec::Ahead::EachRegisterBlock;
@@ -211,7 +234,6 @@ class ComputeCallBuilder {
 
   /// Terms are numbered in the order of the formula, so that a spec does not depend on node ids.
   int add_formula(NodeId id) {
-    using Int32 = std::numeric_limits<int32_t>;
     if (id == kNone) return kNone;
     if (const auto known = terms_.find(id); known != terms_.end()) return known->second;
     const Node& node = graph_[id];
@@ -219,27 +241,25 @@ class ComputeCallBuilder {
     if (!is_leaf && !node.is_uniform()) {
       for (const NodeId source : node.operands) add_formula(source);
     }
-    if (node.type == DType::Int64 &&
-        !interval_of(graph_, id, whole_).is_inside(Int32::min() + 1, Int32::max())) {
-      call_.spec.narrow_integers = false;
-    }
+    if (node.type == DType::Int64) integers_.push_back(id);
     call_.spec.terms.push_back(term_of(id));
     return terms_[id] = static_cast<int>(call_.spec.terms.size()) - 1;
   }
 
-  const LaidOutStage& stage_;
+  const ShapedStage& stage_;
   int position_;
   const Graph& graph_;
   const Compute& compute_;
   const RegisterTiling& tiling_;
   Box whole_;
   KernelCall call_;
+  std::vector<NodeId> integers_;
   std::map<NodeId, int> terms_;
   std::map<int, int> operands_;  ///< By buffer.
 };
 
 /// For a Load or a Store whose buffer does not lie in its tensor.
-KernelCall copy_call(const LaidOutStage& stage, int position) {
+KernelCall copy_call(const ShapedStage& stage, int position) {
   const Window& window = *window_of(stage.program.code[position]);
   const bool is_load = stage.program.code[position].as<Load>() != nullptr;
   const Buffer& buffer = stage.program.buffers[window.buffer];
@@ -256,16 +276,20 @@ KernelCall copy_call(const LaidOutStage& stage, int position) {
   const auto size_of = [&](int axis) {
     return axis == kNone ? 1 : buffer.axes[axis].form.over(whole).size();
   };
+  const BoxExpr open = stage.program.graph.open_box();
+  const auto is_single = [&](int axis) {
+    return axis == kNone || buffer.axes[axis].form.over(open).size() == 1;
+  };
   const auto contiguous_axis = [&](const auto& side) {
-    for (const auto [axis, bytes] : side.first.steps) {
-      if (bytes == element_bytes(side.second) && size_of(axis) > 1) return axis;
+    for (const auto& [axis, bytes] : side.first.steps) {
+      if (bytes == element_bytes(side.second) && !is_single(axis)) return axis;
     }
     return kNone;
   };
   KernelCall call;
   auto& [m, n, k] = call.dims;
   n = is_load || contiguous_axis(sides[0]) == kNone ? layout.lane_axis : contiguous_axis(sides[0]);
-  m = size_of(n) > 1 && contiguous_axis(sides[1]) != n ? contiguous_axis(sides[1]) : kNone;
+  m = !is_single(n) && contiguous_axis(sides[1]) != n ? contiguous_axis(sides[1]) : kNone;
   if (m != kNone && contiguous_axis(sides[0]) == n) call.spec.form = KernelSpec::Form::Transpose;
   const bool choose_m = m == kNone;
   for (int axis = 0; choose_m && axis < std::ssize(buffer.axes); ++axis) {
@@ -277,8 +301,8 @@ KernelCall copy_call(const LaidOutStage& stage, int position) {
 
   call.spec.panel_width = is_load ? layout.panel_width : 0;
   add_operand(call, {.type = sides[0].second}, sides[0].first,
-              is_load ? stage.memory[window.buffer].panel_stride : 0, size_of(n));
-  add_operand(call, {.type = sides[1].second}, sides[1].first, 0, size_of(n));
+              is_load ? stage.shapes[window.buffer].panel_stride : IndexExpr(), is_single(n));
+  add_operand(call, {.type = sides[1].second}, sides[1].first, 0, is_single(n));
   call.spec.terms = {{Term::Kind::Operand, sides[1].second, Op::Add, {1}}};
   call.spec.term = 0;
   return call;
@@ -286,7 +310,15 @@ KernelCall copy_call(const LaidOutStage& stage, int position) {
 
 }  // namespace
 
-Address buffer_address(const LaidOutStage& stage, int buffer) {
+ShapedStage::ShapedStage(const LaidOutStage& stage) : MappedStage(stage) {
+  for (const BufferMemory& memory : stage.memory) {
+    BufferShape<IndexExpr>& shape = shapes.emplace_back();
+    std::ranges::copy(memory.strides, shape.strides.begin());
+    shape.panel_stride = memory.panel_stride;
+  }
+}
+
+Address buffer_address(const ShapedStage& stage, int buffer) {
   const int in_place = stage.layout.buffers[buffer].in_place;
   return by_variable(stage.program.buffers[buffer],
                      in_place == kNone
@@ -294,7 +326,7 @@ Address buffer_address(const LaidOutStage& stage, int buffer) {
                          : in_tensor(stage, *window_of(stage.program.code[in_place])));
 }
 
-std::vector<InstructionCalls> choose_calls(const LaidOutStage& stage) {
+std::vector<InstructionCalls> choose_calls(const ShapedStage& stage) {
   std::vector<InstructionCalls> calls(stage.program.code.size());
   for (int at = 0; at < std::ssize(calls); ++at) {
     const Instruction& instruction = stage.program.code[at];

@@ -3,6 +3,7 @@
 
 #include "compiler/memory/plan.h"
 #include "targets/cpu/codegen/kernel_spec.h"
+#include "targets/cpu/export/kintile_prefetch.h"
 
 namespace kintile::cpu {
 
@@ -11,12 +12,17 @@ namespace kintile::cpu {
 struct Address {
   struct Step {
     int dim;
-    int64_t bytes;
+    IndexExpr bytes;
   };
 
   int origin = kNone;
-  int64_t offset = 0;
+  IndexExpr offset = 0;
   std::vector<Step> steps;
+
+  IndexExpr bytes_along(int dim) const {
+    const auto step = std::ranges::find(steps, dim, &Step::dim);
+    return step == steps.end() ? 0 : step->bytes;
+  }
 };
 
 /// The tensor behind an operand, whose next block a contraction prefetches while it works.
@@ -26,9 +32,8 @@ struct NextBlock {
   int run_var;      ///< Along which it is contiguous.
   int64_t element_bytes;
   int other_var = kNone;
-  int64_t other_bytes = 0;
-  bool in_place = false;
-  bool reads_runs_in_turn = false;  ///< Otherwise the kernel goes along all of them at once.
+  IndexExpr other_bytes = 0;
+  int reading = KT_PACKED;
 };
 
 /// A kernel and all of its arguments that no block changes. Its dims are the stage's variables, or
@@ -40,8 +45,11 @@ struct KernelCall {
   std::vector<int> outer_reduced;
   std::vector<Address> addresses;                   ///< By operand.
   std::vector<std::pair<size_t, NodeId>> uniforms;  ///< The word that each one fills.
-  std::vector<int64_t> words;                       ///< With the strides filled in.
+  std::vector<IndexExpr> words;                     ///< With the strides filled in.
   std::optional<NextBlock> next_block;
+  /// Where sizes are left open, `spec` has wide integers. If this is not zero, narrow ones will do
+  /// while no size is above it.
+  int64_t narrow_up_to = 0;
 };
 
 struct InstructionCalls {
@@ -49,10 +57,19 @@ struct InstructionCalls {
   std::optional<KernelCall> unmasked;
 };
 
+/// A stage, and how each of its buffers lies in a slot.
+struct ShapedStage : MappedStage {
+  ShapedStage(const MappedStage& stage, std::vector<BufferShape<IndexExpr>> buffer_shapes)
+      : MappedStage(stage), shapes(std::move(buffer_shapes)) {}
+  explicit ShapedStage(const LaidOutStage& stage);
+
+  std::vector<BufferShape<IndexExpr>> shapes;
+};
+
 /// By instruction. Loads and stores have a call only where tiles share memory, and copy.
-std::vector<InstructionCalls> choose_calls(const LaidOutStage& stage);
+std::vector<InstructionCalls> choose_calls(const ShapedStage& stage);
 
 /// By variable.
-Address buffer_address(const LaidOutStage& stage, int buffer);
+Address buffer_address(const ShapedStage& stage, int buffer);
 
 }  // namespace kintile::cpu

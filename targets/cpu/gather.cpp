@@ -53,7 +53,6 @@ struct GatherLine {
 }  // namespace
 
 void BlockRunner::gather(const Gather& gather, BoxView box) const {
-  const LaidOutStage view = plan_.view(stage_);
   const Buffer& block = stage_.program.buffers[gather.buffer];
   const int lane_axis = stage_.layout.buffers[gather.buffer].lane_axis;
   const int along = lane_axis == kNone ? kNone : block.axes[lane_axis].form.terms[0].var;
@@ -61,18 +60,15 @@ void BlockRunner::gather(const Gather& gather, BoxView box) const {
   for (const int var : Members{block.vars}) {
     if (var != along) outer.push_back(var);
   }
-  std::map<int, Address> addresses{{gather.buffer, buffer_address(view, gather.buffer)}};
-  for (const int buffer : reads_of({gather, 0})) addresses[buffer] = buffer_address(view, buffer);
 
   Box corner(box.begin(), box.end());
   const auto line_in = [&](int buffer) {
-    const Address& address = addresses.at(buffer);
-    const auto step = std::ranges::find(address.steps, along, &Address::Step::dim);
-    return Line{true, resolve(address, corner), step == address.steps.end() ? 0 : step->bytes};
+    const FixedAddress& address = kernels_.buffers[buffer];
+    return Line{true, resolve(address, corner), address.bytes_along(along)};
   };
   const auto counted = [&](const Affine& form) {
-    Line line{false, form.constant, form.factor_of(along)};
-    for (const auto [var, factor] : form.terms) line.first += factor * corner[var].begin;
+    Line line{false, form.constant.value(), form.factor_of(along).value()};
+    for (const auto& [var, factor] : form.terms) line.first += factor.value() * corner[var].begin;
     return line;
   };
   GatherLine line{plan_.problem.algorithm.name(), plan_.pipeline.tensors[gather.tensor],

@@ -38,7 +38,7 @@ class HostTile {
   HostTile(const StageContext& context, size_t work, std::shared_ptr<void> memory)
       : plan_(context.plan),
         stage_(plan_.stages[context.stage]),
-        calls_(context.kernels.of_stage(context.stage)),
+        calls_(context.kernels.of_stage(context.stage).calls),
         memory_(std::move(memory)),
         cursor_(stage_, stage_.mapping.tiles[work]),
         runner_(plan_, context.stage, context.kernels, context.params) {
@@ -67,9 +67,9 @@ class HostTile {
   void execute(const Instruction& instruction) {
     const int position = cursor_.position();
     if (const auto* compute = instruction.as<Compute>()) {
-      const std::optional<KernelCall>& call = calls_[position].plain;
-      const bool looks_ahead =
-          call && call->next_block && cursor_.guess_next(call->next_block->scope, region_);
+      const std::optional<CompiledCall>& plain = calls_[position].plain;
+      const bool looks_ahead = plain && plain->call.next_block &&
+                               cursor_.guess_next(plain->call.next_block->scope, region_);
       runner_.compute(position, cursor_.box(), cursor_.is_fresh(*compute),
                       cursor_.is_unmasked(*compute), looks_ahead ? BoxView(region_) : BoxView());
     } else if (const auto* alloc = instruction.as<Alloc>()) {
@@ -85,14 +85,14 @@ class HostTile {
       const Window& window = *window_of(instruction);
       const Buffer& buffer = stage_.program.buffers[window.buffer];
       region_of(buffer, cursor_.box(), region_);
-      if (clip_region(buffer, plan_.pipeline.tensors[window.tensor].shape, region_))
-        runner_.copy(position, region_);
+      clip_region(buffer, plan_.pipeline.tensors[window.tensor].shape, region_);
+      if (!is_empty(region_)) runner_.copy(position, region_);
     }
   }
 
   const Plan& plan_;
   const StagePlan& stage_;
-  const std::vector<CompiledCalls>& calls_;
+  const std::vector<StageKernels::Pair>& calls_;
   std::shared_ptr<void> memory_;
   Cursor cursor_;
   BlockRunner runner_;

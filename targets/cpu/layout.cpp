@@ -34,10 +34,10 @@ LayoutBuilder::LayoutBuilder(const LayoutInput& input, const Cpu& cpu)
   layout.prefetches.resize(program_.code.size(), kNone);
 }
 
-int64_t LayoutBuilder::stride(const Window& window, int var) const {
-  return program_.graph.vars[var].size == 1
+IndexExpr LayoutBuilder::stride(const Window& window, int var) const {
+  return program_.graph.vars[var].extent == 1
              ? 1
-             : stride_along(window, pipeline_.tensors[window.tensor].strides, var);
+             : stride_along(window, pipeline_.tensors[window.tensor].steps, var);
 }
 
 /// The axis along which the tensor's elements lie closest.
@@ -74,7 +74,7 @@ LoadNeeds LayoutBuilder::orient(const Load& load, double least_reuse) {
     if (reused) {
       needs.is_reused = true;
       needs.must_copy |= is_vector || buffer.type != DType::F32 ||
-                         std::abs(stride(load, tiling.k)) > kLongestRowInPlace;
+                         std::abs(stride(load, tiling.k).value()) > kLongestRowInPlace;
       depth = tiling.k;
     }
     const bool whole_rows =

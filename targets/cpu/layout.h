@@ -28,7 +28,7 @@ class LayoutBuilder {
   /// The positions of the instructions that read a buffer.
   const std::vector<int>& readers_of(int buffer) const { return readers_[buffer]; }
   /// In the tensor, for one step of a variable. Any stride suits a variable of one element.
-  int64_t stride(const Window& window, int var) const;
+  IndexExpr stride(const Window& window, int var) const;
   /// True if tiles reduce it among themselves.
   bool is_reduced(int buffer) const;
   /// True if no other tile computes the same elements, so that they may be computed in the tensor.

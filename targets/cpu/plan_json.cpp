@@ -27,16 +27,18 @@ Json ranges_of(const Box& box) {
 }
 
 Json form_of(const Affine& form) {
-  return {{"constant", form.constant}, {"terms", list_of(form.terms, [](Affine::Term term) {
-                                          return Json{term.var, term.factor};
-                                        })}};
+  return {{"constant", form.constant.value()},
+          {"terms", list_of(form.terms, [](const Affine::Term& term) {
+             return Json{term.var, term.factor.value()};
+           })}};
 }
 
 Json address_of(const Address& address) {
   return {{"origin", optional(address.origin)},
-          {"offset", address.offset},
-          {"steps",
-           list_of(address.steps, [](Address::Step step) { return Json{step.dim, step.bytes}; })}};
+          {"offset", address.offset.value()},
+          {"steps", list_of(address.steps, [](const Address::Step& step) {
+             return Json{step.dim, step.bytes.value()};
+           })}};
 }
 
 class StageWriter {
@@ -46,7 +48,7 @@ class StageWriter {
       : stage_(stage),
         program_(stage.program),
         view_(plan.view(stage)),
-        calls_(choose_calls(view_)),
+        calls_(choose_calls(ShapedStage(view_))),
         name_of_(name_of) {}
 
   Json write() {
@@ -131,7 +133,7 @@ class StageWriter {
               {"block", std::min(loop.size, program_.graph.vars[loop.var].size)},
               {"rotated_over", names_of(loop.rotation)},
               {"shards", stage_.mapping.shard_count(loop)},
-              {"dealt_over", stage_.mapping.cyclic_parts(loop)},
+              {"dealt_over", stage_.mapping.steps_of(loop).cyclic_parts},
               {"hidden", node(begin.fully_masked)}};
     ++position_;
     json["body"] = body();
@@ -185,9 +187,12 @@ class StageWriter {
   Json call(const KernelCall& call) {
     Json uniforms = Json::array();
     for (const auto& [word, id] : call.uniforms) uniforms.push_back({word, node(id)});
-    return {{"kernel", name_of_(call.spec)}, {"dims", list_of(call.dims, optional)},
-            {"outer_kept", call.outer_kept}, {"outer_reduced", call.outer_reduced},
-            {"words", call.words},           {"addresses", list_of(call.addresses, address_of)},
+    return {{"kernel", name_of_(call.spec)},
+            {"dims", list_of(call.dims, optional)},
+            {"outer_kept", call.outer_kept},
+            {"outer_reduced", call.outer_reduced},
+            {"words", list_of(call.words, std::mem_fn(&IndexExpr::value))},
+            {"addresses", list_of(call.addresses, address_of)},
             {"uniforms", uniforms}};
   }
 

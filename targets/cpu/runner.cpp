@@ -2,9 +2,6 @@
 
 #include <cmath>
 
-#include "targets/cpu/host_layout.h"
-#include "targets/cpu/kernel_cache.h"
-
 namespace kintile::cpu {
 namespace {
 
@@ -37,105 +34,68 @@ bool step_through(Box& corner, BoxView box, const std::vector<int>& dims) {
   return false;
 }
 
-PlanKernels::PlanKernels(const Plan& plan) {
-  std::vector<const KernelSpec*> specs;
-  std::vector<KernelFunction*> slots;
-  for (const StagePlan& stage : plan.stages) {
-    std::vector<CompiledCalls>& compiled = stages_.emplace_back();
-    for (InstructionCalls& calls : choose_calls(plan.view(stage)))
-      compiled.push_back({std::move(calls)});
-    for (CompiledCalls& calls : compiled) {
-      for (const auto& [call, slot] : {std::pair(&calls.plain, &calls.plain_kernel),
-                                       std::pair(&calls.unmasked, &calls.unmasked_kernel)}) {
-        if (!*call) continue;
-        specs.push_back(&(*call)->spec);
-        slots.push_back(slot);
-      }
-    }
-  }
-  const std::vector<KernelFunction> functions = load_kernels(specs);
-  for (size_t at = 0; at < slots.size(); ++at) *slots[at] = functions[at];
-}
-
 BlockRunner::BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
                          std::span<const double> params)
     : plan_(plan),
       stage_(plan.stages[stage]),
       kernels_(kernels.of_stage(stage)),
-      params_(params),
-      origins_(stage_.program.buffers.size() + plan.pipeline.tensors.size()) {
-  constexpr size_t kUsualWords = 48;
-  words_.reserve(kUsualWords);
+      origins_(stage_.program.buffers.size() + plan.pipeline.tensors.size()),
+      words_(kernels_.words) {
+  for (const auto& [word, node] : kernels_.param_words)
+    words_[word] = uniform_word(stage_.program.graph, node, params);
 }
 
-int64_t BlockRunner::resolve(const Address& address, BoxView box) const {
-  int64_t result = (address.origin == kNone ? 0 : origins_[address.origin]) + address.offset;
-  for (const auto [dim, bytes] : address.steps) result += box[dim].begin * bytes;
-  return result;
+kt_prefetch BlockRunner::aim(const CompiledCall& compiled, BoxView box, BoxView next) const {
+  static_assert(KT_LINE_BYTES == kLineBytes && KT_PREFETCH_PARTS == kAheadParts);
+  if (next.empty()) return {};
+  const NextBlock& block = *compiled.call.next_block;
+  return kt_aim(
+      resolve(compiled.next_block, box),
+      {resolve(compiled.next_block, next), next[block.run_var].size() * block.element_bytes,
+       block.other_var == kNone ? 1 : next[block.other_var].size(), block.other_bytes.value()},
+      block.reading, plan_.machine.spec().sram_bytes);
 }
 
-int64_t BlockRunner::describe(const NextBlock& block, BoxView box, BoxView next) {
-  // A larger block would push this one out of the cache.
-  const int64_t most_lines = plan_.machine.sram_bytes() / kLineBytes / 2;
-  const int64_t distance = resolve(block.address, next) - resolve(block.address, box);
-  int64_t run_bytes = next[block.run_var].size() * block.element_bytes;
-  int64_t runs = block.other_var == kNone ? 1 : next[block.other_var].size();
-  if (block.in_place &&
-      is_streamed_unaided(static_cast<double>(run_bytes),
-                          block.reads_runs_in_turn ? 1 : static_cast<double>(runs)))
-    return 0;
-  if (block.other_bytes == run_bytes) run_bytes *= std::exchange(runs, 1);
-  const bool is_aligned = (resolve(block.address, next) | block.other_bytes) % kLineBytes == 0;
-  int64_t run_lines = ceil_div(run_bytes, kLineBytes) + (is_aligned ? 0 : 1);
-  if (distance == 0 || run_lines * runs > most_lines) return 0;
-  const bool parts_runs = runs >= kAheadParts;
-  int64_t& parted = parts_runs ? runs : run_lines;
-  parted = ceil_div(parted, kAheadParts);
-  words_[kAheadRunLines] = run_lines;
-  words_[kAheadRuns] = runs;
-  words_[kAheadStride] = block.other_bytes;
-  words_[kAheadPartBytes] = parted * (parts_runs ? block.other_bytes : kLineBytes);
-  return distance;
-}
-
-void BlockRunner::run(const KernelCall& call, KernelFunction function, BoxView box, bool fresh,
-                      BoxView next) {
-  words_.assign(call.words.begin(), call.words.end());
-  corner_.assign(box.begin(), box.end());
+void BlockRunner::run(const CompiledCall& compiled, BoxView box, bool fresh, BoxView next) {
+  const KernelCall& call = compiled.call;
+  int64_t* words = &words_[compiled.first_word];
   for (const KernelAxis axis : {kM, kN, kK})
-    words_[axis] = call.dims[axis] == kNone ? 1 : box[call.dims[axis]].size();
-  const Graph& graph = stage_.program.graph;
-  for (const auto& [word, node] : call.uniforms) {
-    const Scalar value = graph.evaluate(node, params_);
-    words_[word] = is_float(graph[node].type)
-                       ? std::bit_cast<uint32_t>(static_cast<float>(value.real))
-                       : value.integer;
+    words[axis] = call.dims[axis] == kNone ? 1 : box[call.dims[axis]].size();
+  const kt_prefetch ahead = aim(compiled, box, next);
+  words[kAheadRunLines] = ahead.run_lines;
+  words[kAheadRuns] = ahead.runs;
+  words[kAheadStride] = ahead.stride;
+  words[kAheadPartBytes] = ahead.part_bytes;
+  const auto call_at = [&](BoxView corner) {
+    for (const auto& [word, address] : compiled.operands) words[word] = resolve(address, corner);
+    if (ahead.distance != 0)
+      words[kAheadAddress] = resolve(compiled.next_block, corner) + ahead.distance;
+    compiled.function(words);
+  };
+  const auto is_single = [&](int var) { return box[var].size() == 1; };
+  if (std::ranges::all_of(call.outer_kept, is_single) &&
+      std::ranges::all_of(call.outer_reduced, is_single)) {
+    words[kIsFresh] = fresh ? 1 : 0;
+    return call_at(box);
   }
-  const int64_t distance = next.empty() ? 0 : describe(*call.next_block, box, next);
+  corner_.assign(box.begin(), box.end());
   do {
-    words_[kIsFresh] = fresh ? 1 : 0;
+    words[kIsFresh] = fresh ? 1 : 0;
     do {
-      for (size_t at = 0; at < call.addresses.size(); ++at) {
-        if (call.spec.operands[at].source == KernelSpec::Operand::Source::Uniform) continue;
-        words_[kFirstOperand + at * kWordsPerOperand] = resolve(call.addresses[at], corner_);
-      }
-      if (distance != 0)
-        words_[kAheadAddress] = resolve(call.next_block->address, corner_) + distance;
-      function(words_.data());
-      words_[kIsFresh] = 0;
+      call_at(corner_);
+      words[kIsFresh] = 0;
     } while (step_through(corner_, box, call.outer_reduced));
   } while (step_through(corner_, box, call.outer_kept));
 }
 
 void BlockRunner::compute(int position, BoxView box, bool fresh, bool unmasked, BoxView next) {
-  const CompiledCalls& calls = kernels_[position];
+  const StageKernels::Pair& calls = kernels_.calls[position];
   if (!calls.plain) return scatter(*stage_.program.code[position].as<Compute>(), box, fresh);
-  run(unmasked ? *calls.unmasked : *calls.plain,
-      unmasked ? calls.unmasked_kernel : calls.plain_kernel, box, fresh, next);
+  run(unmasked ? *calls.unmasked : *calls.plain, box, fresh, next);
 }
 
 void BlockRunner::copy(int position, BoxView region) {
-  run(*kernels_[position].plain, kernels_[position].plain_kernel, region, true);
+  run(*kernels_.calls[position].plain, region, true);
 }
 
 void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes) {

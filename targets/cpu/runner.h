@@ -1,8 +1,7 @@
 // Runs a stage's instructions on one block of real memory. Every executor goes through this.
 #pragma once
 
-#include "targets/cpu/calls.h"
-#include "targets/cpu/codegen/generate.h"
+#include "targets/cpu/plan_kernels.h"
 
 namespace kintile::cpu {
 
@@ -14,21 +13,6 @@ inline char* pointer_to(int64_t address) {
 
 /// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
 bool step_through(Box& corner, BoxView box, const std::vector<int>& dims);
-
-struct CompiledCalls : InstructionCalls {
-  KernelFunction plain_kernel = nullptr;
-  KernelFunction unmasked_kernel = nullptr;
-};
-
-/// The compiled kernels of a Plan, by stage and instruction.
-class PlanKernels {
- public:
-  explicit PlanKernels(const Plan& plan);
-  const std::vector<CompiledCalls>& of_stage(size_t stage) const { return stages_[stage]; }
-
- private:
-  std::vector<std::vector<CompiledCalls>> stages_;
-};
 
 /// One tile's view of memory during a stage.
 class BlockRunner {
@@ -47,17 +31,16 @@ class BlockRunner {
   void gather(const Gather& gather, BoxView box) const;
 
  private:
-  void run(const KernelCall& call, KernelFunction function, BoxView box, bool fresh,
-           BoxView next = {});
-  /// Fills in the words that describe the next block, and returns its distance in bytes.
-  int64_t describe(const NextBlock& block, BoxView box, BoxView next);
+  void run(const CompiledCall& compiled, BoxView box, bool fresh, BoxView next = {});
+  kt_prefetch aim(const CompiledCall& compiled, BoxView box, BoxView next) const;
   void scatter(const Compute& compute, BoxView box, bool fresh) const;
-  int64_t resolve(const Address& address, BoxView box) const;
+  int64_t resolve(const FixedAddress& address, BoxView box) const {
+    return address.at(box, origins_.data());
+  }
 
   const Plan& plan_;
   const StagePlan& stage_;
-  const std::vector<CompiledCalls>& kernels_;
-  std::span<const double> params_;
+  const StageKernels& kernels_;
   std::vector<int64_t> origins_;
   std::vector<int64_t> words_;
   Box corner_;

@@ -3,11 +3,6 @@
 namespace kintile::cpu {
 namespace {
 
-int64_t step_of(const Address& address, int var) {
-  const auto step = std::ranges::find(address.steps, var, &Address::Step::dim);
-  return step == address.steps.end() ? 0 : step->bytes;
-}
-
 std::vector<int> listed(VarSet vars) {
   std::vector<int> list;
   for (const int var : Members{vars}) list.push_back(var);
@@ -19,10 +14,9 @@ float& float_at(int64_t address) { return *reinterpret_cast<float*>(pointer_to(a
 }  // namespace
 
 void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const {
-  const LaidOutStage view = plan_.view(stage_);
-  const Address out = buffer_address(view, compute.out);
-  const Address index = buffer_address(view, compute.operands[0].second);
-  const Address term = buffer_address(view, compute.operands[1].second);
+  const FixedAddress& out = kernels_.buffers[compute.out];
+  const FixedAddress& index = kernels_.buffers[compute.operands[0].second];
+  const FixedAddress& term = kernels_.buffers[compute.operands[1].second];
   const DType type = stage_.layout.buffers[compute.operands[1].second].type;
   const VarSet index_vars = stage_.program.buffers[compute.operands[0].second].vars;
 
@@ -34,8 +28,8 @@ void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const
   }
   const int64_t length = along == kNone ? 1 : box[along].size();
   const VarSet others = ~(along == kNone ? 0 : bit(along));
-  const int64_t out_step = step_of(out, along);
-  const int64_t term_step = step_of(term, along);
+  const int64_t out_step = out.bytes_along(along);
+  const int64_t term_step = term.bytes_along(along);
 
   Box corner(box.begin(), box.end());
   const std::vector<int> results = listed(compute.kept & others);

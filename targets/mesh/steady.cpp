@@ -25,7 +25,7 @@ bool is_steady(const Plan& plan, const StagePlan& stage, int at, int64_t trips) 
   }
   return std::ranges::all_of(stage.mapping.tiles, [&](const TileWork& work) {
     return std::ranges::all_of(work.items, [&](const WorkItem& item) {
-      return ceil_div(item.box[loop.var].size(), loop.size) + 1 >= trips;
+      return stage.mapping.steps_of(loop).count(item.box[loop.var].size()) + 1 >= trips;
     });
   });
 }

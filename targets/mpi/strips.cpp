@@ -124,7 +124,7 @@ void StripRunner::run_strip(cpu::BlockRunner& runner, const Task& task, const Cu
     int64_t shift = 0;
     for (size_t axis = 0; cut.var != kNone && axis < axes.size(); ++axis) {
       if (cut.is_scratch[use.buffer])
-        shift += axes[axis].form.factor_of(cut.var) * (scratch_begin - strip.begin) *
+        shift += axes[axis].form.factor_of(cut.var).value() * (scratch_begin - strip.begin) *
                  memory.strides[axis];
     }
     // A kernel takes its first panel to be where the lanes would be without panels.

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "compiler/analysis/affine.h"
 #include "compiler/analysis/intervals.h"
 #include "compiler/distribute/partition.h"
 #include "compiler/trace/trace.h"

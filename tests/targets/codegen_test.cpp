@@ -26,7 +26,7 @@ TEST(Targets, ContractionsKeepTheirAccumulatorsInVectorRegisters) {
                              Case{Isa::Neon, R"(fmla\s+(v\d+)\.4s)", 24}}) {
     const Cpu cpu = describe_cpu(target.isa);
     const Plan plan = make_plan(own.problem, *make_backend(own.machine, cpu), own.schedule);
-    for (const InstructionCalls& calls : choose_calls(plan.view(plan.stages[0]))) {
+    for (const InstructionCalls& calls : choose_calls(ShapedStage(plan.view(plan.stages[0])))) {
       if (!calls.plain) continue;
       write_listings(calls.plain->spec, cpu, stem);
       if (!calls.plain->spec.contraction) continue;
@@ -49,7 +49,7 @@ TEST(Specs, DoNotDependOnBlockSizesOrLengths) {
     const Plan plan =
         plan_of(Schedule(textbook_attention()).tile("i", block).tile("j", block), Machine("host"),
                 {{"i", length}, {"j", length}, {"d", 64}, {"e", 64}});
-    for (const InstructionCalls& calls : choose_calls(plan.view(plan.stages[0])))
+    for (const InstructionCalls& calls : choose_calls(ShapedStage(plan.view(plan.stages[0]))))
       text += calls.plain ? to_string(calls.plain->spec) : "";
     return text;
   };

@@ -1,0 +1,22 @@
+// Conditions on indices, as formulas of a block's bounds.
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace kintile {
+
+/// 1 only if the condition holds all over a box that is not empty.
+IndexExpr holds_all_over(const Graph& graph, NodeId condition, const BoxExpr& box);
+
+/// The part of one variable's range that a mask leaves, while the others are anywhere in theirs.
+struct VisibleRange {
+  RangeExpr range;
+  /// Nothing more can be skipped. Otherwise each block must still be tested, as for `j % 4 == 0`.
+  bool is_exact;
+};
+
+/// Solves `fully_masked` for `var`. It sees through sums, constant factors and divisors, and `abs`,
+/// so causal, window and block masks become bounds.
+VisibleRange visible_range(const Graph& graph, NodeId fully_masked, int var, const BoxExpr& box);
+
+}  // namespace kintile

@@ -1,0 +1,60 @@
+// A Plan's kernel calls, compiled, and reduced to the numbers that running them needs.
+#pragma once
+
+#include "targets/cpu/calls.h"
+#include "targets/cpu/codegen/generate.h"
+
+namespace kintile::cpu {
+
+/// An Address for known sizes.
+struct FixedAddress {
+  explicit FixedAddress(const Address& address = {});
+
+  /// Of the first element of a box.
+  int64_t at(BoxView box, const int64_t* origins) const {
+    int64_t result = (origin == kNone ? 0 : origins[origin]) + offset;
+    for (const auto& [dim, bytes] : steps) result += box[dim].begin * bytes;
+    return result;
+  }
+  int64_t bytes_along(int dim) const;
+
+  int origin;
+  int64_t offset;
+  std::vector<std::pair<int, int64_t>> steps;
+};
+
+struct CompiledCall {
+  KernelCall call;
+  KernelFunction function = nullptr;
+  size_t first_word = 0;  ///< In StageKernels::words.
+  /// The operands that move with the block, each with the word that it fills.
+  std::vector<std::pair<size_t, FixedAddress>> operands{};
+  FixedAddress next_block{};
+};
+
+struct StageKernels {
+  struct Pair {
+    std::optional<CompiledCall> plain;
+    std::optional<CompiledCall> unmasked;
+  };
+
+  std::vector<Pair> calls;  ///< By instruction.
+  /// Of all calls, with all that depends on no block and no param filled in.
+  std::vector<int64_t> words;
+  std::vector<std::pair<size_t, NodeId>> param_words;
+  std::vector<FixedAddress> buffers;  ///< By variable.
+};
+
+/// The word that passes a uniform node's value.
+int64_t uniform_word(const Graph& graph, NodeId id, std::span<const double> params);
+
+class PlanKernels {
+ public:
+  explicit PlanKernels(const Plan& plan);
+  const StageKernels& of_stage(size_t stage) const { return stages_[stage]; }
+
+ private:
+  std::vector<StageKernels> stages_;
+};
+
+}  // namespace kintile::cpu
