@@ -91,7 +91,8 @@ struct RankCalls::Prepared {
 };
 
 RankCalls::Prepared RankCalls::prepare(const std::vector<Shard>& inputs, const Params& params,
-                                       const std::vector<Shard>& out, bool as_shards, int rank) {
+                                       const std::vector<Shard>& out, bool as_shards, int rank,
+                                       int threads) {
   constexpr size_t kMostKnown = 16;
   Prepared call{find_(outlines_of(inputs)), nullptr, param_values(algorithm_, params), inputs};
   const Plan& plan = call.executable->plan();
@@ -124,12 +125,13 @@ RankCalls::Prepared RankCalls::prepare(const std::vector<Shard>& inputs, const P
   }
 
   if (known_.size() > kMostKnown) known_.clear();
-  auto known = known_.find({call.executable, is_whole});
+  const std::tuple key(call.executable, is_whole, threads);
+  auto known = known_.find(key);
   if (known == known_.end()) {
     Known made{{}, describe_call(plan, is_whole)};
     for (const StagePlan& stage : plan.stages)
-      made.schedules.push_back(mpi::schedule_rank(plan, stage, is_whole, rank));
-    known = known_.emplace(std::pair(call.executable, is_whole), std::move(made)).first;
+      made.programs.push_back(mpi::compile_for_rank(plan, stage, is_whole, rank, threads));
+    known = known_.emplace(key, std::move(made)).first;
   }
   call.known = &known->second;
   call.arena =
@@ -148,7 +150,7 @@ RankCalls::Result RankCalls::call(const std::vector<Shard>& inputs, const Params
     if (const int tiles = machine_.spec().tile_count(); tiles != ranks)
       fail<ValueError>("{} has {} tiles, but the job has {} ranks; start it with mpiexec -n {}",
                        to_string(machine_), tiles, ranks, tiles);
-    call = prepare(inputs, params, out, as_shards, job.messenger().rank());
+    call = prepare(inputs, params, out, as_shards, job.messenger().rank(), job.threads());
   } catch (...) {
     failure = std::current_exception();
   }
@@ -159,7 +161,7 @@ RankCalls::Result RankCalls::call(const std::vector<Shard>& inputs, const Params
   const Stopwatch watch;
   job.agree("",
             mpi::run_on_rank(job, dynamic_cast<const mesh::EmulatedExecutable&>(*call.executable),
-                             call.known->schedules, call.views, call.params,
+                             call.known->programs, call.views, call.params,
                              cpu::address_of(call.arena.get())));
 
   const auto first = call.tensors.begin() + std::ssize(inputs);

@@ -3,7 +3,7 @@
 #include <kintile/kernel.h>
 
 #include "targets/executable.h"
-#include "targets/mpi/rank_schedule.h"
+#include "targets/mpi/rank_program.h"
 
 namespace kintile {
 
@@ -27,17 +27,18 @@ class RankCalls {
  private:
   struct Prepared;
   Prepared prepare(const std::vector<Shard>& inputs, const Params& params,
-                   const std::vector<Shard>& out, bool as_shards, int rank);
+                   const std::vector<Shard>& out, bool as_shards, int rank, int threads);
 
   struct Known {
-    std::vector<mpi::RankSchedule> schedules;
+    std::vector<mpi::RankProgram> programs;  ///< By stage.
     std::string description;
   };
 
   Algorithm algorithm_;
   Machine machine_;
   Find find_;
-  std::map<std::pair<std::shared_ptr<const Executable>, std::vector<bool>>, Known> known_;
+  /// By the Plan, the tensors that every rank holds whole, and the number of threads.
+  std::map<std::tuple<std::shared_ptr<const Executable>, std::vector<bool>, int>, Known> known_;
 };
 
 }  // namespace kintile

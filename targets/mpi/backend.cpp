@@ -2,6 +2,7 @@
 
 #include "targets/cpu/backend.h"
 #include "targets/mesh/backend.h"
+#include "targets/mpi/notes.h"
 #include "targets/mpi/rank_model.h"
 
 namespace kintile::mpi {
@@ -14,6 +15,10 @@ class MpiBackend final : public mesh::MeshBackend {
   Estimate estimate(const MappedStage& stage, const Blocking&,
                     const TileSample::Tile& tile) const override {
     return model_rank(stage, tile);
+  }
+
+  std::string notes(const Plan& plan, size_t stage) const override {
+    return rank_notes(plan, plan.stages[stage]);
   }
 };
 

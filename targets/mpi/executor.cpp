@@ -3,7 +3,7 @@
 #include "dsl/arrays.h"
 #include "support/interrupt.h"
 #include "support/memory.h"
-#include "targets/mpi/strips.h"
+#include "targets/mpi/strip_runner.h"
 
 namespace kintile::mpi {
 namespace {
@@ -12,19 +12,18 @@ namespace {
 class StageRun {
  public:
   StageRun(Job& job, const mesh::EmulatedExecutable& executable, size_t stage,
-           const RankSchedule& schedule, const std::vector<cpu::View>& tensors,
+           const RankProgram& program, const std::vector<cpu::View>& tensors,
            std::span<const double> params, int64_t arena)
       : job_(job),
         messenger_(job.messenger()),
         stage_(executable.plan().stages[stage]),
-        schedule_(schedule),
-        trace_(schedule.trace),
-        tile_(trace_.tiles[messenger_.rank()]),
+        schedule_(program.schedule),
+        trace_(program.trace),
+        tile_(program.tile()),
         tensors_(tensors),
         arena_(arena),
         gatherer_(executable.plan(), stage, executable.kernels(), params),
-        strips_(executable.plan(), stage, executable.kernels(), params, trace_, tile_, arena,
-                job.threads()) {}
+        strips_(executable.plan(), stage, executable.kernels(), params, program, arena) {}
 
   void run(std::exception_ptr& failure) {
     std::set<RankGroup> groups;
@@ -91,7 +90,7 @@ class StageRun {
 
   void work(const Step& step) {
     if (step.kind == Step::Kind::Compute) {
-      return strips_.run(std::span(tile_.tasks).subspan(step.task, step.count), [&] {
+      return strips_.run(step, [&] {
         poll_interrupt();
         move_on();
       });
@@ -204,13 +203,13 @@ class StageRun {
 }  // namespace
 
 std::exception_ptr run_on_rank(Job& job, const mesh::EmulatedExecutable& executable,
-                               const std::vector<RankSchedule>& schedules,
+                               const std::vector<RankProgram>& programs,
                                const std::vector<cpu::View>& tensors,
                                std::span<const double> params, int64_t arena) {
   std::exception_ptr failure;
   try {
-    for (size_t stage = 0; stage < schedules.size(); ++stage)
-      StageRun(job, executable, stage, schedules[stage], tensors, params, arena).run(failure);
+    for (size_t stage = 0; stage < programs.size(); ++stage)
+      StageRun(job, executable, stage, programs[stage], tensors, params, arena).run(failure);
   } catch (const std::exception& error) {
     // With a message missing, the others could never finish.
     std::fprintf(stderr, "kintile: rank %d cannot go on, which ends the job: %s\n",

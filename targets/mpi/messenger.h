@@ -40,7 +40,7 @@ class Messenger {
   virtual Request send(Bytes data, int to) = 0;
   virtual Request receive(Bytes data, int from) = 0;
   virtual Request broadcast(Bytes data, const RankGroup& group, int root) = 0;
-  /// Of f32 or int64. The root's own part is in `data`, and the total takes its place.
+  /// Of f32 or int64. The root's own part is in `data`, and the result takes its place.
   virtual Request reduce(Bytes data, const RankGroup& group, int root, Op op, DType type) = 0;
   /// Over all ranks. Each has filled its own part of `data`.
   virtual Request all_gather(Bytes data) = 0;

@@ -11,35 +11,18 @@ int root_of(const Transfer& transfer) {
   return transfer.home != kNone ? transfer.home : transfer.receivers[0];
 }
 
-/// Moves each load ahead of the computes of its own iteration, so that those form one run.
-void load_first(const Program& program, std::vector<Task>& tasks) {
-  auto computes = tasks.begin();  // The run that ends at `at`.
-  for (auto at = tasks.begin(); at != tasks.end(); ++at) {
-    if (computes != at && at->position <= std::prev(at)->position) computes = at;
-    if (program.code[at->position].as<Load>()) {
-      computes = std::rotate(computes, at, std::next(at));
-    } else if (at->kind != Task::Kind::Compute) {
-      computes = std::next(at);
-    }
-  }
-}
-
 class Rehearsal {
  public:
-  Rehearsal(const Plan& plan, const StagePlan& stage, const std::vector<bool>& is_whole, int rank)
+  Rehearsal(const StagePlan& stage, const Trace& trace, const std::vector<bool>& is_whole, int rank)
       : stage_(stage),
         is_whole_(is_whole),
         rank_(rank),
-        schedule_{make_trace(plan, stage, true)},
-        trace_(schedule_.trace),
+        trace_(trace),
         next_task_(trace_.tiles.size()),
         progress_(trace_.transfers.size()) {}
 
   RankSchedule run() {
-    for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) {
-      load_first(stage_.program, trace_.tiles[tile].tasks);
-      ready_.emplace(0, tile);
-    }
+    for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) ready_.emplace(0, tile);
     while (!ready_.empty()) {
       const auto [cycle, tile] = ready_.top();
       ready_.pop();
@@ -53,7 +36,6 @@ class Rehearsal {
         fail<RunError>("deadlock: rank {} would wait for '{}' for ever", tile,
                        stage_.program.buffers[awaited.buffer].name);
       }
-      if (tile != rank_) trace_.tiles[tile] = {};
     }
     for (Step& step : schedule_.steps)
       step.message = step.message == kNone ? kNone : progress_[step.message].message;
@@ -161,7 +143,7 @@ class Rehearsal {
   const std::vector<bool>& is_whole_;
   int rank_;
   RankSchedule schedule_;
-  Trace& trace_;
+  const Trace& trace_;
   std::vector<int> next_task_;
   std::vector<Progress> progress_;
   using Turn = std::pair<double, int>;
@@ -171,12 +153,12 @@ class Rehearsal {
 
 }  // namespace
 
-RankSchedule schedule_rank(const Plan& plan, const StagePlan& stage,
+RankSchedule schedule_rank(const StagePlan& stage, const Trace& trace,
                            const std::vector<bool>& is_whole, int rank) {
   constexpr int64_t kMostMessageBytes = std::numeric_limits<int>::max();
-  RankSchedule schedule = Rehearsal(plan, stage, is_whole, rank).run();
+  RankSchedule schedule = Rehearsal(stage, trace, is_whole, rank).run();
   for (const Message& message : schedule.messages) {
-    const Transfer& transfer = schedule.trace.transfers[message.transfer];
+    const Transfer& transfer = trace.transfers[message.transfer];
     if (transfer.bytes <= kMostMessageBytes) continue;
     fail<FitError>("a block of '{}' has {}, and MPI's limit for a message is 2 GB; tile it",
                    stage.program.buffers[transfer.buffer].name,

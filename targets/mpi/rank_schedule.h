@@ -13,7 +13,7 @@ struct Message {
   Kind kind;
   int transfer;
   RankGroup group;
-  int root;                  ///< The rank that has the data, or that gets the total.
+  int root;                  ///< The rank that has the data, or that gets the result.
   bool from_slot = false;    ///< This rank must have packed it before it can start.
   bool from_tensor = false;  ///< This rank reads it from its own memory as it starts.
   bool to_slot = false;
@@ -36,7 +36,6 @@ struct Step {
 };
 
 struct RankSchedule {
-  Trace trace;                    ///< With this rank's tasks only.
   std::vector<Message> messages;  ///< In the order in which every rank starts them.
   std::vector<Step> steps;
 };
@@ -45,7 +44,7 @@ struct RankSchedule {
 ///
 /// Each rank plays the whole Trace through in the same order, and keeps the steps that are its
 /// own. A step thus waits only for what comes earlier in that order.
-RankSchedule schedule_rank(const Plan& plan, const StagePlan& stage,
+RankSchedule schedule_rank(const StagePlan& stage, const Trace& trace,
                            const std::vector<bool>& is_whole, int rank);
 
 }  // namespace kintile::mpi
