@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+import exported
 import kintile as kt
 import ranks
 import torch
@@ -24,7 +25,7 @@ from threadpoolctl import threadpool_limits
 from turns import seconds_of, speedup, time_in_turns, wait_for_quiet
 
 ROWS = KERNEL_ROWS | MODEL_ROWS
-FIGURES = CALL_FIGURES | MODEL_FIGURES | {"ranks": ranks.figures}
+FIGURES = CALL_FIGURES | MODEL_FIGURES | {"ranks": ranks.figures, "exported": exported.figures}
 
 # A peer this many times slower than the fastest is timed once, and takes no further turns.
 OUT_OF_THE_RACE = 3

@@ -1,13 +1,22 @@
 # Sources that are made from other files of the project.
 
-file(GLOB preset_files CONFIGURE_DEPENDS machine/presets/*.toml)
-set(KINTILE_PRESETS "")
-foreach(path IN LISTS preset_files)
-  cmake_path(GET path STEM name)
-  file(READ ${path} text)
-  string(APPEND KINTILE_PRESETS "{\"${name}\", R\"toml(${text})toml\"},\n")
-endforeach()
+# Sets `result` to a C++ list of each file's name and text. `part` is STEM or FILENAME.
+function(embed_files result part pattern)
+  file(GLOB paths CONFIGURE_DEPENDS ${pattern})
+  set(all "")
+  foreach(path IN LISTS paths)
+    cmake_path(GET path ${part} name)
+    file(READ ${path} text)
+    string(APPEND all "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+  endforeach()
+  set(${result} "${all}" PARENT_SCOPE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${paths})
+endfunction()
+
+embed_files(KINTILE_PRESETS STEM machine/presets/*.toml)
 configure_file(machine/presets.cpp.in presets.cpp @ONLY)
+embed_files(KINTILE_C_SUPPORT FILENAME targets/cpu/export/kintile_*.h)
+configure_file(targets/cpu/export/support_files.cpp.in support_files.cpp @ONLY)
 
 function(hash_sources result)
   file(GLOB_RECURSE paths CONFIGURE_DEPENDS ${ARGN})
@@ -25,5 +34,5 @@ hash_sources(KINTILE_GENERATOR_HASH targets/cpu/codegen/* dsl/scalar.* machine/c
 hash_sources(KINTILE_SEARCH_HASH compiler/* cost/* search/* targets/* dsl/scalar.* machine/*.cpp machine/*.h)
 configure_file(support/version.cpp.in version.cpp @ONLY)
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${preset_files})
-set(generated_sources ${PROJECT_BINARY_DIR}/presets.cpp ${PROJECT_BINARY_DIR}/version.cpp)
+set(generated_sources ${PROJECT_BINARY_DIR}/presets.cpp ${PROJECT_BINARY_DIR}/version.cpp
+                      ${PROJECT_BINARY_DIR}/support_files.cpp)

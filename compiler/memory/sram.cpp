@@ -28,7 +28,10 @@ BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents&
   const Buffer& block = stage.program.buffers[buffer];
   const BufferLayout& layout = stage.layout.buffers[buffer];
   const auto extent_of = [&](int axis) {
-    return static_cast<Int>(block.axes[axis].form.extent(extents));
+    const Affine& form = block.axes[axis].form;
+    const bool is_formula = std::is_same_v<Int, IndexExpr> && block.axes[axis].tensor_axis == kNone;
+    // Formulas stay short without the guard for empty blocks, which need no room anyway.
+    return static_cast<Int>(is_formula ? extents[form.terms[0].var] : form.extent(extents));
   };
   BufferShape<Int> shape;
   if (layout.lane_axis != kNone) {

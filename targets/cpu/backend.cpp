@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
+#include "targets/cpu/export/export_c.h"
 #include "targets/cpu/host.h"
 #include "targets/cpu/host_layout.h"
 #include "targets/cpu/host_model.h"
-#include "targets/cpu/listings.h"
 
 namespace kintile::cpu {
 namespace {
@@ -96,8 +96,7 @@ class HostBackend final : public Backend {
   }
 
   void emit(const Plan& plan, const std::string& folder) const override {
-    Listings listings(folder, "kintile", cpu_);
-    write_program_json(plan, listings);
+    export_c(plan, cpu_, folder);
   }
 
  private:
@@ -109,7 +108,7 @@ class HostBackend final : public Backend {
 TargetTraits core_traits(const MachineSpec& machine) {
   TargetTraits traits = described_traits(machine);
   traits.has_caches = true;
-  traits.alignment_bytes = kLineBytes;
+  traits.alignment_bytes = KT_LINE_BYTES;
   traits.block_grain = 2 * machine.vector.lanes;
   return traits;
 }

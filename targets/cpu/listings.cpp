@@ -1,5 +1,7 @@
 #include "targets/cpu/listings.h"
 
+#include <filesystem>
+
 #include "support/files.h"
 #include "support/interrupt.h"
 #include "targets/cpu/codegen/generate.h"
@@ -7,10 +9,28 @@
 
 namespace kintile::cpu {
 
+std::string Listings::name_at(size_t number) const {
+  return fmt::format("{}_block_{}", prefix_, number);
+}
+
+std::vector<std::string> Listings::names() const {
+  std::vector<std::string> all;
+  for (size_t number = 0; number < names_.size(); ++number) all.push_back(name_at(number));
+  return all;
+}
+
+void Listings::remove_others() const {
+  std::error_code ignored;
+  for (size_t number = names_.size();; ++number) {
+    const std::string stem = folder_ + "/" + name_at(number);
+    std::filesystem::remove(stem + ".ll", ignored);
+    if (!std::filesystem::remove(stem + ".s", ignored)) return;
+  }
+}
+
 const std::string& Listings::name_of(const KernelSpec& spec) {
   poll_interrupt();
-  const auto [entry, is_new] =
-      names_.emplace(to_string(spec), fmt::format("{}_block_{}", prefix_, names_.size()));
+  const auto [entry, is_new] = names_.emplace(to_string(spec), name_at(names_.size()));
   if (is_new) write_listings(spec, cpu_, folder_ + "/" + entry->second);
   return entry->second;
 }

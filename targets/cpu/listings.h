@@ -18,10 +18,16 @@ class Listings {
   /// The kernel's symbol. Its LLVM IR and assembly are written when it is first asked for.
   const std::string& name_of(const KernelSpec& spec);
 
+  std::vector<std::string> names() const;
+  /// Removes the kernels that an earlier, longer listing left, which may be for another target.
+  void remove_others() const;
+
   const std::string& folder() const { return folder_; }
   const Cpu& cpu() const { return cpu_; }
 
  private:
+  std::string name_at(size_t number) const;
+
   std::string folder_;
   std::string prefix_;
   Cpu cpu_;

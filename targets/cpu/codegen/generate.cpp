@@ -2,6 +2,9 @@
 
 #include <kintile/errors.h>
 
+#include <regex>
+
+#include "support/files.h"
 #include "support/text.h"
 #include "targets/cpu/codegen/loops.h"
 
@@ -33,6 +36,16 @@ int lanes_of(const KernelSpec& spec, const Cpu& cpu) {
   return scatters ? 1 : cpu.lanes;
 }
 
+/// For RISC-V, Halide 21 writes a vector's `!` as a call of an intrinsic that LLVM does not have.
+class WithoutNot : public Halide::Internal::IRMutator {
+  using IRMutator::visit;
+
+  ir::Value visit(const Halide::Internal::Not* op) override {
+    return Halide::Internal::EQ::make(mutate(op->a),
+                                      Halide::Internal::const_false(op->type.lanes()));
+  }
+};
+
 Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target& target,
                            const std::string& symbol = kKernelSymbol) {
   int names = 0;
@@ -49,9 +62,10 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
       {ir::kWords, Halide::Argument::InputScalar, Halide::Handle(), 0, {}}};
   const auto linkage = target.has_feature(Target::JIT) ? Halide::LinkageType::ExternalPlusArgv
                                                        : Halide::LinkageType::External;
-  const ir::Stmt code = Halide::Internal::LetStmt::make(
+  ir::Stmt code = Halide::Internal::LetStmt::make(
       ir::kHiddenZero, ir::load(Halide::Int(64), ir::kWords, static_cast<int>(kAlwaysZero)),
       body.finish());
+  if (cpu.isa == Isa::RiscV) code = WithoutNot().mutate(code);
   Halide::Module module(symbol, target);
   module.append(
       Halide::Internal::LoweredFunc(symbol, parameters, code, linkage, Halide::NameMangling::C));
@@ -83,6 +97,10 @@ void write_listings(const KernelSpec& spec, const Cpu& cpu, const std::string& s
         .compile({{Halide::OutputFileType::llvm_assembly, stem + ".ll"},
                   {Halide::OutputFileType::assembly, stem + ".s"}});
   });
+  if (cpu.isa != Isa::RiscV) return;
+  // LLVM lists each extension that RV64GCV implies, and GNU as before 2.43 refuses the newer names.
+  write_file(stem + ".s", std::regex_replace(read_text_file(stem + ".s"),
+                                             std::regex(R"("rv64i\w+")"), R"("rv64gcv")"));
 }
 
 KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu) {

@@ -59,6 +59,8 @@ class Case:
     machine: str = "kt.Machine('host', (1, 1))"
     calls: tuple = field(default=())
     dtype: str = "np.float32"
+    # If not None it runs as exported C, which was made for these sizes where they are valid.
+    exported_for: dict | None = None
 
     def size(self, dim):
         given = self.sizes[dim]

@@ -3,12 +3,14 @@
 import math
 import random
 from dataclasses import dataclass, replace
+from functools import partial
 
 import kintile as kt
 import numpy as np
+from exported import Exported
 from kintile._core import split_gradient
 
-from drawn.case import names_in
+from drawn.case import GAIN, names_in
 from drawn.formulas import Drawer
 from drawn.oracle import Oracle
 from drawn.schedules import draw_machine, with_drawn_schedule
@@ -58,6 +60,19 @@ def draw_variants(seed):
         if (preset == "host" or mode == "values") and rng.random() < 0.15:
             case = replace(case, dtype=rng.choice(list(ROUNDING)[1:]))
         yield case, None if mode == "autograd" or rng.random() < 0.2 else rng.getrandbits(32)
+    if rng.random() < 0.4:
+        yield draw_exported(rng, program), rng.getrandbits(32)
+
+
+def draw_exported(rng, program):
+    others = {dim: rng.choice([1, 2, size, 40]) for dim, size in program.call_sizes().items()}
+    return replace(
+        program,
+        mode=rng.choice(["values", "values", "gradient"]),
+        machine=draw_machine(rng, "host"),
+        dtype=rng.choice(list(ROUNDING)) if rng.random() < 0.2 else program.dtype,
+        exported_for=others,
+    )
 
 
 def scheduled(case, seed):
@@ -89,7 +104,24 @@ def oracle_results(case, arrays, precision):
     return results if all((np.abs(result) < 1e4).all() for result in results) else None
 
 
-def kernel_results(case, built):
+def gain_of(case):
+    return [GAIN] * any("gain" in func.formula for func in case.pruned().funcs.values())
+
+
+def exported_results(case, built, like):
+    dtype = np.dtype(eval(case.dtype, vars(built))).name
+    export = partial(Exported, built.algorithm, built.machine, built.schedule, dtype=dtype)
+    try:
+        kernel = export(sizes=case.exported_for)
+    except ValueError:
+        kernel = export(sizes=case.call_sizes())
+    threads = 1 + sum(case.call_sizes().values()) % 6
+    return kernel(*built.arrays, like=like, params=gain_of(case), threads=threads)
+
+
+def kernel_results(case, built, wanted):
+    if case.exported_for is not None:
+        return exported_results(case, built, wanted)
     if case.mode == "autograd":
         floats = [name for name, tensor in case.inputs.items() if tensor.is_float]
         forward, backward = split_gradient(built.algorithm, floats)
@@ -136,7 +168,7 @@ def judge(case):
         wanted = oracle_results(case, built.arrays, np.float64)
         if wanted is None:
             return Verdict("undefined")
-        difference = first_difference(case, built, kernel_results(case, built), wanted)
+        difference = first_difference(case, built, kernel_results(case, built, wanted), wanted)
     except kt.ScheduleError as error:
         return Verdict("unfit" if "does not fit" in str(error) else "error", repr(error))
     except Exception as error:

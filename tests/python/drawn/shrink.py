@@ -102,4 +102,6 @@ def report(case, verdict):
     call = "print(kt.compile(algorithm, machine, schedule)(*arrays))"
     if case.mode == "autograd":
         call = "# The last arrays are cotangents, for a backward pass through PyTorch's autograd."
+    if case.exported_for is not None:
+        call = f"kt.emit(algorithm, machine, schedule, {case.exported_for}, folder='exported')"
     return f"# {verdict.kind}: {verdict.detail}\n{case.source()}\n{call}\n"
