@@ -104,6 +104,7 @@ int main(void) {{
     done = subprocess.run(
         [*launcher, folder / "main"], input=data, capture_output=True, timeout=300, check=False
     )
+    assert not done.stderr, done.stderr
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
     parts = np.split(np.frombuffer(done.stdout, "f"), ends[:-1])
     return done.returncode, [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]

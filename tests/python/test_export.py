@@ -109,6 +109,29 @@ def test_other_targets_take_narrow_floats_and_every_function(tmp_path, target, d
     assert_close(found, wanted + (arrays[0].astype("f") / 3).astype(narrow).astype("d"))
 
 
+@pytest.mark.parametrize("target", ["aarch64", "riscv64"])
+def test_other_targets_convert_every_f16(tmp_path, target, capfd):
+    (i,) = kt.dims("i")
+    half, wide = kt.Input("half", i, dtype="f16"), kt.Input("wide", i, dtype="f32")
+    widened, rounded = kt.Func("widened"), kt.Func("rounded")
+    widened[i] = kt.cast(half[i], "f32")
+    rounded[i] = kt.cast(kt.cast(wide[i], "f16"), "f32")
+    algorithm = kt.Algorithm("halves", [half, wide], [widened, rounded])
+    kt.emit(algorithm, kt.Machine("host"), None, {}, "f32", folder=tmp_path, target=target)
+    assert capfd.readouterr().err == ""
+    halves = np.arange(2**16, dtype="u2").view("e").repeat(3)
+    with np.errstate(all="ignore"):
+        # Each midpoint between neighbours, and the floats on both sides of it.
+        middles = (halves.astype("f") + np.roll(halves, -3).astype("f")) / 2
+        middles[np.isinf(middles)] = 65520
+        wides = (middles.view("i4") + np.tile([-1, 0, 1], 2**16).astype("i4")).view("f")
+        wanted = [halves.astype("f"), wides.astype("e").astype("f")]
+    shapes = [halves.shape] * 2
+    status, found = run_from_c(tmp_path, algorithm, [halves, wides], shapes, [], *toolchain(target))
+    assert status == 0
+    np.testing.assert_array_equal(found, wanted)
+
+
 def test_riscv_kernels_refuse_another_length_of_vector(tmp_path):
     kt.emit(lse(), kt.Machine("host"), folder=tmp_path, target="riscv64")
     compiler, launcher = toolchain("riscv64")

@@ -6,6 +6,7 @@
 
 #include "support/files.h"
 #include "support/text.h"
+#include "targets/cpu/codegen/legalize.h"
 #include "targets/cpu/codegen/loops.h"
 
 namespace kintile::cpu {
@@ -36,16 +37,6 @@ int lanes_of(const KernelSpec& spec, const Cpu& cpu) {
   return scatters ? 1 : cpu.lanes;
 }
 
-/// For RISC-V, Halide 21 writes a vector's `!` as a call of an intrinsic that LLVM does not have.
-class WithoutNot : public Halide::Internal::IRMutator {
-  using IRMutator::visit;
-
-  ir::Value visit(const Halide::Internal::Not* op) override {
-    return Halide::Internal::EQ::make(mutate(op->a),
-                                      Halide::Internal::const_false(op->type.lanes()));
-  }
-};
-
 Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target& target,
                            const std::string& symbol = kKernelSymbol) {
   int names = 0;
@@ -62,13 +53,12 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
       {ir::kWords, Halide::Argument::InputScalar, Halide::Handle(), 0, {}}};
   const auto linkage = target.has_feature(Target::JIT) ? Halide::LinkageType::ExternalPlusArgv
                                                        : Halide::LinkageType::External;
-  ir::Stmt code = Halide::Internal::LetStmt::make(
+  const ir::Stmt code = Halide::Internal::LetStmt::make(
       ir::kHiddenZero, ir::load(Halide::Int(64), ir::kWords, static_cast<int>(kAlwaysZero)),
       body.finish());
-  if (cpu.isa == Isa::RiscV) code = WithoutNot().mutate(code);
   Halide::Module module(symbol, target);
-  module.append(
-      Halide::Internal::LoweredFunc(symbol, parameters, code, linkage, Halide::NameMangling::C));
+  module.append(Halide::Internal::LoweredFunc(symbol, parameters, ir::legalize(code, cpu.isa),
+                                              linkage, Halide::NameMangling::C));
   // Without this, every float operation would assume that there is no NaN or infinity.
   module.set_any_strict_float(true);
   return module;
