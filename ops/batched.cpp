@@ -42,33 +42,42 @@ int64_t batch_stride(const Operand& operand, int batch_rank, int axis) {
   return own < 0 || operand.array.shape()[own] == 1 ? 0 : operand.array.strides()[own];
 }
 
-}  // namespace
-
-Shape batch_shape(std::string_view name, const std::vector<Operand>& operands) {
-  Shape batch;
-  batch.reserve(operands[0].array.rank());  // For the axes that the caller adds.
-  for (const Operand& operand : operands) {
-    const auto rank = static_cast<size_t>(operand.array.rank() - operand.core_rank);
-    if (rank > batch.size()) batch.insert(batch.begin(), rank - batch.size(), 1);
-    for (size_t axis = 0; axis < rank; ++axis) {
-      int64_t& size = batch[batch.size() - rank + axis];
-      const int64_t own = operand.array.shape()[axis];
-      if (size != 1 && own != 1 && size != own) {
-        fail<ValueError>(
-            "{}: the leading axes of {} do not broadcast", name,
-            join_as(
-                operands, [](const Operand& other) { return shape_text(other.array.shape()); },
-                " and "));
-      }
-      if (own != 1) size = own;
-    }
-  }
-  return batch;
+CallShapes::Arguments shapes_of(const std::array<const Array*, 4>& arrays) {
+  CallShapes::Arguments shapes{};
+  std::ranges::transform(arrays, shapes.begin(),
+                         [](const Array* array) { return array ? &array->shape() : nullptr; });
+  return shapes;
 }
 
-Array result_array(std::string_view name, const CallOptions& call, DType dtype,
-                   const Shape& shape) {
-  if (!call.out) return new_result(dtype, shape);
+/// Adds an axis of one element, `from_end` places before the end.
+Array with_unit_axis(const Array& array, size_t from_end) {
+  Shape shape = array.shape();
+  Shape strides = array.strides();
+  shape.insert(shape.end() - static_cast<ptrdiff_t>(from_end), 1);
+  strides.insert(strides.end() - static_cast<ptrdiff_t>(from_end), 0);
+  return array.view(std::move(shape), std::move(strides));
+}
+
+/// The array seen with another shape, where its own sizes are one or missing.
+Array broadcast(std::string_view call, std::string_view argument, const Array& array,
+                const Shape& shape) {
+  const int added = static_cast<int>(shape.size()) - array.rank();
+  Shape strides(shape.size(), 0);
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    const int64_t own = array.shape()[axis];
+    if (added < 0 || (own != 1 && own != shape[added + axis])) {
+      fail<ValueError>("{}: the {} has shape {}, which does not broadcast to {}", call, argument,
+                       shape_text(array.shape()), shape_text(shape));
+    }
+    if (own == shape[added + axis]) strides[added + axis] = array.strides()[axis];
+  }
+  return array.view(shape, std::move(strides));
+}
+
+}  // namespace
+
+Array result_array(std::string_view name, const CallOptions& call, DType dtype, Shape shape) {
+  if (!call.out) return new_result(dtype, std::move(shape));
   if (call.out->shape() != shape) {
     fail<ValueError>("{}: out has shape {}, but the result has shape {}", name,
                      shape_text(call.out->shape()), shape_text(shape));
@@ -118,27 +127,39 @@ void run_batched(const Variant& variant, const std::vector<Operand>& operands,
   find_kernel(variant, runs - 1, call)(inputs, variant.params, moved_into_list(view(result)));
 }
 
-Array with_rank(const Array& array, int rank) {
-  if (array.rank() >= rank) return array;
-  Shape shape = array.shape();
-  Shape strides = array.strides();
-  shape.insert(shape.begin(), rank - array.rank(), 1);
-  strides.insert(strides.begin(), rank - array.rank(), 0);
-  return array.view(std::move(shape), std::move(strides));
+ViewedCall::ViewedCall(std::string_view name, const std::array<const Array*, 4>& arrays)
+    : shapes(name, shapes_of(arrays)) {
+  const std::vector<ArgumentRule>& arguments = shapes.rule().arguments;
+  operands.reserve(arguments.size());
+  for (size_t at = 0; at < arguments.size(); ++at) {
+    if (!arrays[at]) continue;
+    const ArgumentRule& argument = arguments[at];
+    const auto view = [&](const Array& array) {
+      if (argument.leading == Leading::Stretched)
+        return broadcast(name, argument.name, array, shapes.stretched(at));
+      const std::optional<size_t> missing = shapes.missing_axis(at);
+      return missing ? with_unit_axis(array, argument.dims.size() - 1 - *missing) : array;
+    };
+    operands.push_back({view(*arrays[at]), static_cast<int>(argument.dims.size()),
+                        argument.leading == Leading::None});
+  }
 }
 
-Array broadcast(std::string_view what, const Array& array, const Shape& shape) {
-  const Array padded = with_rank(array, static_cast<int>(shape.size()));
-  const auto fits = [](int64_t own, int64_t wanted) { return own == wanted || own == 1; };
-  if (!std::ranges::equal(padded.shape(), shape, fits)) {
-    fail<ValueError>("{} has shape {}, which does not broadcast to {}", what,
-                     shape_text(array.shape()), shape_text(shape));
+Operand ViewedCall::view_of_result(const Array& result) const {
+  const std::string_view dims = shapes.rule().result;
+  Operand operand{result, static_cast<int>(dims.size()), operands[0].shared};
+  for (size_t from_end = 0; from_end < dims.size(); ++from_end) {
+    if (shapes.lacks(dims[dims.size() - 1 - from_end]))
+      operand.array = with_unit_axis(operand.array, from_end);
   }
-  Shape strides = padded.strides();
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (padded.shape()[axis] != shape[axis]) strides[axis] = 0;
-  }
-  return array.view(shape, std::move(strides));
+  return operand;
+}
+
+Array ViewedCall::run(const Variant& variant, const CallOptions& call, const Sizes& derived) const {
+  Array result =
+      result_array(variant.name, call, operands[0].array.dtype(), shapes.result(derived));
+  run_batched(variant, operands, view_of_result(result), call);
+  return result;
 }
 
 }  // namespace kintile

@@ -5,6 +5,8 @@
 
 #include <functional>
 
+#include "ops/shape_rules.h"
+
 namespace kintile {
 
 /// One variant of a ready kernel.
@@ -33,21 +35,27 @@ auto moved_into_list(Items... items) {
   return list;
 }
 
-/// The leading axes of the operands, broadcast as NumPy does.
-Shape batch_shape(std::string_view name, const std::vector<Operand>& operands);
-
 /// `call.out` if it has this shape and type, or a new array.
-Array result_array(std::string_view name, const CallOptions& call, DType dtype, const Shape& shape);
+Array result_array(std::string_view name, const CallOptions& call, DType dtype, Shape shape);
 
 /// The leading axes are merged into the kernel's first dim where the strides allow. It gets a new
 /// dim for each run that is left, so nothing is copied. `result` has all of them.
 void run_batched(const Variant& variant, const std::vector<Operand>& operands,
                  const Operand& result, const CallOptions& call);
 
-/// The array with axes of one element put in front, up to this rank.
-Array with_rank(const Array& array, int rank);
+/// The arrays of one call, viewed as its ShapeRule says. They must outlive this.
+struct ViewedCall {
+  /// Null for an argument that is not given.
+  ViewedCall(std::string_view name, const std::array<const Array*, 4>& arrays);
 
-/// The array seen with another shape, where its own sizes are one or missing.
-Array broadcast(std::string_view what, const Array& array, const Shape& shape);
+  /// With an axis of one element for each dim that the result lacks.
+  Operand view_of_result(const Array& result) const;
+
+  /// The result has the first argument's type. `derived` is as for CallShapes::result.
+  Array run(const Variant& variant, const CallOptions& call, const Sizes& derived = {}) const;
+
+  CallShapes shapes;
+  std::vector<Operand> operands;
+};
 
 }  // namespace kintile

@@ -43,11 +43,35 @@ std::array<int64_t, 2> to_pair(std::string_view what, py::handle value) {
   return {to_integer(what, items.front()), to_integer(what, items.back())};
 }
 
+const char* name_of(Leading leading) {
+  switch (leading) {
+    case Leading::Own: return "own";
+    case Leading::None: return "none";
+    case Leading::Exact: return "exact";
+    case Leading::Stretched: break;
+  }
+  return "stretched";
+}
+
+/// As the tuples that kintile/_shape_rules.py reads.
+py::list listed_shape_rules() {
+  py::list rules;
+  for (const ShapeRule& rule : shape_rules()) {
+    py::list arguments;
+    for (const ArgumentRule& argument : rule.arguments)
+      arguments.append(
+          py::make_tuple(argument.dims, name_of(argument.leading), rule.optional_axis(argument)));
+    rules.append(py::make_tuple(rule.name, arguments, rule.result, rule.optional, rule.refusal));
+  }
+  return rules;
+}
+
 }  // namespace
 
 // kintile/_ready.py has their signatures and docstrings.
 void bind_ops(py::module_& module) {
   using py::handle;
+  module.def("shape_rules", listed_shape_rules);
   module.def("matmul", [](handle a, handle b, handle machine, handle schedule, handle out) {
     ReadyCall call(machine, schedule, out);
     return call.run(matmul, call.arrays.input("a", a), call.arrays.input("b", b));

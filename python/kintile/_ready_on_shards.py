@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from kintile import _core, kernels
+from kintile._shape_rules import RULES
 from kintile._shard import Shard, call_on_shards
 
 
@@ -25,6 +26,14 @@ def with_rank(value: Any, rank: int) -> Any:
     return Shard(with_rank(value.local_array, rank), padded(value.whole_shape, rank))
 
 
+def result_rank(name: str, given: list[Any]) -> int:
+    rule = RULES[name]
+    # The result of attention has the rank of q, whatever axes k and v leave out.
+    deciding = given if name == "matmul" else given[:1]
+    pairs = zip(rule.arguments, deciding, strict=False)
+    return len(rule.result) + max(int(x.ndim) - len(argument.dims) for argument, x in pairs)
+
+
 def call(name: str, arrays: list[Any], rest: tuple[Any, ...], **options: Any) -> Any:
     machine, schedule, out = rest
     kernel = kernel_of(name, machine, schedule, **options)
@@ -37,8 +46,7 @@ def call(name: str, arrays: list[Any], rest: tuple[Any, ...], **options: Any) ->
     )
     if out is not None:
         return out
-    added = ranks[0] - max(x.ndim for x in (given if name == "matmul" else given[:1]))
-    return with_rank(result, rank - added)
+    return with_rank(result, result_rank(name, given))
 
 
 def matmul(a: Any, b: Any, *rest: Any) -> Any:

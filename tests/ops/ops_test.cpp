@@ -1,3 +1,4 @@
+#include "ops/shape_rules.h"
 #include "tests/support.h"
 
 namespace kintile {
@@ -17,6 +18,18 @@ TEST(Ops, AttentionTakesItsOptions) {
   const Array found =
       attention(flat, flat, Array(values, {5, 1}), {}, {.causal = Causal::TopLeft, .window = 2});
   EXPECT_EQ(largest_difference(found, Array(wanted, {5, 1})), 0);
+}
+
+TEST(ShapeRules, GiveTheResultsShapeWithoutData) {
+  const Shape stack{5, 1, 2, 3}, matrices{4, 3, 7}, vector{3};
+  EXPECT_EQ(CallShapes("matmul", {&stack, &matrices}).result(), (Shape{5, 4, 2, 7}));
+  EXPECT_EQ(CallShapes("matmul", {&vector, &matrices}).result(), (Shape{4, 7}));
+  EXPECT_EQ(CallShapes("matmul", {&stack, &vector}).result(), (Shape{5, 1, 2}));
+
+  const Shape q{9, 8}, k{6, 1, 5, 8}, v{5, 2}, mask{5};
+  const CallShapes attention("attention", {&q, &k, &v, &mask});
+  EXPECT_EQ(attention.stretched(3), (Shape{6, 1, 9, 5}));
+  EXPECT_EQ(attention.result(), (Shape{6, 1, 9, 2}));
 }
 
 }  // namespace

@@ -197,3 +197,24 @@ def test_a_long_row_streams_through_small_tiles():
 def test_bad_calls(call, error, message):
     with pytest.raises(error, match=message):
         call(normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "wanted"),
+    [
+        ("matmul", [(3,), (3,)], ()),
+        ("matmul", [(3,), (4, 3, 2)], (4, 2)),
+        ("matmul", [(5, 1, 2, 3), (3,)], (5, 1, 2)),
+        ("softmax", [()], ()),
+        ("attention", [(3, 4), (5, 4), (5, 2)], (3, 2)),
+        ("attention", [(3, 4), (2, 1, 5, 4), (5, 2), (5,)], (2, 1, 3, 2)),
+        ("mlp", [(3,), (3, 5), (5, 2)], (2,)),
+        ("conv2d", [(2, 5, 5), (4, 2, 3, 3)], (4, 3, 3)),
+    ],
+)
+def test_missing_axes_mean_the_same_where_pytorch_follows_the_call(name, shapes, wanted):
+    arrays = [np.asarray(normal(*shape, seed=seed)) for seed, shape in enumerate(shapes)]
+    found = getattr(kt, name)(*arrays)
+    followed = getattr(kt, name)(*[torch.tensor(x, requires_grad=True) for x in arrays])
+    assert found.shape == followed.shape == wanted
+    assert_close(followed.detach().numpy(), found.astype("d"))

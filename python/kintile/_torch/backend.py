@@ -13,16 +13,12 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from kintile import _core
 from kintile._torch import ready
+from kintile._torch.calls import narrowed
 from kintile._torch.decompositions import decompositions
 from kintile._torch.partition import partition
 from kintile._torch.program import Options, Program
+from kintile._torch.signature import FLOAT_TYPES
 from kintile._torch.strides import Example, is_row_major, laid_out_as
-
-
-def autocast(tensor: Tensor) -> Tensor:
-    applies = tensor.is_floating_point() and tensor.dtype != torch.float64 and tensor.is_cpu
-    is_on = torch.is_autocast_enabled("cpu")
-    return tensor.to(torch.get_autocast_dtype("cpu")) if applies and is_on else tensor
 
 
 def attention(
@@ -42,11 +38,11 @@ def attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
 
-    tensors = [autocast(tensor) for tensor in (query, key, value)]
+    tensors = [narrowed(tensor) for tensor in (query, key, value)]
     dtype = tensors[0].dtype
     heads = [tensor.shape[-3] if tensor.dim() > 2 else 1 for tensor in tensors]
     if (
-        dtype not in (torch.float32, torch.bfloat16, torch.float16)
+        dtype not in FLOAT_TYPES
         or any(x.dtype != dtype or x.device.type not in ("cpu", "meta") for x in tensors)
         or heads[1] != heads[2]
         or not (heads[0] == heads[1] or heads[1] == 1 or enable_gqa)
@@ -55,7 +51,7 @@ def attention(
         return eagers()
     with disable_proxy_modes_tracing():
         wanted = Example.of(eagers())
-    mask = None if attn_mask is None else autocast(attn_mask)
+    mask = None if attn_mask is None else narrowed(attn_mask)
     if mask is not None and mask.dtype not in (torch.bool, dtype):
         # The kernel's float inputs share one type, and an f32 mask must not be rounded.
         *tensors, mask = (tensor.float() for tensor in (*tensors, mask))

@@ -11,9 +11,7 @@ from torch.autograd import forward_ad
 
 from kintile._torch import batching  # noqa: F401 - it registers the rules of vmap
 from kintile._torch.autograd import LIBRARY, run, signature_of
-from kintile._torch.signature import TYPES
-
-FLOAT_TYPES = torch.float32, torch.bfloat16, torch.float16
+from kintile._torch.signature import FLOAT_TYPES, TYPES
 
 
 def tensor(value: Any) -> Tensor:
@@ -39,6 +37,21 @@ def from_numpy(array: Any) -> Tensor:
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(np.array(array, np.float32)).bfloat16()
     return torch.from_numpy(np.array(array, array.dtype.newbyteorder("="), order="C"))
+
+
+def is_autocast(x: Tensor, out: Any = None) -> bool:
+    """As with PyTorch's operators, autocast leaves alone float64, and any call with `out`."""
+    return (
+        torch.is_autocast_enabled("cpu")
+        and out is None
+        and x.device.type == "cpu"
+        and x.dtype in FLOAT_TYPES
+    )
+
+
+def narrowed(x: Tensor, out: Any = None) -> Tensor:
+    """An operand of a product, in the type that autocast gives it."""
+    return x.to(torch.get_autocast_dtype("cpu")) if is_autocast(x, out) else x
 
 
 def number(name: str, value: Any) -> float:

@@ -13,6 +13,7 @@ from torch.fx import Node
 from kintile import _core as kt
 from kintile._torch.builder import Value
 from kintile._torch.rules import RULES, Rule, Site
+from kintile._torch.signature import FLOAT_TYPES
 from kintile._torch.sizes import linear
 
 aten = torch.ops.aten
@@ -48,7 +49,7 @@ def is_seed(node: Node) -> bool:
 def rand(size: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     dtype = dtype or torch.get_default_dtype()
     is_ours = torch.device(device or "cpu").type in ("cpu", "meta")
-    if not is_ours or dtype not in (torch.float32, torch.bfloat16, torch.float16):
+    if not is_ours or dtype not in FLOAT_TYPES:
         return NotImplemented
     return uniform(aten.randint.default(SEEDS, [], device=device), size, dtype)
 

@@ -18,6 +18,7 @@ TYPES = {
     "bool": torch.bool,
 }
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+FLOAT_TYPES = tuple(dtype for dtype in TYPE_NAMES if dtype.is_floating_point)
 
 SIZE_OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
