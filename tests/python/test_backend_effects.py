@@ -35,6 +35,14 @@ def test_so_is_one_by_a_zero_that_is_known(function):
         strict(function)(torch.tensor([7, 7]))
 
 
+def test_a_bad_index_beside_a_division_is_not_taken_for_one_by_zero():
+    compiled, a = strict(lambda a, b, rows: a[rows] // b), torch.tensor([7, -7])
+    with pytest.raises(IndexError, match="index 5 is out of range"):
+        compiled(a, torch.tensor([2, 3]), torch.tensor([0, 5]))
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(a, torch.tensor([2, 0]), torch.tensor([0, 1]))
+
+
 INDEXED = {
     "index_add": lambda x, at: x.index_add(1, at, x[:, :2], alpha=2),
     "index_copy": lambda x, at: x.index_copy(1, at, x[:, :2]),

@@ -24,6 +24,7 @@ from kintile._torch.sizes import Form, Layout, Size, plain, same, typical, vars_
 Value = Any  # A formula, or a number.
 Index = Sequence[Form]
 
+# Ends the name of the input that guards a kernel's integer divisions; see `Builder.nonzero`.
 DIVISORS = "divisors"
 
 SYMBOLIC: dict[Any, Callable[[Any, Any], Any]] = {
@@ -61,11 +62,11 @@ class FusedGraph(Protocol):
     def element_of(self, builder: "Builder", node: Node, index: Index) -> Value: ...
 
 
-class NeedsStoring(Exception):
-    """The node cannot be fused after all."""
+@dataclass(frozen=True)
+class NeedsStoring:
+    """The result of a build that met a node which cannot be fused after all."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    node: Node
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Builder:
         self.arguments: dict[Any, tuple[kt.Input, View]] = {}
         self.ops: list[str] = []
         self.prefix = ""
+        self.needs: NeedsStoring | None = None
+        """The first node that had to be read as if it were stored, and is not."""
         # What decides whether two variables can be one.
         self.forms: set[Form] = set()
         self.reduced: list[set[int]] = []
@@ -187,19 +190,27 @@ class Builder:
         shape, strides = tuple(map(self.extent, order)), tuple(map(place.factor, order))
         return View(source, Layout(shape, strides, place.constant, dtype))
 
+    def _needs_stored(self, base: Node) -> None:
+        if self.needs is None and base not in self.fusion.stored:
+            self.needs = NeedsStoring(base)
+
+    def _read_stored(self, node: Node, index: Index) -> Value:
+        base, layout = self.fusion.base_of(node), self.fusion.layout(node)
+        place = layout.place_of(index) + -self.fusion.layout(base).offset
+        order = sorted(self.loop_vars([place]), key=lambda var: -typical(place.factor(var)))
+        dims = tuple(map(self.dim, order))
+        view = self.view_at(base, place, layout.dtype, order)
+        return self.argument((base, place), dims, view)[dims]
+
     def read(self, node: Node, index: Index) -> Value:
         base = self.fusion.base_of(node)
         layout, home = self.fusion.layout(node), self.fusion.layout(base)
         if base in self.fusion.stored and base is not self.root:
-            place = layout.place_of(index) + -home.offset
-            order = sorted(self.loop_vars([place]), key=lambda var: -typical(place.factor(var)))
-            dims = tuple(map(self.dim, order))
-            return self.argument(
-                (base, place), dims, self.view_at(base, place, layout.dtype, order)
-            )[dims]
+            return self._read_stored(node, index)
         own = index if base is node else home.index_of(layout.place_of(index), self.extents)
         if own is None:
-            raise NeedsStoring(base)
+            self._needs_stored(base)
+            return self._read_stored(node, index)
         key = base, tuple(own)
         if key not in self._values:
             body = self.fusion.element_of(self, base, own)
@@ -224,8 +235,7 @@ class Builder:
     def gather(self, node: Node, index: Sequence[Form | Value]) -> Value:
         """A read whose index is data, or is in range only under a select of the same formula."""
         base = self.fusion.base_of(node)
-        if base not in self.fusion.stored:
-            raise NeedsStoring(base)
+        self._needs_stored(base)
         layout = self.fusion.layout(node)
         offset = layout.offset - self.fusion.layout(base).offset
         dims = [kt.Dim(f"{self.prefix}a{len(self.arguments)}_{axis}") for axis in range(len(index))]
@@ -260,7 +270,9 @@ class Builder:
         ]
 
 
-def build_kernel(fusion: FusedGraph, root: Node) -> tuple[kt.Algorithm, list[View], View]:
+def build_kernel(
+    fusion: FusedGraph, root: Node
+) -> tuple[kt.Algorithm, list[View], View] | NeedsStoring:
     """The Algorithm that computes a node, its arguments, and the view that it writes."""
     layout = fusion.layout(root)
     axes = sorted(range(len(layout.shape)), key=lambda axis: -typical(layout.strides[axis]))
@@ -281,8 +293,10 @@ def build_kernel(fusion: FusedGraph, root: Node) -> tuple[kt.Algorithm, list[Vie
         )
 
     builder, value, target, order = build({})
-    if merged := builder.mergeable():
+    if not builder.needs and (merged := builder.mergeable()):
         builder, value, target, order = build(merged)
+    if builder.needs:
+        return builder.needs
     result = kt.Func("result")
     result[tuple(map(builder.dim, order))] = kt.cast(value, TYPE_NAMES[layout.dtype])
     inputs, views = builder.inputs()
@@ -291,7 +305,7 @@ def build_kernel(fusion: FusedGraph, root: Node) -> tuple[kt.Algorithm, list[Vie
 
 def define_input(
     fusion: FusedGraph, algorithm: kt.Algorithm, source: kt.Input, node: Node
-) -> tuple[kt.Algorithm, list[View]]:
+) -> tuple[kt.Algorithm, list[View]] | NeedsStoring:
     """The algorithm with one input computed in place, and the arguments that it gains instead."""
     builder = Builder(fusion, None, {})
     builder.prefix = source.name + "."
@@ -301,5 +315,7 @@ def define_input(
         builder.dims.update(dict.fromkeys(vars_of([form]), dim))
     func = kt.Func(source.name)
     func[source.dims] = builder.read(node, index)
+    if builder.needs:
+        return builder.needs
     inputs, views = builder.inputs()
     return kt.with_input_defined(algorithm, source.name, func, inputs), views

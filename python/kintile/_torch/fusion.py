@@ -10,9 +10,8 @@ from torch.fx.node import map_arg
 # These define the operator, and fill the table.
 from kintile._torch import autograd, index_rules, pointwise_rules, tensor_rules  # noqa: F401
 from kintile._torch.builder import Builder, Index, Value, is_formula
-from kintile._torch.index_rules import TOO_SLOW
 from kintile._torch.random_numbers import is_seed
-from kintile._torch.rules import Rule, overflows, rule_for
+from kintile._torch.rules import Rule, TooSlow, overflows, rule_for
 from kintile._torch.signature import TYPE_NAMES
 from kintile._torch.sizes import Layout, plain
 
@@ -102,8 +101,7 @@ def objection_to(node: Node, devices: set[str], reads_storage: bool) -> str | No
 
 class Fusion:
     def __init__(self, graph: Graph, devices: set[str], strict: bool) -> None:
-        # A strict caller would rather have a slow kernel than an error.
-        self._waived = (None, TOO_SLOW) if strict else (None,)
+        self._strict = strict
         self.rules: dict[Node, Rule] = {}
         self.objections: dict[Node, str] = {}
         self.stored: set[Node] = set()
@@ -136,6 +134,11 @@ class Fusion:
             and self.base_of(node.all_input_nodes[0]) not in self.rules
         )
 
+    def _objection_to(self, node: Node, devices: set[str]) -> str | None:
+        objection = objection_to(node, devices, self._reads_storage)
+        # A strict caller would rather have a slow kernel than an error.
+        return None if self._strict and isinstance(objection, TooSlow) else objection
+
     def _sort(self, node: Node, devices: set[str]) -> None:
         if node.op == "output" or (node.op == "call_function" and is_scalar(node)):
             return
@@ -145,7 +148,7 @@ class Fusion:
             self._bases[node] = self.base_of(node.all_input_nodes[0])
         elif node.op != "call_function" or node.target in (RUN, operator.getitem):
             self.stored.add(node)
-        elif (objection := objection_to(node, devices, self._reads_storage)) not in self._waived:
+        elif objection := self._objection_to(node, devices):
             self.objections[node] = str(objection)
             self.stored.add(node)
         else:

@@ -11,13 +11,12 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from kintile import _core as kt
 from kintile._torch.builder import Index, Value
 from kintile._torch.pointwise_rules import times
-from kintile._torch.rules import Site, dtype_of, rule
+from kintile._torch.rules import Site, TooSlow, dtype_of, rule
 from kintile._torch.sizes import Form, Size, at_least, extent
 from kintile._torch.tensor_rules import replaced
 
 # Except where floats are added, a write compares each of its indices with each place.
 MOST_COMPARISONS = 2**26
-TOO_SLOW = "it has too many indices to compare with every place"
 
 
 @rule("access", "embedding")
@@ -110,7 +109,7 @@ def element(at: Site, source: Any, index: Sequence[Any]) -> Value:
 
 def unless_few(places: Any, count: Any) -> str | None:
     are_many = guard_or_false(places * count > MOST_COMPARISONS)
-    return TOO_SLOW if are_many else None
+    return TooSlow("it has too many indices to compare with every place") if are_many else None
 
 
 def unless_few_positions(

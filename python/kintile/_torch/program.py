@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import GraphModule, Node
@@ -20,6 +20,8 @@ from kintile._torch.sizes import Layout, evaluator, plain
 from kintile._torch.steps import Getter, State, Step, allocator, launcher_of, receivers, viewer
 
 log = logging.getLogger("kintile")
+
+Built = TypeVar("Built")
 
 
 @dataclass(frozen=True)
@@ -118,12 +120,11 @@ class Program:
             arguments, lambda part: getters[part](state) if isinstance(part, Node) else part
         )
 
-    def _fusing(self, build: Callable[[], Any]) -> Any:
-        while True:
-            try:
-                return build()
-            except NeedsStoring as need:
-                self._add(need.node)
+    def _fusing(self, build: Callable[[], Built | NeedsStoring]) -> Built:
+        """Stores each node that cannot be fused, and builds again."""
+        while isinstance(built := build(), NeedsStoring):
+            self._add(built.node)
+        return built
 
     def _add(self, node: Node) -> None:
         if node in self.done or node.op == "placeholder":
@@ -155,7 +156,7 @@ class Program:
         )
 
     def _add_run(self, node: Node) -> None:
-        """A kernel that the model calls. A mask that is a formula goes into it, to hide blocks."""
+        """A kernel that the model calls. A formula mask is inlined, to skip fully masked blocks."""
         arguments: Any = node.args
         key, tensors, names, values = arguments
         recipe = autograd.recipe_of(key)

@@ -40,6 +40,10 @@ class Site:
         return self.builder.fusion.layout(self.node).dtype
 
 
+class TooSlow(str):
+    """An objection to a rule that would give the right result, but slowly."""
+
+
 @dataclass(frozen=True)
 class Rule:
     kind: Kind

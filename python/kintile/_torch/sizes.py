@@ -104,6 +104,12 @@ def vars_of(index: Sequence[Form]) -> list[int]:
     return sorted({var for form in index for var, _ in form.terms})
 
 
+def storage_length(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements a strided tensor spans, with its gaps."""
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return last + 1 if all(shape) else 0
+
+
 @dataclass(frozen=True)
 class Layout:
     shape: tuple[Size, ...]

@@ -12,7 +12,7 @@ from kintile import _core
 from kintile._model_report import RECORDING
 from kintile._torch.builder import DIVISORS, View
 from kintile._torch.signature import TYPE_NAMES, Signature
-from kintile._torch.sizes import Layout, Symbols, evaluator, plain
+from kintile._torch.sizes import Layout, Symbols, evaluator, plain, storage_length
 
 # From this size on, a result comes from Kintile's pool, as fresh pages cost more than filling them.
 LEAST_POOLED_BYTES = 1 << 18
@@ -60,8 +60,7 @@ def allocator(example: Tensor) -> Getter:
     def allocate(state: State) -> Tensor:
         shape, strides = numbers(state.symbols)
         # A write into a view has that view's strides, gaps and all.
-        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        count = last + 1 if all(shape) else 0
+        count = storage_length(shape, strides)
         if state.shapes_only or count * layout.dtype.itemsize < LEAST_POOLED_BYTES:
             result = torch.empty_strided(shape, strides, dtype=layout.dtype, device=device)
             return result.zero_() if state.shapes_only else result
@@ -123,23 +122,35 @@ class Launcher:
         self.algorithm, self.schedule = algorithm, schedule
         self.kernel = _core.compile(algorithm, machine, schedule)
         self.reports: dict[Any, _core.Report] = {}
+        self.guards = [source.name.endswith(DIVISORS) for source in algorithm.inputs]
+        """Which inputs are read out of range by an integer division by zero."""
 
     def __call__(
         self, state: State, inputs: list[Tensor], out: list[Tensor], params: dict[str, Any]
     ) -> None:
         try:
-            if state.shapes_only:
-                report = self.emulate(inputs)
-            elif RECORDING:
-                report = self.kernel.profile(*inputs, out=out, **params)[1]
-            else:
-                self.kernel(*inputs, out=out, **params)
-        except (IndexError, ValueError) as error:
-            if f"{DIVISORS}'" in str(error):
-                raise RuntimeError("ZeroDivisionError") from None
-            raise
-        for recording in RECORDING:
-            recording.kernels.append((self.algorithm.name, report))
+            report = self.launch(state, inputs, out, params)
+        except (IndexError, ValueError):
+            if not any(self.guards):
+                raise
+            # Longer guards let a zero divisor pass, so any other fault is raised again here.
+            pairs = zip(inputs, self.guards, strict=True)
+            self.launch(state, [torch.arange(2) if guard else x for x, guard in pairs], out, params)
+            raise RuntimeError("ZeroDivisionError") from None
+        if report is not None:
+            for recording in RECORDING:
+                recording.kernels.append((self.algorithm.name, report))
+
+    def launch(
+        self, state: State, inputs: list[Tensor], out: list[Tensor], params: dict[str, Any]
+    ) -> _core.Report | None:
+        if state.shapes_only:
+            return self.emulate(inputs)
+        if RECORDING:
+            report: _core.Report = self.kernel.profile(*inputs, out=out, **params)[1]
+            return report
+        self.kernel(*inputs, out=out, **params)
+        return None
 
     def emulate(self, inputs: list[Tensor]) -> _core.Report:
         key = tuple((tensor.shape, tensor.dtype) for tensor in inputs)

@@ -19,6 +19,8 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from kintile._torch.sizes import storage_length
+
 aten = torch.ops.aten
 ALWAYS_ROW_MAJOR = aten.mm.default, aten.bmm.default, aten.addmm.default
 
@@ -49,8 +51,8 @@ class Example(NamedTuple):
         return None if None in (*shape, *strides) else Example(shape, strides, value.dtype)
 
     def zeros(self) -> Tensor:
-        last = sum(max(size - 1, 0) * at for size, at in zip(self.shape, self.strides, strict=True))
-        storage = torch.zeros(last + 1, dtype=self.dtype, device="cpu")
+        length = storage_length(self.shape, self.strides)
+        storage = torch.zeros(length, dtype=self.dtype, device="cpu")
         return storage.as_strided(self.shape, self.strides)
 
     def order(self) -> list[int]:
