@@ -11,21 +11,32 @@
 namespace kintile {
 
 OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                                    const Target& target, DType float_type, bool compensated) {
+                                    const Target& target, DType float_type, bool compensated,
+                                    const PassObserver& observer) {
   const TargetTraits& traits = target.traits();
   const DType operand_type = contraction_rate(target.spec(), float_type).operands;
   Program program;
   program.graph = stage.graph;
   std::vector<NodeId> roots = stage.roots();
+  const auto done = [&](std::string_view pass) {
+    if (observer) observer(pass, program, roots);
+  };
 
   make_online(program.graph, roots, nest.looped | nest.distributed);
+  done("online");
   round_operands(program.graph, roots, pipeline, operand_type);
+  done("rounding");
   if (auto refusal = emit_loops(program, {pipeline, stage, nest, traits, float_type}, roots))
     return *refusal;
+  done("emit");
   if (compensated) add_carries(program, traits.longest_plain_sum);
+  done("carries");
   if (auto refusal = assign_owners(program, nest)) return *refusal;
+  done("owners");
   Prices prices(program, target.spec(), operand_type);
+  done("prices");
   if (!traits.shared_memory) assign_buffering(program, prices, pipeline, nest);
+  done("buffering");
   return LoweredStage{std::move(program), std::move(prices)};
 }
 

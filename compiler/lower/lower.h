@@ -10,10 +10,15 @@ struct LoweredStage {
   Prices prices;
 };
 
+/// Is told of each pass once it has run. `roots` are the outputs' values in the Program's graph.
+using PassObserver = std::function<void(std::string_view pass, const Program& program,
+                                        std::span<const NodeId> roots)>;
+
 /// Runs the passes that turn a stage and its nest into a Program. Without `compensated`, long sums
 /// take no room for a carry.
 OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                                    const Target& target, DType float_type, bool compensated);
+                                    const Target& target, DType float_type, bool compensated,
+                                    const PassObserver& observer = {});
 
 /// All that lowering reads of a Nest, which is no block size and no group size.
 struct LoweringKey {
