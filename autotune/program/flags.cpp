@@ -29,7 +29,8 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
   option("--seed", flags.seed, "N", "For the data of the check");
   option("--out", flags.out, "DIR", "Write the schedule, report.html and trace.json there");
   option("--emit", flags.emit, "TARGET",
-         "Write the Program, LLVM IR and assembly there too: x86-64, avx512, aarch64 or riscv64")
+         "Write the Program and its kernels there too, and for the host the whole kernel as C: "
+         "x86-64, avx512, aarch64 or riscv64")
       ->needs("--out");
   app.add_flag("--grad", flags.grad, "Tune the kernel's gradient instead");
   app.add_flag("--no-cache", flags.no_cache, "Read and store no tuning result");

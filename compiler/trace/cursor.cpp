@@ -26,7 +26,10 @@ const Instruction* Cursor::next() {
       open(*begin);
       if (!advance(*begin)) position_ = begin->end;
     } else if (const auto* end = instruction.as<LoopEnd>()) {
-      if (advance(*code[end->begin].as<LoopBegin>())) position_ = end->begin;
+      const LoopBegin& own = *code[end->begin].as<LoopBegin>();
+      OpenLoop& loop = open_[depth_ - 1];
+      if (after_step) loop.step += after_step(own.body, loop.step, loop.end_step);
+      if (advance(own)) position_ = end->begin;
     } else if (starts_at_zero(box_at(0), instruction.first_part_only)) {
       return &instruction;
     }

@@ -18,6 +18,10 @@ class Cursor {
  public:
   Cursor(const StagePlan& stage, const TileWork& work, Skip skip = {});
 
+  /// If set, it is called after each step of a loop, with the loop's scope, that step and the end
+  /// of its steps. It returns how many further steps it has done itself.
+  std::function<int64_t(int, int64_t, int64_t)> after_step;
+
   /// Null at the end.
   const Instruction* next();
 

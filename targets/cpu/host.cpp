@@ -6,6 +6,7 @@
 #include "support/interrupt.h"
 #include "support/memory.h"
 #include "support/parallel.h"
+#include "targets/cpu/replay.h"
 #include "targets/cpu/runner.h"
 
 namespace kintile::cpu {
@@ -29,6 +30,7 @@ struct StageContext {
   const Plan& plan;
   size_t stage;
   const PlanKernels& kernels;
+  const std::vector<bool>& is_steady;  ///< By scope.
   std::span<const int64_t> tensors;
   std::span<const double> params;
 };
@@ -41,18 +43,21 @@ class HostTile {
         calls_(context.kernels.of_stage(context.stage).calls),
         memory_(std::move(memory)),
         cursor_(stage_, stage_.mapping.tiles[work]),
-        runner_(plan_, context.stage, context.kernels, context.params) {
+        runner_(plan_, context.stage, context.kernels, context.params),
+        replayer_(context.is_steady, [this] { return pause(); }) {
+    runner_.replayer = &replayer_;
+    cursor_.after_step = [this](int scope, int64_t step, int64_t end_step) {
+      return replayer_.after_step(scope, step, end_step);
+    };
     for (int at = 0; at < std::ssize(context.tensors); ++at)
       runner_.tensor_origin(at) = context.tensors[at];
   }
 
   /// Runs to the next Reduce, or to the end.
   void resume(const ParallelLoop& loop) {
+    loop_ = &loop;
     for (unsigned steps = 1; (at_ = cursor_.next()) != nullptr && !at_->as<Reduce>(); ++steps) {
-      if (steps % 32 == 0) {
-        poll_interrupt();
-        if (loop.has_failed()) return;
-      }
+      if (steps % 32 == 0 && !pause()) return;
       execute(*at_);
     }
   }
@@ -64,6 +69,12 @@ class HostTile {
   }
 
  private:
+  /// False if another tile has failed.
+  bool pause() const {
+    poll_interrupt();
+    return !loop_->has_failed();
+  }
+
   void execute(const Instruction& instruction) {
     const int position = cursor_.position();
     if (const auto* compute = instruction.as<Compute>()) {
@@ -96,7 +107,9 @@ class HostTile {
   std::shared_ptr<void> memory_;
   Cursor cursor_;
   BlockRunner runner_;
+  Replayer replayer_;
   Box region_;
+  const ParallelLoop* loop_ = nullptr;
   const Instruction* at_ = nullptr;
 };
 
@@ -152,31 +165,18 @@ void run_in_rounds(const StageContext& context,
   }
 }
 
-void run_on_host(const Plan& plan, const PlanKernels& kernels, std::span<const int64_t> tensors,
-                 std::span<const double> params) {
-  for (size_t at = 0; at < plan.stages.size(); ++at) {
-    const StagePlan& stage = plan.stages[at];
-    const StageContext context{plan, at, kernels, tensors, params};
-    std::map<VarSet, std::vector<std::vector<int>>> groups;
-    for (const Instruction& instruction : stage.program.code) {
-      const auto* reduce = instruction.as<Reduce>();
-      if (reduce && !groups.contains(reduce->vars))
-        groups[reduce->vars] = reduction_groups(stage.mapping, reduce->vars);
-    }
-    if (!groups.empty()) {
-      run_in_rounds(context, groups);
-      continue;
-    }
-    ParallelLoop loop;
-    loop.for_each(std::ssize(stage.mapping.tiles), [&](int64_t work) {
-      HostTile(context, work, thread_scratch(stage.sram_bytes)).resume(loop);
-    });
-  }
-}
-
 class HostExecutable final : public Executable {
  public:
-  explicit HostExecutable(Plan made) : Executable(std::move(made)), kernels_(plan()) {}
+  explicit HostExecutable(Plan made) : Executable(std::move(made)), kernels_(plan()) {
+    for (const StagePlan& stage : plan().stages) {
+      Prepared& prepared = stages_.emplace_back(Prepared{find_steady_loops(stage), {}});
+      for (const Instruction& instruction : stage.program.code) {
+        const auto* reduce = instruction.as<Reduce>();
+        if (reduce && !prepared.groups.contains(reduce->vars))
+          prepared.groups[reduce->vars] = reduction_groups(stage.mapping, reduce->vars);
+      }
+    }
+  }
 
   void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
            const std::vector<double>& params) const override {
@@ -186,11 +186,28 @@ class HostExecutable final : public Executable {
     for (const std::vector<Array>* arrays : {&inputs, &outputs, &temporaries}) {
       for (const Array& array : *arrays) addresses.push_back(address_of(array.raw_data()));
     }
-    run_on_host(plan(), kernels_, addresses, params);
+    for (size_t at = 0; at < stages_.size(); ++at) {
+      const StagePlan& stage = plan().stages[at];
+      const StageContext context{plan(), at, kernels_, stages_[at].is_steady, addresses, params};
+      if (!stages_[at].groups.empty()) {
+        run_in_rounds(context, stages_[at].groups);
+        continue;
+      }
+      ParallelLoop loop;
+      loop.for_each(std::ssize(stage.mapping.tiles), [&](int64_t work) {
+        HostTile(context, work, thread_scratch(stage.sram_bytes)).resume(loop);
+      });
+    }
   }
 
  private:
+  struct Prepared {
+    std::vector<bool> is_steady;
+    std::map<VarSet, std::vector<std::vector<int>>> groups;
+  };
+
   PlanKernels kernels_;
+  std::vector<Prepared> stages_;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "targets/cpu/replay.h"
+
 namespace kintile::cpu {
 namespace {
 
@@ -70,6 +72,8 @@ void BlockRunner::run(const CompiledCall& compiled, BoxView box, bool fresh, Box
     for (const auto& [word, address] : compiled.operands) words[word] = resolve(address, corner);
     if (ahead.distance != 0)
       words[kAheadAddress] = resolve(compiled.next_block, corner) + ahead.distance;
+    if (replayer && replayer->is_noting())
+      replayer->note(compiled.function, {words, call.words.size()});
     compiled.function(words);
   };
   const auto is_single = [&](int var) { return box[var].size() == 1; };

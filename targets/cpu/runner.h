@@ -14,11 +14,16 @@ inline char* pointer_to(int64_t address) {
 /// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
 bool step_through(Box& corner, BoxView box, const std::vector<int>& dims);
 
+class Replayer;
+
 /// One tile's view of memory during a stage.
 class BlockRunner {
  public:
   BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
               std::span<const double> params);
+
+  /// If set, it is told of each kernel call while it is noting them.
+  Replayer* replayer = nullptr;
 
   int64_t& buffer_origin(int buffer) { return origins_[buffer]; }
   int64_t& tensor_origin(int tensor) { return origins_[stage_.program.buffers.size() + tensor]; }

@@ -335,6 +335,14 @@ def test_a_read_that_the_sizes_put_out_of_range_is_refused():
     assert kernel.run([normal(5), normal(9)], [((5,), "f")])[0] == BAD_SIZES
 
 
+def test_the_manuals_program_builds(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
+    program = re.search(r"```c\n(// (.*?)\n.*?)```", page, re.DOTALL)
+    (tmp_path / "main.c").write_text(program[1])
+    kt.emit(kt.kernels.softmax(), "host", folder=tmp_path / "softmax", target=NATIVE)
+    subprocess.run(f"{program[2]} && ./a.out", shell=True, cwd=tmp_path, check=True)
+
+
 def test_callers_may_be_many_threads(causal):
     def check(length):
         arrays = qkv(1, 2, 1, length, length, 16, 16)

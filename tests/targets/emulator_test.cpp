@@ -1,5 +1,6 @@
 #include "targets/mesh/emulator.h"
 
+#include "targets/cpu/plan_kernels.h"
 #include "targets/mesh/steady.h"
 #include "tests/support.h"
 
@@ -19,7 +20,7 @@ class Ring : public testing::Test {
     const std::vector<Array> inputs{random_array({16, 8}), random_array({64, 8}),
                                     random_array({64, 8}, 1)};
     const Array output = Array::empty(DType::F32, {16, 8});
-    const PlanKernels kernels(plan);
+    const cpu::PlanKernels kernels(plan);
     Values values(plan, kernels, {inputs[0], inputs[1], inputs[2], output}, {});
     emulate_trace(plan, 0, trace, {&values});
     return largest_difference(output, reference(plan.problem.algorithm)(inputs)[0]);

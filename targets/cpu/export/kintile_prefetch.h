@@ -16,10 +16,14 @@ typedef struct {
   int64_t run_lines, runs, stride, part_bytes;
 } kt_prefetch;
 
+/* NOLINTBEGIN(performance-enum-size): C cannot say. */
+
 /* How the kernel reads the block. */
 enum { KT_PACKED, KT_ROW_BY_ROW, KT_ROWS_AT_ONCE };
 
 enum { KT_LINE_BYTES = 64, KT_PREFETCH_PARTS = 4, KT_LONG_ROW_BYTES = 2048, KT_UNAIDED_ROWS = 8 };
+
+/* NOLINTEND(performance-enum-size) */
 
 static inline kt_prefetch kt_aim(int64_t now, kt_block next, int reading, int64_t cache_bytes) {
   const kt_prefetch nothing = {0, 0, 0, 0, 0};
