@@ -1,6 +1,7 @@
 #include "targets/cpu/listings.h"
 
 #include <filesystem>
+#include <regex>
 
 #include "support/files.h"
 #include "support/interrupt.h"
@@ -31,7 +32,12 @@ void Listings::remove_others() const {
 const std::string& Listings::name_of(const KernelSpec& spec) {
   poll_interrupt();
   const auto [entry, is_new] = names_.emplace(to_string(spec), name_at(names_.size()));
-  if (is_new) write_listings(spec, cpu_, folder_ + "/" + entry->second);
+  const std::string stem = folder_ + "/" + entry->second;
+  if (is_new) write_listings(spec, cpu_, stem);
+  if (is_new && are_weak_) {
+    const std::regex global(R"(\.globl\b)");
+    write_file(stem + ".s", std::regex_replace(read_text_file(stem + ".s"), global, ".weak"));
+  }
   return entry->second;
 }
 

@@ -11,9 +11,9 @@ namespace kintile::cpu {
 
 class Listings {
  public:
-  /// Kernels are called PREFIX_block_0, and so on.
-  Listings(std::string folder, std::string prefix, const Cpu& cpu)
-      : folder_(std::move(folder)), prefix_(std::move(prefix)), cpu_(cpu) {}
+  /// Kernels are called PREFIX_block_0, and so on. Weak symbols may be linked more than once.
+  Listings(std::string folder, std::string prefix, const Cpu& cpu, bool are_weak = false)
+      : folder_(std::move(folder)), prefix_(std::move(prefix)), cpu_(cpu), are_weak_(are_weak) {}
 
   /// The kernel's symbol. Its LLVM IR and assembly are written when it is first asked for.
   const std::string& name_of(const KernelSpec& spec);
@@ -31,6 +31,7 @@ class Listings {
   std::string folder_;
   std::string prefix_;
   Cpu cpu_;
+  bool are_weak_;
   std::map<std::string, std::string> names_;  ///< By spec.
 };
 

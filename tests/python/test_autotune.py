@@ -71,6 +71,18 @@ def test_compile_uses_what_was_stored_at_nearby_sizes(machine):
     assert tuned.report.source == ("measured" if machine.name == "host" else "emulated")
 
 
+def test_a_stored_schedule_that_cannot_run_is_dropped_with_a_warning(fresh_cache, capfd):
+    softmax, machine = kt.kernels.softmax(), kt.Machine("dojo", (1, 1))
+    kt.autotune(softmax, machine, dict(i=1024, j=1024), "f32")
+    (path,) = (fresh_cache / "schedules").iterdir()
+    stored = json.loads(path.read_text())
+    stored["schedule"]["calls"] = [{"call": "tile", "dim": "i", "size": 1024}]
+    path.write_text(json.dumps(stored))
+    x = normal(1024, 1024)
+    np.testing.assert_allclose(kt.compile(softmax, machine)(x).sum(-1), 1, rtol=1e-5)
+    assert "as the tuned one cannot run: tile(i, 1024) does not fit" in capfd.readouterr().err
+
+
 def test_a_host_result_is_not_used_for_a_transposed_operand():
     # Rows this long must be read a few at a time, which a transposed operand has no need of.
     tuned = kt.autotune(kt.kernels.matmul(), sizes=dict(i=1, j=4096, k=2048), budget=1)

@@ -145,6 +145,21 @@ def test_fetch_moves_a_load_out_of_a_loop():
     assert bytes_of_w(kt.Schedule(algorithm).tile(j, 8).tile(i, 4).fetch(w, at=i)) == 10 * 64 * 4
 
 
+def test_a_fetch_does_not_reach_the_compilers_own_values():
+    i, j = kt.Dim("i"), kt.Dim("j")
+    t, u, y = kt.Input("t", i, j), kt.Input("u", i), kt.Func("y")
+    y[i, j] = t[i, j] * kt.exp(u[i])
+    algorithm = kt.Algorithm("scaled", [t, u], [y])
+    schedule = kt.Schedule(algorithm).tile(i, 8)
+
+    def sram(schedule):
+        sizes = dict(i=256, j=64)
+        return kt.estimate(algorithm, kt.Machine("dojo", (1, 1)), schedule, sizes, "f32")
+
+    grown = sram(schedule.fetch(t, buffers=5)).sram_peak_bytes - sram(schedule).sram_peak_bytes
+    assert grown == 3 * 8 * 64 * 4
+
+
 def test_a_second_buffer_overlaps_loads_with_work():
     matmul = kt.kernels.matmul()
 

@@ -292,9 +292,14 @@ void export_c(const Plan& plan, const Cpu& cpu, const std::string& folder) {
   Problem open = plan.problem;
   open.any_sizes = true;
   const Plan general = make_plan(open, *plan.target, plan.schedule);
-  const std::string name = CNames().global(open.algorithm.name());
+  // Every folder has the same names for these, and `*.s` takes them into a program unused.
+  Listings of_program(folder, "kintile", cpu, true);
+  write_program_json(plan, of_program);
+  of_program.remove_others();
+  CNames names;
+  names.reserve("kintile");
+  const std::string name = names.global(open.algorithm.name());
   Listings listings(folder, name, cpu);
-  write_program_json(plan, listings);
   Exporter exporter(general, name, listings);
   const std::filesystem::path path(folder);
   write_file(path / (name + ".h"), exporter.header());
