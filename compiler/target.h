@@ -9,6 +9,7 @@
 namespace kintile {
 
 class Blocking;
+struct Directive;
 struct Layout;
 struct LayoutInput;
 struct MappedStage;
@@ -31,6 +32,11 @@ struct TargetTraits {
   bool equidistant_tiles = false;
   /// Each tile is a process. Its shards are arrays of its own, outside its memory for blocks.
   bool process_per_tile = false;
+  /// Each block of the distributed dims is a program of its own, which the hardware gives to a free
+  /// tile. So a stage is planned for one tile, and blocks are powers of two.
+  bool grid_of_blocks = false;
+  /// Its code takes sizes at run time, so every Problem leaves them open.
+  bool any_sizes = false;
   /// The machine's rates for vector work and DRAM are limits that no run can beat.
   bool exact_rates = true;
 
@@ -61,6 +67,9 @@ class Target : public std::enable_shared_from_this<Target> {
   const Machine& machine() const { return machine_; }
   const MachineSpec& spec() const { return machine_.spec(); }
   const TargetTraits& traits() const { return traits_; }
+
+  /// Why this schedule call means nothing here, if it does not.
+  virtual std::optional<std::string> objection_to(const Directive&) const { return {}; }
 
   virtual Layout choose_layout(const LayoutInput& input) const = 0;
 

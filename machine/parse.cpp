@@ -206,8 +206,8 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
                 fmt::format("is {}, but this release reads versions 1 to {}; upgrade Kintile",
                             root.count("version"), kVersion));
   }
-  root.allow_keys({"version", "name", "host", "mpi", "mesh", "clock_hz", "launch_cycles", "floor",
-                   "sram", "matrix", "vector", "network", "dram"});
+  root.allow_keys({"version", "name", "host", "mpi", "gpu", "mesh", "clock_hz", "launch_cycles",
+                   "floor", "sram", "matrix", "vector", "network", "dram"});
   MachineSpec spec;
   spec.file_text = text;
   spec.name = root.text("name");
@@ -216,6 +216,10 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
   const bool mpi = root.flag("mpi", false);
   if (host && mpi) root.refuse("mpi", "cannot be set as well as host");
   spec.kind = host ? MachineKind::Host : mpi ? MachineKind::Mpi : MachineKind::Emulated;
+  if (root.flag("gpu", false)) {
+    if (host || mpi) root.refuse("gpu", "cannot be set as well as host or mpi");
+    spec.kind = MachineKind::Gpu;
+  }
   spec.follows_threads = host && !root.has("mesh");
   spec.mesh =
       (host || mpi) && !root.has("mesh") ? Mesh{1, mpi ? launched_ranks() : 1} : root.mesh("mesh");
@@ -235,7 +239,8 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
     root.refuse("mpi", "needs network.reduction, as MPI does the combining");
   spec.dram = read_dram(root.table("dram"), spec.floor);
   spec.file_fingerprint =
-      fingerprint(values_text(spec) + optional_values_text(spec) + (mpi ? " mpi" : ""));
+      fingerprint(values_text(spec) + optional_values_text(spec) + (mpi ? " mpi" : "") +
+                  (spec.kind == MachineKind::Gpu ? " gpu" : ""));
   return spec;
 }
 

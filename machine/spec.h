@@ -77,6 +77,7 @@ enum class MachineKind : uint8_t {
   Emulated,
   Host,  ///< Each tile is one of this process's threads.
   Mpi,   ///< Each tile is an MPI rank. It is planned, modelled and tuned as any other mesh.
+  Gpu,   ///< Each tile is a multiprocessor, and its SRAM is that one's shared memory.
 };
 
 struct MachineSpec {

@@ -11,6 +11,7 @@ std::shared_ptr<const Backend> pick(const Machine& machine, const Cpu& cpu) {
   switch (machine.spec().kind) {
     case MachineKind::Host: return cpu::make_backend(machine, cpu);
     case MachineKind::Mpi: return mpi::make_backend(machine, cpu);
+    case MachineKind::Gpu:
     case MachineKind::Emulated: break;
   }
   return mesh::make_backend(machine, cpu);

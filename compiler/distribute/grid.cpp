@@ -52,6 +52,7 @@ bool Grid::takes_part(const GridCoords& coords, const std::vector<Axis>& axes) c
 }
 
 Grid make_grid(const Target& target, const Nest& nest) {
+  if (target.traits().grid_of_blocks) return {{1, 1, 1, 1}, {{{0, 0}, {}}}};
   const MachineSpec& machine = target.spec();
   const bool equidistant = target.traits().equidistant_tiles;
   const std::vector<Rows2D> groups = form_groups(machine, nest.group_rows, nest.group_cols);
