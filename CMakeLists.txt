@@ -37,7 +37,7 @@ target_compile_features(kintile PUBLIC cxx_std_20)
 target_include_directories(kintile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(kintile PRIVATE
-  "$<BUILD_INTERFACE:kintile_private;kintile_halide;tomlplusplus::tomlplusplus>" ${CMAKE_DL_LIBS})
+  "$<BUILD_INTERFACE:kintile_private;tomlplusplus::tomlplusplus>" ${CMAKE_DL_LIBS})
 
 # The core loads this library when it is first needed, and so links no MPI itself.
 if(MPI_CXX_FOUND)
@@ -61,5 +61,8 @@ if(KINTILE_TESTS)
   add_subdirectory(tests EXCLUDE_FROM_ALL)
   add_subdirectory(examples EXCLUDE_FROM_ALL)
   add_subdirectory(bench EXCLUDE_FROM_ALL)
+  foreach(program kintile_tests kintile_fuzzer kintile_examples kintile_bench)
+    add_dependencies(${program} kintile_codegen)
+  endforeach()
 endif()
 include(cmake/install.cmake)

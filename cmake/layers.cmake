@@ -1,8 +1,14 @@
 # Each layer is an object library. They share one include root, so scripts/check-layers is what
 # holds each to the layers below it.
 
+# The sources that include Halide.h. They make a library of their own, which the core loads when it
+# first compiles a block kernel.
+file(GLOB generator_sources CONFIGURE_DEPENDS targets/cpu/codegen/*.cpp)
+list(FILTER generator_sources EXCLUDE REGEX "/(kernel_spec|loader)\\.cpp$")
+
 function(add_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(REMOVE_ITEM sources ${generator_sources})
   add_library(kintile_${name} OBJECT ${sources})
   set_target_properties(kintile_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(kintile_${name} PRIVATE -fno-semantic-interposition)
@@ -22,4 +28,10 @@ add_layer(target_mesh targets/mesh/*.cpp)
 add_layer(target_mpi targets/mpi/*.cpp)
 
 target_link_libraries(kintile_machine PRIVATE tomlplusplus::tomlplusplus)
-target_link_libraries(kintile_target_cpu PRIVATE kintile_halide)
+set_source_files_properties(targets/cpu/codegen/loader.cpp PROPERTIES
+                            COMPILE_DEFINITIONS KINTILE_HALIDE_VERSION="${halide_version}")
+
+add_library(kintile_codegen MODULE ${generator_sources})
+set_target_properties(kintile_codegen PROPERTIES DEFINE_SYMBOL "")
+target_compile_options(kintile_codegen PRIVATE -fno-semantic-interposition)
+target_link_libraries(kintile_codegen PRIVATE kintile kintile_private kintile_halide)

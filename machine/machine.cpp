@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "machine/cpu.h"
+#include "machine/gpu.h"
 #include "machine/topology.h"
 #include "support/files.h"
 #include "support/limits.h"
@@ -15,11 +16,12 @@ namespace {
 
 MachineSpec read_spec(const std::string& name_or_path) {
   const std::string lower = lowercase(name_or_path);
+  if (lower == "gpu") return parse_machine(current_gpu_file(), lower);
   if (const auto preset = preset_files().find(lower); preset != preset_files().end()) {
     return parse_machine(preset->second, lower + ".toml");
   }
   if (name_or_path.find_first_of("./") == std::string::npos) {
-    fail<ValueError>("unknown machine '{}'; give a .toml file, or one of {}", name_or_path,
+    fail<ValueError>("unknown machine '{}'; give a .toml file, or one of {}, gpu", name_or_path,
                      join(Machine::presets()));
   }
   return parse_machine(read_text_file(name_or_path), name_or_path);

@@ -12,24 +12,20 @@ from pathlib import Path
 _PACKAGE = Path(__file__).with_name("kintile")
 
 
-def halide_library() -> Path:
+def halide_library() -> Path | None:
     """The copy that the package carries where Halide has no wheel, or else that wheel's."""
     found = list(_PACKAGE.glob("lib/libHalide.so*"))
     if wheel := importlib.util.find_spec("halide"):
         for folder in wheel.submodule_search_locations or []:
             found += Path(folder).glob("lib64/libHalide.so")
-    if not found:
-        raise ImportError("Kintile needs Halide's library: pip install halide==21.0.0")
-    return found[0]
+    return found[0] if found else None
 
 
 def autotune() -> None:
     """Replaces this process with the program."""
-    try:
-        folders = [str(halide_library().parent), os.environ.get("LD_LIBRARY_PATH")]
-    except ImportError as error:
-        sys.exit(f"autotune: {error}")
-    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    if library := halide_library():
+        folders = [str(library.parent), os.environ.get("LD_LIBRARY_PATH")]
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     # Python ignores these, and the program would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

@@ -85,6 +85,7 @@ void bind_machine(py::module_& module) {
       .def("__repr__",
            [](const Machine& self) { return fmt::format("<Machine {}>", to_string(self)); });
   module.def("machine_state", machine_state);
+  module.def("to_machine", to_machine);
 
   py::class_<RawTransfer>(
       module, "Transfer",

@@ -1,6 +1,8 @@
+#include "python/bindings/gpu.h"
 #include "python/bindings/tensors.h"
 #include "support/interrupt.h"
 #include "support/version.h"
+#include "targets/cpu/codegen/generator.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -35,6 +37,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception<ScheduleError>(module, "ScheduleError", PyExc_ValueError).doc() =
       "A schedule that is illegal, or does not fit.";
   set_interrupt_check(check_signals);
+  module.def("set_halide_path", cpu::set_halide_path);
   bind_algorithm(module);
   bind_machine(module);
   bind_schedule(module);
@@ -42,6 +45,7 @@ PYBIND11_MODULE(_core, module) {
   bind_ops(module);
   bind_tensors_of_pytorch(module);
   bind_signature(module);
+  bind_gpu(module);
 }
 
 }  // namespace kintile::python

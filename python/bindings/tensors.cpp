@@ -56,11 +56,11 @@ struct Torch {
   std::vector<py::object> types;
   py::object dtype = interned("dtype"), shape = interned("shape"), stride = interned("stride"),
              data_ptr = interned("data_ptr"), is_cpu = interned("is_cpu"),
-             layout = interned("layout"), is_neg = interned("is_neg"),
-             is_nested = interned("is_nested"), requires_grad = interned("requires_grad"),
-             storage_offset = interned("storage_offset"), is_shared = interned("is_shared"),
-             resizable = interned("resizable"), nbytes = interned("nbytes"),
-             handle = interned("_cdata"), set = interned("set_"),
+             is_cuda = interned("is_cuda"), layout = interned("layout"),
+             is_neg = interned("is_neg"), is_nested = interned("is_nested"),
+             requires_grad = interned("requires_grad"), storage_offset = interned("storage_offset"),
+             is_shared = interned("is_shared"), resizable = interned("resizable"),
+             nbytes = interned("nbytes"), handle = interned("_cdata"), set = interned("set_"),
              dual_level = interned("_current_level");
 };
 
@@ -95,12 +95,19 @@ bool is_transforming() {
          (holds(library.function_modes) && holds(library.pre_dispatch_modes));
 }
 
-/// Why a call with these arguments cannot go straight to its kernel, or null. "objects" says that
-/// one is neither an array nor a number.
+/// True if Triton can read its memory as it lies.
+bool is_plain_on_gpu(py::handle tensor) {
+  return has(tensor, torch()->is_cuda) && !has(tensor, torch()->is_nested) &&
+         !is_true(call_method(tensor, torch()->is_neg));
+}
+
+/// Why a call with these arguments cannot go straight to its kernel in the core, or null. "objects"
+/// says that one is neither an array nor a number, and "gpu" that only the device is in the way.
 const char* obstacle_of(const py::tuple& values) {
   bool has_tensor = false;
   bool is_wrapped = false;
   bool needs_grad = false;
+  bool is_on_gpu = false;
   for (const py::handle value : values) {
     if (value.is_none() || PyFloat_Check(value.ptr()) || py::isinstance<py::array>(value)) continue;
     if (!is_tensor(value)) {
@@ -108,14 +115,18 @@ const char* obstacle_of(const py::tuple& values) {
       return "objects";
     }
     has_tensor = true;
-    is_wrapped =
-        is_wrapped || !is_plain_type(value) || !has(value, torch()->is_cpu) || !has_storage(value);
+    is_wrapped = is_wrapped || !is_plain_type(value) || !has_storage(value);
+    if (!is_wrapped && !has(value, torch()->is_cpu)) {
+      is_on_gpu = true;
+      is_wrapped = !is_plain_on_gpu(value);
+    }
     needs_grad = needs_grad || has(value, torch()->requires_grad);
   }
   if (!has_tensor) return nullptr;
   if (is_wrapped || is_transforming()) return "transform";
   if (needs_grad && holds(torch()->grad_enabled)) return "gradient";
-  return holds(torch()->autocast_enabled) ? "autocast" : nullptr;
+  if (holds(torch()->autocast_enabled)) return is_on_gpu ? "gpu autocast" : "autocast";
+  return is_on_gpu ? "gpu" : nullptr;
 }
 
 Shape to_shape(py::handle tuple) {

@@ -1,7 +1,10 @@
-"""Loads Halide ahead of the bindings: no run path can tell which site-packages it lies in."""
+"""Tells the core where Halide is: no run path can tell which site-packages it lies in."""
 
-import ctypes
+import os
 
 from _kintile_loader import halide_library
 
-ctypes.CDLL(str(halide_library()))
+from kintile import _core
+
+if library := halide_library():
+    _core.set_halide_path(os.fsencode(library))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from kintile import _core
 from kintile._core import Algorithm, Machine, Report, Schedule
 from kintile._recipes import RECIPES, Recipe
+from kintile._runner import Runner
 from kintile._shard import PLAIN_ONLY, Shard, call_on_shards, listed
 
 if TYPE_CHECKING:
     from kintile._core import _Machine, _Schedule
 
 
-def needs_of(values: tuple[object, ...], out: object) -> Literal["pytorch", "shards"] | None:
+def needs_of(values: tuple[object, ...], out: object) -> Literal["pytorch", "shards", "gpu"] | None:
     """A call goes straight to its kernel only if that hides nothing from PyTorch."""
     if out is not None:
         values = (*values, *listed(out))
@@ -23,6 +24,8 @@ def needs_of(values: tuple[object, ...], out: object) -> Literal["pytorch", "sha
     obstacle = _core.obstacle_of(values)
     if obstacle is None or (obstacle == "autocast" and out is not None):
         return None
+    if obstacle == "gpu" or (obstacle == "gpu autocast" and out is not None):
+        return "gpu"
     if obstacle == "objects":
         # The native call refuses any other object by name.
         return "shards" if any(isinstance(value, Shard) for value in values) else None
@@ -33,16 +36,21 @@ class Kernel:
     """An algorithm, ready to run at any shape. `compile` makes one."""
 
     def __init__(self, algorithm: Algorithm, machine: "_Machine", schedule: "_Schedule") -> None:
-        self._native = _core.compile(algorithm, machine, schedule)
-        parts = _core.algorithm_json(algorithm), _core.machine_key(self.machine), repr(schedule)
+        recipe = Recipe(algorithm, None if machine is None else _core.to_machine(machine), schedule)
+        self._runner = Runner(recipe)
+        self._native = self._runner.native
+        place = _core.machine_key(self.machine) + (" or a GPU" if machine is None else "")
+        parts = _core.algorithm_json(algorithm), place, repr(schedule)
         self._key = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
-        self._recipe = RECIPES.setdefault(self._key, Recipe(algorithm, self.machine, schedule))
+        self._recipe = RECIPES.setdefault(self._key, recipe)
 
     def __call__(self, /, *inputs: Any, out: Any = None, **params: float) -> Any:
         """Takes the inputs in order. Returns one array, or a tuple for several outputs."""
         needs = needs_of((*inputs, *params.values()) if params else inputs, out)
         if needs is None:
-            return self._native(*inputs, out=out, **params)
+            return self._runner.kernel()(*inputs, out=out, **params)
+        if needs == "gpu":
+            return self._runner.kernel(inputs)(*inputs, out=out, **params)
         if needs == "shards":
             return call_on_shards(self._native, inputs, out, params)
         from kintile._torch import calls
@@ -55,7 +63,7 @@ class Kernel:
             raise TypeError(f"profile {PLAIN_ONLY}; call the kernel itself")
         if _core.obstacle_of(tuple(listed(out))) in ("transform", "gradient"):
             raise TypeError("profile: out must be a plain tensor that does not require grad")
-        return self._native.profile(*inputs, out=out, **params)
+        return self._runner.kernel(inputs).profile(*inputs, out=out, **params)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -68,11 +76,14 @@ class Kernel:
     @property
     def schedule(self) -> Schedule:
         """That of the latest call."""
-        return self._native.schedule
+        return self._runner.schedule
 
 
 def compile(
     algorithm: Algorithm, machine: "_Machine" = None, schedule: "_Schedule" = None
 ) -> Kernel:
-    """Without a schedule it takes a stored tuning result, or else the default. It never tunes."""
+    """Without a schedule it takes a stored tuning result, or else the default. It never tunes.
+
+    Without a machine it runs where its tensors are: on the host, or on their GPU.
+    """
     return Kernel(algorithm, machine, schedule)

@@ -28,6 +28,7 @@ def state_of(value: Algorithm | Machine | Schedule | Kernel) -> State:
         "kind": "kernel",
         "algorithm": algorithm,
         "machine": state_of(value.machine),
+        "follows_tensors": value._recipe.machine is None,
         "schedule": state_of(schedule) if isinstance(schedule, Schedule) else schedule,
     }
 
@@ -58,7 +59,7 @@ def value_of(state: State) -> Any:
             schedule = state["schedule"]
             return Kernel(
                 value_of(state["algorithm"]),
-                value_of(state["machine"]),
+                None if state.get("follows_tensors") else value_of(state["machine"]),
                 value_of(schedule) if isinstance(schedule, dict) else schedule,
             )
     raise ValueError(f"this release cannot restore a pickled {state['kind']}; upgrade Kintile")

@@ -1,10 +1,11 @@
-"""The ready calls. Each takes the native way, unless PyTorch must see it or it has shards."""
+"""The ready calls. Each takes the native way, unless it is for PyTorch, for a GPU or on shards."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from kintile import _core, _ready_on_shards
 from kintile._kernel import needs_of
+from kintile._runner import is_gpu
 
 if TYPE_CHECKING:
     from kintile._core import _Array, _Machine, _Schedule
@@ -12,8 +13,13 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound="_Array")
 
 
-def _chosen(name: str, out: object, *arguments: object) -> Any:
+def _chosen(name: str, machine: "_Machine", out: object, *arguments: object) -> Any:
     needs = needs_of(arguments, out)
+    if needs is None and machine is not None and is_gpu(_core.to_machine(machine)):
+        needs = "gpu"
+        if not hasattr(arguments[0], "is_cuda"):
+            kind = type(arguments[0]).__name__
+            raise TypeError(f"{name}: on a GPU each input must be a PyTorch tensor, not {kind}")
     if needs is None:
         return getattr(_core, name)
     if needs == "shards":
@@ -27,7 +33,7 @@ def matmul(
     a: A, b: A, *, machine: "_Machine" = None, schedule: "_Schedule" = None, out: A | None = None
 ) -> A:
     """a @ b, with NumPy's batching and broadcasting."""
-    call: Callable[..., A] = _chosen("matmul", out, a, b)
+    call: Callable[..., A] = _chosen("matmul", machine, out, a, b)
     return call(a, b, machine, schedule, out)
 
 
@@ -40,7 +46,7 @@ def softmax(
     out: A | None = None,
 ) -> A:
     """Along one axis."""
-    call: Callable[..., A] = _chosen("softmax", out, x)
+    call: Callable[..., A] = _chosen("softmax", machine, out, x)
     return call(x, axis, machine, schedule, out)
 
 
@@ -53,7 +59,7 @@ def log_softmax(
     out: A | None = None,
 ) -> A:
     """Along one axis."""
-    call: Callable[..., A] = _chosen("log_softmax", out, x)
+    call: Callable[..., A] = _chosen("log_softmax", machine, out, x)
     return call(x, axis, machine, schedule, out)
 
 
@@ -76,7 +82,7 @@ def attention(
     The mask broadcasts, and is bool (true attends) or added. `causal` is True (top left) or
     "bottom_right". `window` counts the query's own key. `softcap` comes before the mask.
     """
-    call: Callable[..., A] = _chosen("attention", out, q, k, v, mask, scale, softcap)
+    call: Callable[..., A] = _chosen("attention", machine, out, q, k, v, mask, scale, softcap)
     return call(q, k, v, mask, causal, scale, window, softcap, machine, schedule, out)
 
 
@@ -91,7 +97,7 @@ def layer_norm(
     out: A | None = None,
 ) -> A:
     """Over the last axis."""
-    call: Callable[..., A] = _chosen("layer_norm", out, x, weight, bias, eps)
+    call: Callable[..., A] = _chosen("layer_norm", machine, out, x, weight, bias, eps)
     return call(x, weight, bias, eps, machine, schedule, out)
 
 
@@ -105,7 +111,7 @@ def rms_norm(
     out: A | None = None,
 ) -> A:
     """Over the last axis."""
-    call: Callable[..., A] = _chosen("rms_norm", out, x, weight, eps)
+    call: Callable[..., A] = _chosen("rms_norm", machine, out, x, weight, eps)
     return call(x, weight, eps, machine, schedule, out)
 
 
@@ -119,7 +125,7 @@ def mlp(
     out: A | None = None,
 ) -> A:
     """gelu(x @ w1) @ w2, with the exact GELU."""
-    call: Callable[..., A] = _chosen("mlp", out, x, w1, w2)
+    call: Callable[..., A] = _chosen("mlp", machine, out, x, w1, w2)
     return call(x, w1, w2, machine, schedule, out)
 
 
@@ -132,7 +138,7 @@ def cross_entropy(
     out: A | None = None,
 ) -> A:
     """One loss for each row of the last axis. The label -100 is ignored."""
-    call: Callable[..., A] = _chosen("cross_entropy", out, logits, labels)
+    call: Callable[..., A] = _chosen("cross_entropy", machine, out, logits, labels)
     return call(logits, labels, machine, schedule, out)
 
 
@@ -147,5 +153,5 @@ def conv2d(
     out: A | None = None,
 ) -> A:
     """On NCHW."""
-    call: Callable[..., A] = _chosen("conv2d", out, x, w)
+    call: Callable[..., A] = _chosen("conv2d", machine, out, x, w)
     return call(x, w, stride, padding, machine, schedule, out)

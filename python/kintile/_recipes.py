@@ -15,7 +15,8 @@ class Recipe:
     """What a kernel is made from."""
 
     algorithm: Algorithm
-    machine: Machine
+    machine: Machine | None
+    """With None, it runs where its tensors are."""
     schedule: "_Schedule"
 
 

@@ -46,7 +46,7 @@ def call_on_shards(
 
     arrays = [array for array, _ in pairs([*inputs, *listed(out)])]
     obstacle = _core.obstacle_of((*arrays, *params.values()))
-    if obstacle == "transform":
+    if obstacle in ("transform", "gpu", "gpu autocast"):
         raise TypeError(f"a call with shards {PLAIN_ONLY}")
     if obstacle == "gradient":
         raise TypeError("a call with shards takes no part in autograd; detach its tensors")

@@ -249,12 +249,8 @@ def test_another_version_misses(python, fresh_cache, tmp_path):
         b"\0" + text.encode() + b"\0" for text in (kt.__version__, "9" + kt.__version__[1:])
     )
     (tmp_path / library.name).write_bytes(library.read_bytes().replace(own, other))
+    (tmp_path / "libkintile_codegen.so").symlink_to(library.with_name("libkintile_codegen.so"))
     python(SOFTMAX)
     before = len(entries(fresh_cache))
-    halide = str(library.parents[2] / "halide/lib64")
-    python(
-        SOFTMAX + "assert kt.__version__[0] == '9'",
-        LD_PRELOAD=str(tmp_path / library.name),
-        LD_LIBRARY_PATH=halide,
-    )
+    python(SOFTMAX + "assert kt.__version__[0] == '9'", LD_PRELOAD=str(tmp_path / library.name))
     assert len(entries(fresh_cache)) == 2 * before

@@ -108,11 +108,28 @@ def test_kintile_and_halide_may_lie_in_different_folders(tmp_path):
     others.mkdir()
     path = f"{ours}:{others}"
     program = sys.executable, "-S", shutil.which("autotune"), "--op", "softmax", "--mesh", "1x2"
-    assert "pip install halide==21.0.0" in run(*program, PYTHONPATH=path).stderr
+    empty = str(tmp_path / "cache")
+    without = run(*program, "--size", "i=8,j=8", PYTHONPATH=path, KINTILE_CACHE_DIR=empty)
+    assert "pip install halide==21.0.0" in without.stderr
 
     for name in "halide", "numpy", "ml_dtypes":
         (others / name).symlink_to(Path(find_spec(name).origin).parent)
-    assert "utilisation" in run(*program, "--size", "i=8,j=8", PYTHONPATH=path).stdout
+    found = run(*program, "--size", "i=8,j=8", PYTHONPATH=path, KINTILE_CACHE_DIR=empty)
+    assert "utilisation" in found.stdout
     script = PRELUDE + "tiles_and_threads()\nprint(kt._core.__file__)"
-    done = run(sys.executable, "-S", "-c", script, PYTHONPATH=path)
+    done = run(sys.executable, "-S", "-c", script, PYTHONPATH=path, KINTILE_CACHE_DIR=empty)
     assert done.stdout.startswith(str(ours)), done.stderr
+
+
+def test_halide_is_loaded_only_to_compile_a_block_kernel(python, fresh_cache):
+    script = """
+def has_halide():
+    return "libHalide" in open("/proc/self/maps").read()
+
+kt.estimate(kt.kernels.softmax(), "host")
+print(has_halide())
+kt.softmax(np.ones(4, "f"))
+print(has_halide())
+"""
+    assert python(script).stdout.split() == ["False", "True"]
+    assert python(script).stdout.split() == ["False", "False"]

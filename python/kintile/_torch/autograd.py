@@ -26,6 +26,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from kintile import _core
 from kintile._recipes import RECIPES, Recipe
+from kintile._runner import Runner
 from kintile._torch.signature import Signature
 
 
@@ -68,9 +69,8 @@ def signature_of(key: str) -> Signature:
 
 
 @cache
-def kernel_of(key: str) -> _core.Kernel:
-    recipe = recipe_of(key)
-    return _core.compile(recipe.algorithm, recipe.machine, recipe.schedule)
+def runner_of(key: str) -> Runner:
+    return Runner(recipe_of(key))
 
 
 def params_of(names: str, values: Sequence[float]) -> dict[str, Any]:
@@ -94,7 +94,7 @@ run = torch.ops.kintile.run.default
 
 
 def run_on_data(key: str, inputs: list[Tensor], names: str, values: list[float]) -> list[Tensor]:
-    results = kernel_of(key)(*inputs, **params_of(names, values))
+    results = runner_of(key).kernel(inputs)(*inputs, **params_of(names, values))
     return list(results) if isinstance(results, tuple) else [results]
 
 

@@ -17,7 +17,7 @@ from kintile._torch.calls import narrowed
 from kintile._torch.decompositions import decompositions
 from kintile._torch.partition import partition
 from kintile._torch.program import Options, Program
-from kintile._torch.signature import FLOAT_TYPES
+from kintile._torch.signature import DEVICE_TYPES, FLOAT_TYPES
 from kintile._torch.strides import Example, is_row_major, laid_out_as
 
 
@@ -43,7 +43,7 @@ def attention(
     heads = [tensor.shape[-3] if tensor.dim() > 2 else 1 for tensor in tensors]
     if (
         dtype not in FLOAT_TYPES
-        or any(x.dtype != dtype or x.device.type not in ("cpu", "meta") for x in tensors)
+        or any(x.dtype != dtype or x.device.type not in DEVICE_TYPES for x in tensors)
         or heads[1] != heads[2]
         or not (heads[0] == heads[1] or heads[1] == 1 or enable_gqa)
         or not 0 <= dropout_p < 1
@@ -113,10 +113,6 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) 
     return compiler(module, inputs)
 
 
-def to_machine(machine: Any) -> _core.Machine:
-    return machine if isinstance(machine, _core.Machine) else _core.Machine(machine or "host")
-
-
 def backend(
     module: GraphModule,
     inputs: Sequence[Any],
@@ -130,17 +126,17 @@ def backend(
         )
     if mode not in (None, "default"):
         raise ValueError(f"kintile has no mode {mode!r}")
-    return compile_graph(
-        module, inputs, Options(to_machine(given.get("machine")), bool(given.get("strict")))
-    )
+    machine = _core.to_machine(given["machine"]) if given.get("machine") else None
+    return compile_graph(module, inputs, Options(machine, bool(given.get("strict"))))
 
 
 def run_on_shapes(
     model: Callable[..., Any], machine: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
-    options = Options(to_machine(machine), shapes_only=True)
-    if _core.is_measured(options.machine):
-        raise ValueError("the host is not emulated; name a mesh machine")
+    mesh = _core.to_machine(machine)
+    if _core.is_measured(mesh):
+        raise ValueError(f"the {mesh.name} is not emulated; name a mesh machine")
+    options = Options(mesh, shapes_only=True)
 
     def call() -> Any:
         return model(*args, **kwargs)

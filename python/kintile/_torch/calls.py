@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from kintile import _core
 from kintile._torch import batching  # noqa: F401 - it registers the rules of vmap
-from kintile._torch.autograd import LIBRARY, run, signature_of
+from kintile._torch.autograd import LIBRARY, run, runner_of, signature_of
 from kintile._torch.signature import FLOAT_TYPES, TYPES
 
 
@@ -22,7 +23,9 @@ def tensor(value: Any) -> Tensor:
             f"an input must be a NumPy array or a PyTorch tensor, not {type(value).__name__}"
         )
     if value.layout != torch.strided or value.is_nested:
-        raise TypeError("a kernel needs a dense tensor on the CPU, not a sparse or nested one")
+        raise TypeError(
+            "a kernel needs a dense tensor on the CPU or a GPU, not a sparse or nested one"
+        )
     if type(value).__name__ == "DTensor":
         raise TypeError("a kernel takes no DTensor; pass its .full_tensor() or .to_local()")
     return value
@@ -42,16 +45,21 @@ def from_numpy(array: Any) -> Tensor:
 def is_autocast(x: Tensor, out: Any = None) -> bool:
     """As with PyTorch's operators, autocast leaves alone float64, and any call with `out`."""
     return (
-        torch.is_autocast_enabled("cpu")
-        and out is None
-        and x.device.type == "cpu"
+        out is None
+        and (x.is_cpu or x.is_cuda)
+        and torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
         and x.dtype in FLOAT_TYPES
     )
 
 
 def narrowed(x: Tensor, out: Any = None) -> Tensor:
     """An operand of a product, in the type that autocast gives it."""
-    return x.to(torch.get_autocast_dtype("cpu")) if is_autocast(x, out) else x
+    return x.to(torch.get_autocast_dtype(x.device.type)) if is_autocast(x, out) else x
+
+
+def widened(x: Tensor, out: Any = None) -> Tensor:
+    """The operand of a softmax or a norm, which autocast makes float32 on a GPU alone."""
+    return x.float() if x.is_cuda and is_autocast(x, out) else x
 
 
 def number(name: str, value: Any) -> float:
@@ -67,9 +75,16 @@ def number(name: str, value: Any) -> float:
 
 def call(key: str, inputs: Sequence[Any], params: Mapping[str, Any]) -> Any:
     """One tensor, or a tuple."""
-    values = [0.0, *[number(name, value) for name, value in params.items()]]
-    results = run(key, [tensor(value) for value in inputs], "\n".join(params), values)
+    numbers = {name: number(name, value) for name, value in params.items()}
+    tensors = [tensor(value) for value in inputs]
+    # Where PyTorch has nothing to follow, its dispatcher would only add to a launch's time.
+    if not torch.compiler.is_dynamo_compiling() and _core.obstacle_of(tuple(tensors)) == "gpu":
+        return runner_of(key).kernel(tensors)(*tensors, **numbers)
+    results = run(key, tensors, "\n".join(params), [0.0, *numbers.values()])
     return results[0] if len(results) == 1 else tuple(results)
+
+
+AUTOCAST = torch.DispatchKeySet(torch.DispatchKey.AutocastCPU).add(torch.DispatchKey.AutocastCUDA)
 
 
 def run_under_autocast(key: str, inputs: list[Tensor], *params: Any) -> list[Tensor]:
@@ -79,13 +94,14 @@ def run_under_autocast(key: str, inputs: list[Tensor], *params: Any) -> list[Ten
     shared = [dtype for at, dtype in floats.items() if declared[at] is None]
     widest = reduce(torch.promote_types, shared) if shared else torch.float32
     types = {at: declared[at] or widest for at in floats if declared[at] in (None, *FLOAT_TYPES)}
-    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(torch.DispatchKey.AutocastCPU)):
+    with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
         cast = [x.to(types[at]) if at in types else x for at, x in enumerate(inputs)]
         results: list[Tensor] = run(key, cast, *params)
     return results
 
 
-LIBRARY.impl("run", torch.compiler.disable(run_under_autocast), "AutocastCPU")
+for autocast in "AutocastCPU", "AutocastCUDA":
+    LIBRARY.impl("run", torch.compiler.disable(run_under_autocast), autocast)
 
 
 def written(results: Any, out: Any) -> Any:

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 
 from kintile._torch import random_numbers, windows
 from kintile._torch.rules import overflows
-from kintile._torch.signature import TYPE_NAMES
+from kintile._torch.signature import DEVICE_TYPES, TYPE_NAMES
 from kintile._torch.strides import Decomposition, with_eagers_strides
 from kintile._torch.tensor_rules import LONGEST_RUNNING_SUM
 
@@ -141,7 +141,7 @@ def if_translatable(op: OpOverload, decomposition: Decomposition) -> Decompositi
             if isinstance(leaf, Tensor) and (
                 leaf.dtype not in TYPE_NAMES
                 or leaf.layout != torch.strided
-                or leaf.device.type not in ("cpu", "meta")
+                or leaf.device.type not in DEVICE_TYPES
             ):
                 return NotImplemented
         return NotImplemented if overflows(op, args, kwargs) else decomposition(*args, **kwargs)

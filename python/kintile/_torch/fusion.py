@@ -85,6 +85,8 @@ def objection_to(node: Node, devices: set[str], reads_storage: bool) -> str | No
             return f"it uses {value.dtype}"
         elif value.device.type not in devices or value.layout != torch.strided:
             return f"it uses a {value.layout} tensor on {value.device.type}"
+        elif value.device != node.meta["val"].device and "meta" not in devices:
+            return f"it uses tensors on both {value.device} and {node.meta['val'].device}"
         elif value.is_neg():
             return "it uses a negated view"
         elif value.dim() > HIGHEST_RANK:

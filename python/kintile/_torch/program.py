@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
 from kintile import _core
 from kintile._model_report import RECORDING
+from kintile._runner import is_gpu
 from kintile._torch import autograd
 from kintile._torch.builder import NeedsStoring, View, build_kernel, define_input
 from kintile._torch.fusion import RUN, Fusion, is_scalar, is_tensor
@@ -26,9 +27,19 @@ Built = TypeVar("Built")
 
 @dataclass(frozen=True)
 class Options:
-    machine: _core.Machine
+    machine: _core.Machine | None
+    """With None, kernels run where their tensors are."""
     strict: bool = False
     shapes_only: bool = False
+
+
+def devices_for(graph: Graph, options: Options) -> set[str]:
+    """The kinds of device whose operations become kernels."""
+    if options.shapes_only:
+        return {"cpu", "meta"}
+    may_use_gpu = options.machine is None or is_gpu(options.machine)
+    uses_gpu = any(is_tensor(node) and node.meta["val"].is_cuda for node in graph.nodes)
+    return {"cuda" if may_use_gpu and uses_gpu else "cpu"}
 
 
 class Program:
@@ -36,8 +47,7 @@ class Program:
         # PyTorch then passes one list, and empties it, so that inputs can be freed early.
         self._boxed_call = True
         self.module, self.options = module, options
-        devices = {"cpu", "meta"} if options.shapes_only else {"cpu"}
-        self.fusion = Fusion(module.graph, devices, options.strict)
+        self.fusion = Fusion(module.graph, devices_for(module.graph, options), options.strict)
         self.steps: list[Step] = []
         self.done: set[Node] = set()
         self._refuse_or_list_fallbacks()
@@ -106,7 +116,7 @@ class Program:
             value = evaluator(plain(node))
             return lambda state: value(state.symbols)
         if self.fusion.base_of(node) is not node:
-            view = viewer(self._view_of(node))
+            view = viewer(self._view_of(node), node.meta["val"].device)
             # Autograd would refuse to let the caller change a view in place.
             return lambda state: view(state).detach()
         self._add(node)
@@ -145,7 +155,8 @@ class Program:
             return
         algorithm, views, target = self._fusing(lambda: build_kernel(self.fusion, node))
         launch = launcher_of(algorithm, self.options.machine)
-        inputs, out = [viewer(view) for view in views], viewer(target)
+        device = node.meta["val"].device
+        inputs, out = [viewer(view, device) for view in views], viewer(target, device)
 
         def run(state: State) -> None:
             state.values[node] = allocate(state)
@@ -174,15 +185,16 @@ class Program:
             )
             gained += more
         views += gained
-        # An emulated graph emulates all its kernels, and drops a schedule that is for real cores.
-        if _core.is_measured(self.options.machine):
-            launch = launcher_of(algorithm, recipe.machine, recipe.schedule)
+        machine = self.options.machine
+        if machine is None or _core.is_measured(machine):
+            inherited = machine if is_gpu(machine) else None
+            launch = launcher_of(algorithm, recipe.machine or inherited, recipe.schedule)
         else:
-            has_own = not _core.is_measured(recipe.machine)
-            launch = launcher_of(
-                algorithm, self.options.machine, recipe.schedule if has_own else None
-            )
-        inputs, params = [viewer(view) for view in views], self._getter(values)
+            # An emulated graph emulates all its kernels, and drops a schedule for real cores.
+            has_own = recipe.machine is not None and not _core.is_measured(recipe.machine)
+            launch = launcher_of(algorithm, machine, recipe.schedule if has_own else None)
+        device = node.meta["val"][0].device
+        inputs, params = [viewer(view, device) for view in views], self._getter(values)
         allocators = [allocator(example) for example in node.meta["val"]]
 
         def run(state: State) -> None:

@@ -13,7 +13,7 @@ from torch.fx import Node
 from kintile import _core as kt
 from kintile._torch.builder import Value
 from kintile._torch.rules import RULES, Rule, Site
-from kintile._torch.signature import FLOAT_TYPES
+from kintile._torch.signature import DEVICE_TYPES, FLOAT_TYPES
 from kintile._torch.sizes import linear
 
 aten = torch.ops.aten
@@ -22,7 +22,8 @@ SEEDS = 2**62
 
 @torch.library.custom_op("kintile::uniform", mutates_args=())
 def uniform(seed: Tensor, size: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.rand(size, generator=torch.Generator().manual_seed(int(seed)), dtype=dtype)
+    generator = torch.Generator(seed.device).manual_seed(int(seed))
+    return torch.rand(size, generator=generator, dtype=dtype, device=seed.device)
 
 
 @uniform.register_fake
@@ -48,7 +49,7 @@ def is_seed(node: Node) -> bool:
 
 def rand(size: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     dtype = dtype or torch.get_default_dtype()
-    is_ours = torch.device(device or "cpu").type in ("cpu", "meta")
+    is_ours = torch.device(device or "cpu").type in DEVICE_TYPES
     if not is_ours or dtype not in FLOAT_TYPES:
         return NotImplemented
     return uniform(aten.randint.default(SEEDS, [], device=device), size, dtype)

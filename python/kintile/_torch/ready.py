@@ -4,21 +4,22 @@ from typing import Any
 
 import torch
 
-from kintile import kernels
+from kintile import _core, kernels
 from kintile._kernel import Kernel
 from kintile._torch import autograd
-from kintile._torch.calls import call, is_autocast, narrowed, number, tensor, written
+from kintile._torch.calls import call, is_autocast, narrowed, number, tensor, widened, written
 from kintile._torch.views import Views
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def key_of(name: str, machine: Any, schedule: Any, **options: Any) -> str:
-    chosen = name, machine, schedule, *options.items()
+    # A machine may be a file that changes, or an object that is made anew for each call.
+    machine = None if machine is None else _core.to_machine(machine)
+    chosen = name, machine and _core.machine_key(machine), schedule, *options.items()
     if chosen not in KEYS:
         kernel = Kernel(getattr(kernels, name)(**options), machine, schedule)
         autograd.recipe_of(kernel._key)
-        if machine is not None:
-            # A machine may be a file that changes, or an object that is made anew for each call.
+        if machine is not None and schedule is not None:
             return kernel._key
         KEYS[chosen] = kernel._key
     return KEYS[chosen]
@@ -46,11 +47,11 @@ def along_axis(name: str, x: Any, axis: int, machine: Any, schedule: Any, out: A
 
 
 def softmax(x: Any, axis: int, machine: Any, schedule: Any, out: Any) -> Any:
-    return along_axis("softmax", tensor(x), axis, machine, schedule, out)
+    return along_axis("softmax", widened(tensor(x), out), axis, machine, schedule, out)
 
 
 def log_softmax(x: Any, axis: int, machine: Any, schedule: Any, out: Any) -> Any:
-    return along_axis("log_softmax", tensor(x), axis, machine, schedule, out)
+    return along_axis("log_softmax", widened(tensor(x), out), axis, machine, schedule, out)
 
 
 def attention(
@@ -98,14 +99,14 @@ def layer_norm(
     x: Any, weight: Any, bias: Any, eps: float, machine: Any, schedule: Any, out: Any
 ) -> Any:
     key = key_of("layer_norm", machine, schedule, weight=weight is not None, bias=bias is not None)
-    x = tensor(x)
+    x = widened(tensor(x), out)
     views = Views("layer_norm", x, weight, bias)
     return written(views.result(call(key, views.inputs, {"eps": eps})).to(x.dtype), out)
 
 
 def rms_norm(x: Any, weight: Any, eps: float | None, machine: Any, schedule: Any, out: Any) -> Any:
     key = key_of("rms_norm", machine, schedule, weight=weight is not None)
-    x = tensor(x)
+    x = widened(tensor(x), out)
     views = Views("rms_norm", x, weight)
     result = call(key, views.inputs, {} if eps is None else {"eps": eps})
     return written(views.result(result).to(x.dtype), out)

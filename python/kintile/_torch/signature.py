@@ -20,6 +20,9 @@ TYPES = {
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 FLOAT_TYPES = tuple(dtype for dtype in TYPE_NAMES if dtype.is_floating_point)
 
+# Kernels run on the first two, and only work out shapes on the last.
+DEVICE_TYPES = "cpu", "cuda", "meta"
+
 SIZE_OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -49,6 +52,17 @@ def size_of(formula: Any, sizes: dict[str, Any]) -> Any:
     if formula[0] == "cast":
         return size_of(formula[2], sizes)
     return SIZE_OPERATIONS[formula[0]](*(size_of(operand, sizes) for operand in formula[1:]))
+
+
+def device_of(name: str, inputs: Sequence[torch.Tensor]) -> torch.device:
+    """As in PyTorch, a scalar on the CPU goes with tensors on any device."""
+    devices = {tensor.device for tensor in inputs if tensor.dim() > 0 or not tensor.is_cpu}
+    if len(devices) > 1:
+        raise TypeError(
+            f"{name}: the inputs are on {' and '.join(sorted(map(str, devices)))}; "
+            "each must be a dense tensor on the CPU, or else all on one other device"
+        )
+    return devices.pop() if devices else torch.device("cpu")
 
 
 class Signature:
@@ -97,11 +111,7 @@ class Signature:
         self, inputs: Sequence[torch.Tensor], params: Sequence[str]
     ) -> list[torch.Tensor]:
         """Raises what a call on data would, but for rules on sizes that are symbols."""
-        if len(devices := {str(tensor.device) for tensor in inputs if tensor.dim() > 0}) > 1:
-            raise TypeError(
-                f"{self.algorithm.name}: the inputs are on {' and '.join(sorted(devices))}; "
-                "each must be a dense tensor on the CPU, or else all on the meta device"
-            )
+        device = device_of(self.algorithm.name, inputs)
         dtypes = [tensor.dtype for tensor in inputs]
         _core.check_types(self.algorithm, dtypes, dict.fromkeys(params, 0.0))
         shapes = [tensor.shape for tensor in inputs]
@@ -109,7 +119,7 @@ class Signature:
             sizes = _core.sizes_of_shapes(self.algorithm, shapes)
         else:
             sizes = self.sizes(shapes)
-        like = next((tensor for tensor in inputs if not tensor.is_cpu), inputs[0])
+        like = next(tensor for tensor in inputs if tensor.device == device)
         floats = self.float_type(dtypes)
         return [
             like.new_empty([sizes[dim.name] for dim in func.dims], dtype=TYPES.get(name, floats))

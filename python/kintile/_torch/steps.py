@@ -10,13 +10,14 @@ from torch import Tensor
 
 from kintile import _core
 from kintile._model_report import RECORDING
+from kintile._recipes import Recipe
+from kintile._runner import Runner
 from kintile._torch.builder import DIVISORS, View
 from kintile._torch.signature import TYPE_NAMES, Signature
 from kintile._torch.sizes import Layout, Symbols, evaluator, plain, storage_length
 
 # From this size on, a result comes from Kintile's pool, as fresh pages cost more than filling them.
 LEAST_POOLED_BYTES = 1 << 18
-ONE_BOOL = torch.zeros(1, dtype=torch.bool)
 
 
 @dataclass
@@ -39,29 +40,32 @@ class Step:
     """The values that must live until it has run."""
 
 
-def viewer(view: View) -> Getter:
+def viewer(view: View, device: torch.device) -> Getter:
+    """`device` is that of the views which have no node behind them."""
     layout, source = view.layout, view.source
     numbers = evaluator((layout.shape, layout.strides, layout.offset))
 
     def get(state: State) -> Tensor:
         shape, strides, offset = numbers(state.symbols)
         if source == "range":
-            return torch.arange(shape[0])
-        base = ONE_BOOL if source == "extent" else state.values[source]
+            return torch.arange(shape[0], device=device)
+        if source == "extent":
+            return torch.empty_strided(shape, strides, dtype=torch.bool, device=device)
+        base: Tensor = state.values[source]
         return base.as_strided(shape, strides, base.storage_offset() + offset)
 
     return get
 
 
 def allocator(example: Tensor) -> Getter:
-    layout, device = Layout.of(example), example.device
+    layout, device, on_gpu = Layout.of(example), example.device, example.is_cuda
     numbers = evaluator((layout.shape, layout.strides))
 
     def allocate(state: State) -> Tensor:
         shape, strides = numbers(state.symbols)
         # A write into a view has that view's strides, gaps and all.
         count = storage_length(shape, strides)
-        if state.shapes_only or count * layout.dtype.itemsize < LEAST_POOLED_BYTES:
+        if state.shapes_only or on_gpu or count * layout.dtype.itemsize < LEAST_POOLED_BYTES:
             result = torch.empty_strided(shape, strides, dtype=layout.dtype, device=device)
             return result.zero_() if state.shapes_only else result
         pooled: Tensor = _core.empty_tensor([count], layout.dtype)
@@ -118,9 +122,11 @@ def with_strides(tensor: Tensor, strides: Sequence[int]) -> Tensor:
 class Launcher:
     """Calls one kernel, or from shapes alone emulates it, and adds it to any recording."""
 
-    def __init__(self, algorithm: _core.Algorithm, machine: _core.Machine, schedule: Any) -> None:
+    def __init__(
+        self, algorithm: _core.Algorithm, machine: _core.Machine | None, schedule: Any
+    ) -> None:
         self.algorithm, self.schedule = algorithm, schedule
-        self.kernel = _core.compile(algorithm, machine, schedule)
+        self.runner = Runner(Recipe(algorithm, machine, schedule))
         self.reports: dict[Any, _core.Report] = {}
         self.guards = [source.name.endswith(DIVISORS) for source in algorithm.inputs]
         """Which inputs are read out of range by an integer division by zero."""
@@ -135,7 +141,8 @@ class Launcher:
                 raise
             # Longer guards let a zero divisor pass, so any other fault is raised again here.
             pairs = zip(inputs, self.guards, strict=True)
-            self.launch(state, [torch.arange(2) if guard else x for x, guard in pairs], out, params)
+            longer = [torch.arange(2, device=x.device) if guard else x for x, guard in pairs]
+            self.launch(state, longer, out, params)
             raise RuntimeError("ZeroDivisionError") from None
         if report is not None:
             for recording in RECORDING:
@@ -146,10 +153,11 @@ class Launcher:
     ) -> _core.Report | None:
         if state.shapes_only:
             return self.emulate(inputs)
+        kernel = self.runner.kernel(out[:1])
         if RECORDING:
-            report: _core.Report = self.kernel.profile(*inputs, out=out, **params)[1]
+            report: _core.Report = kernel.profile(*inputs, out=out, **params)[1]
             return report
-        self.kernel(*inputs, out=out, **params)
+        kernel(*inputs, out=out, **params)
         return None
 
     def emulate(self, inputs: list[Tensor]) -> _core.Report:
@@ -159,19 +167,19 @@ class Launcher:
             sizes = signature.sizes([tensor.shape for tensor in inputs])
             dtype = TYPE_NAMES[signature.float_type([tensor.dtype for tensor in inputs])]
             self.reports[key] = _core.emulate(
-                self.algorithm, self.kernel.machine, self.schedule, sizes, dtype
+                self.algorithm, self.runner.native.machine, self.schedule, sizes, dtype
             )
         return self.reports[key]
 
 
-LAUNCHERS: dict[tuple[str, str, Any], Launcher] = {}
+LAUNCHERS: dict[tuple[str, str | None, Any], Launcher] = {}
 
 
 def launcher_of(
-    algorithm: _core.Algorithm, machine: _core.Machine, schedule: Any = None
+    algorithm: _core.Algorithm, machine: _core.Machine | None, schedule: Any = None
 ) -> Launcher:
     """Layers that are alike share one kernel."""
-    key = _core.algorithm_json(algorithm), _core.machine_key(machine), schedule
+    key = _core.algorithm_json(algorithm), machine and _core.machine_key(machine), schedule
     if key not in LAUNCHERS:
         LAUNCHERS[key] = Launcher(algorithm, machine, schedule)
     return LAUNCHERS[key]

@@ -1,11 +1,11 @@
-#include "targets/cpu/codegen/generate.h"
-
+// The entry of the generator's library; see generator.h.
 #include <kintile/errors.h>
 
 #include <regex>
 
 #include "support/files.h"
 #include "support/text.h"
+#include "targets/cpu/codegen/generator.h"
 #include "targets/cpu/codegen/legalize.h"
 #include "targets/cpu/codegen/loops.h"
 
@@ -73,15 +73,13 @@ auto reporting_failure(Action action) {
   }
 }
 
-}  // namespace
-
-void write_object(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
+void object_file(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
   reporting_failure([&] {
     make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::object, path}});
   });
 }
 
-void write_listings(const KernelSpec& spec, const Cpu& cpu, const std::string& stem) {
+void listing_files(const KernelSpec& spec, const Cpu& cpu, const std::string& stem) {
   reporting_failure([&] {
     make_module(spec, cpu, target_of(cpu), stem.substr(stem.rfind('/') + 1))
         .compile({{Halide::OutputFileType::llvm_assembly, stem + ".ll"},
@@ -93,7 +91,7 @@ void write_listings(const KernelSpec& spec, const Cpu& cpu, const std::string& s
                                              std::regex(R"("rv64i\w+")"), R"("rv64gcv")"));
 }
 
-KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu) {
+KernelFunction jit_function(const KernelSpec& spec, const Cpu& cpu) {
   return reporting_failure([&] {
     const Halide::Module module = make_module(
         spec, cpu, target_of(cpu).without_feature(Target::NoRuntime).with_feature(Target::JIT));
@@ -105,9 +103,8 @@ KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu) {
   });
 }
 
-std::string backend_version(const Cpu& cpu) {
-  return fmt::format("Halide {}.{}.{} {}", HALIDE_VERSION_MAJOR, HALIDE_VERSION_MINOR,
-                     HALIDE_VERSION_PATCH, target_of(cpu).to_string());
-}
+}  // namespace
+
+extern "C" const Generator kintile_generator{object_file, listing_files, jit_function};
 
 }  // namespace kintile::cpu
