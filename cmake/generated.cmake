@@ -17,6 +17,8 @@ embed_files(KINTILE_PRESETS STEM machine/presets/*.toml)
 configure_file(machine/presets.cpp.in presets.cpp @ONLY)
 embed_files(KINTILE_C_SUPPORT FILENAME targets/cpu/export/kintile_*.h)
 configure_file(targets/cpu/export/support_files.cpp.in support_files.cpp @ONLY)
+embed_files(KINTILE_TRITON_SUPPORT STEM targets/triton/support/*.py)
+configure_file(targets/triton/support_text.cpp.in triton_support_text.cpp @ONLY)
 
 function(hash_sources result)
   file(GLOB_RECURSE paths CONFIGURE_DEPENDS ${ARGN})
@@ -35,4 +37,5 @@ hash_sources(KINTILE_SEARCH_HASH compiler/* cost/* search/* targets/* dsl/scalar
 configure_file(support/version.cpp.in version.cpp @ONLY)
 
 set(generated_sources ${PROJECT_BINARY_DIR}/presets.cpp ${PROJECT_BINARY_DIR}/version.cpp
-                      ${PROJECT_BINARY_DIR}/support_files.cpp)
+                      ${PROJECT_BINARY_DIR}/support_files.cpp
+                      ${PROJECT_BINARY_DIR}/triton_support_text.cpp)

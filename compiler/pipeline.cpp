@@ -18,6 +18,7 @@ OrRefusal<CompiledStage> compile_to_fit(StagePasses& passes, const Nest& nest,
   OrRefusal<CompiledStage> compiled = passes.run(nest, compensated);
   if (!compiled) return compiled;
   const MappedStage view = passes.view(nest, *compiled);
+  if (std::optional<Refusal> own = passes.target().refusal_of(view)) return *own;
   const std::optional<Refusal> refusal = check_fit(view, Blocking(view));
   if (!refusal) return compiled;
   // Block sizes that were asked for count for more than a long sum's last digits.
@@ -56,7 +57,18 @@ void solve_loops(StagePlan& stage) {
 
 }  // namespace
 
-OrRefusal<Plan> try_plan(const Problem& problem, const Target& target, const Schedule& schedule) {
+Problem as_compiled(Problem problem, const Target& target) {
+  problem.any_sizes |= target.traits().any_sizes;
+  problem.narrow_temporaries = target.traits().narrow_temporaries;
+  return problem;
+}
+
+OrRefusal<Plan> try_plan(const Problem& given, const Target& target, const Schedule& schedule) {
+  for (const Directive& directive : schedule.data().directives) {
+    if (const auto objection = target.objection_to(directive))
+      return illegal(directive, "{}", *objection);
+  }
+  const Problem problem = as_compiled(given, target);
   ScheduleParts parts = split_schedule(schedule);
   Plan plan{problem, target.shared_from_this(), target.machine(), schedule,
             fuse(problem, parts.stored())};

@@ -5,6 +5,9 @@
 
 namespace kintile {
 
+/// The problem in the form that the target compiles.
+Problem as_compiled(Problem problem, const Target& target);
+
 /// The schedule must have no open sizes. A fault of the problem's own, or of a `place` call, is
 /// thrown.
 OrRefusal<Plan> try_plan(const Problem& problem, const Target& target, const Schedule& schedule);

@@ -1,5 +1,6 @@
 #include "compiler/target.h"
 
+#include "compiler/ir/refusal.h"
 #include "machine/rates.h"
 
 namespace kintile {
@@ -15,5 +16,7 @@ TargetTraits described_traits(const MachineSpec& machine) {
   }
   return traits;
 }
+
+std::optional<Refusal> Target::refusal_of(const MappedStage&) const { return {}; }
 
 }  // namespace kintile

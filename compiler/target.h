@@ -14,6 +14,7 @@ struct Layout;
 struct LayoutInput;
 struct MappedStage;
 struct Plan;
+struct Refusal;
 
 /// What a machine can do. Passes ask these, and never which kind of machine they have.
 struct TargetTraits {
@@ -37,6 +38,8 @@ struct TargetTraits {
   bool grid_of_blocks = false;
   /// Its code takes sizes at run time, so every Problem leaves them open.
   bool any_sizes = false;
+  /// A temporary that only contractions read is stored in the type that they would round it to.
+  bool narrow_temporaries = false;
   /// The machine's rates for vector work and DRAM are limits that no run can beat.
   bool exact_rates = true;
 
@@ -70,6 +73,8 @@ class Target : public std::enable_shared_from_this<Target> {
 
   /// Why this schedule call means nothing here, if it does not.
   virtual std::optional<std::string> objection_to(const Directive&) const { return {}; }
+  /// Why the stage cannot run here, for a cause that `memory_bytes` does not show.
+  virtual std::optional<Refusal> refusal_of(const MappedStage& stage) const;
 
   virtual Layout choose_layout(const LayoutInput& input) const = 0;
 

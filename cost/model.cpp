@@ -18,7 +18,8 @@ Estimate model_plan(const CostModel& model, const Plan& plan) {
     const MappedStage view = plan.view(stage);
     Estimate estimate =
         model_stage(model, view, Blocking(view), sample_tiles(stage.program, stage.mapping));
-    estimate.usage.sram_peak_bytes = static_cast<double>(stage.sram_bytes);
+    if (stage.sram_bytes > 0)
+      estimate.usage.sram_peak_bytes = static_cast<double>(stage.sram_bytes);
     total.usage.append(estimate.usage);
     total.steps += estimate.steps;
   }

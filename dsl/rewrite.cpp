@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "dsl/serialize.h"
 #include "support/limits.h"
 #include "support/text.h"
 
@@ -117,6 +118,23 @@ Algorithm with_input_defined(const Algorithm& algorithm, const std::string& inpu
           algorithm.data().size_rules};
 }
 
+bool may_protect(const Expr& guard, const Expr& expr) {
+  const std::vector<Dim> tested = free_dims(guard);
+  bool is_on_indices = !tested.empty();
+  for_each_node(guard, [&](const ExprNode& node) {
+    is_on_indices &= !node.as<TensorRead>() && !node.as<ParamValue>();
+  });
+  bool protects = false;
+  for_each_node(expr, [&](const ExprNode& node) {
+    for (const Expr& index : node.as<TensorRead>() ? node.operands : std::vector<Expr>()) {
+      const auto is_used = [&](const Dim& dim) { return uses_dim(index, dim); };
+      protects |= !index.node().as<DimIndex>() && (!is_on_indices || free_dims(index).empty() ||
+                                                   std::ranges::any_of(tested, is_used));
+    }
+  });
+  return protects;
+}
+
 NameSource::NameSource(const Algorithm& algorithm) {
   for (const Input& input : algorithm.inputs()) taken_.insert(input.name());
   for (const Tensor& func : algorithm.data().funcs) taken_.insert(func.name());
@@ -129,6 +147,14 @@ std::string NameSource::fresh(const std::string& wanted) {
   std::string name = stem;
   for (int copy = 2; !taken_.insert(name).second; ++copy) name = fmt::format("{}_{}", stem, copy);
   return name;
+}
+
+Dim NameSource::member_of(const Expr& size, const std::vector<Dim>& taken) {
+  const std::string key = to_json(size).dump();
+  for (auto [known, end] = members_.equal_range(key); known != end; ++known) {
+    if (!has_dim(taken, known->second)) return known->second;
+  }
+  return members_.emplace(key, Dim(fresh("member"), size))->second;
 }
 
 Func NameSource::define(const std::string& wanted, const std::vector<Dim>& dims, const Expr& body) {

@@ -14,6 +14,10 @@ bool uses_dim(const Expr& expr, const Dim& dim);
 bool has_dim(const std::vector<Dim>& dims, const Dim& dim);
 std::vector<Expr> indices_of(const std::vector<Dim>& dims);
 
+/// False if no read in `expr` can depend on `guard` to stay in range: a test of indices alone
+/// cannot keep other indices in range.
+bool may_protect(const Expr& guard, const Expr& expr);
+
 /// Puts a formula in the place of each named dim's index. `expr` must hold no reduction.
 Expr substituted(const Expr& expr, const std::map<std::string, Expr>& indices);
 
@@ -35,11 +39,15 @@ class NameSource {
  public:
   explicit NameSource(const Algorithm& algorithm);
   std::string fresh(const std::string& wanted);
+  /// The dim that runs over the members of a group of this size. Sums over one dim can share a
+  /// loop, so it is the same each time, unless it is among `taken`.
+  Dim member_of(const Expr& size, const std::vector<Dim>& taken);
   /// A new Func with a fresh name.
   Func define(const std::string& wanted, const std::vector<Dim>& dims, const Expr& body);
 
  private:
   std::set<std::string> taken_;
+  std::multimap<std::string, Dim> members_;
 };
 
 }  // namespace kintile

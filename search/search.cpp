@@ -1,6 +1,7 @@
 #include "search/search.h"
 
 #include "compiler/fuse/fuse.h"
+#include "compiler/pipeline.h"
 #include "cost/bound.h"
 #include "dsl/nodes.h"
 #include "search/sizing.h"
@@ -191,6 +192,16 @@ std::vector<std::string> worth_storing(const Problem& problem, const std::set<st
   return names;
 }
 
+/// Outputs that could have a stage of their own, and so a grid of their own.
+std::vector<std::string> outputs_apart(const Problem& problem,
+                                       const std::set<std::string>& stored) {
+  std::vector<std::string> names;
+  for (const Func& output : problem.algorithm.outputs()) {
+    if (!stored.contains(output.name())) names.push_back(output.name());
+  }
+  return names.size() > 1 ? names : std::vector<std::string>();
+}
+
 /// To write a Func and read it back. It is infinite if the Func dwarfs the kernel's own arrays, so
 /// that memory grows no faster than they do.
 double round_trip_cycles(const Problem& problem, const MachineSpec& machine,
@@ -232,28 +243,40 @@ Schedule Staging::schedule(const Algorithm& algorithm, const std::vector<size_t>
   return make_schedule(algorithm, joined(joined(outputs, placements), others));
 }
 
-SearchResult search_schedules(const Problem& problem, const Target& target, const CostModel& model,
+SearchResult search_schedules(const Problem& asked, const Target& target, const CostModel& model,
                               const Schedule& given, const Effort& effort) {
+  const Problem problem = as_compiled(asked, target);
   constexpr size_t kMostStagings = 12;
   /// A fused schedule this near the bound leaves nothing for storing to win.
   constexpr double kNearEnough = 1.15;
   /// Below this many cycles, a short search is itself the larger cost.
   constexpr double kTooShort = 1e6;
+  constexpr double kFewLaunches = 4;
+  for (const Directive& directive : given.data().directives) {
+    if (const auto objection = target.objection_to(directive)) reject(directive, "{}", *objection);
+  }
+  const bool is_grid = target.traits().grid_of_blocks;
   ScheduleParts parts = split_schedule(given);
   SearchResult result;
   result.stagings.push_back(search_stages(problem, target, model, parts, effort, result.modelled));
   double best = result.stagings[0].cycles();
   if (std::ranges::any_of(parts.stages, [](const auto& stage) { return !stage.second.empty(); }) ||
-      (effort.sizes_each == 1 && best < kTooShort)) {
+      (effort.sizes_each == 1 &&
+       best < (is_grid ? kFewLaunches * target.spec().launch_cycles : kTooShort))) {
     return result;
   }
 
-  const std::vector<std::string> funcs = worth_storing(problem, parts.stored(), best == inf);
+  // A program of a grid holds little, so it repeats whatever its neighbours need too.
+  std::vector<std::string> funcs = worth_storing(problem, parts.stored(), best == inf || is_grid);
+  if (is_grid) funcs = joined(outputs_apart(problem, parts.stored()), funcs);
   const double bound = funcs.empty() ? 0 : lower_bound(problem, target, {}).cycles;
   for (const std::string& func : funcs) {
-    const double extra = best == inf ? 0 : round_trip_cycles(problem, target.spec(), func);
+    const bool is_output = std::ranges::count(problem.algorithm.outputs(), func, &Func::name) > 0;
+    const double extra =
+        best == inf || is_output ? 0 : round_trip_cycles(problem, target.spec(), func);
     // A core that reads memory itself does no arithmetic meanwhile.
-    const double least = target.traits().shared_memory ? bound + extra : extra;
+    const double least =
+        target.traits().has_caches && target.traits().shared_memory ? bound + extra : extra;
     if (best < kNearEnough * bound || least >= best || result.stagings.size() == kMostStagings)
       continue;
     ScheduleParts more = parts;
@@ -271,7 +294,8 @@ Schedule complete_schedule(const Problem& problem, const Target& target, const C
   ScheduleParts parts = split_schedule(given);
   const auto is_scheduled = [&](const Stage& stage) { return is_fixed(parts.stages[stage.func]); };
   if (!parts.stages.empty() &&
-      std::ranges::all_of(fuse(problem, parts.stored()).stages, is_scheduled)) {
+      std::ranges::all_of(fuse(as_compiled(problem, target), parts.stored()).stages,
+                          is_scheduled)) {
     return given;
   }
   const Staging best = search_schedules(problem, target, model, given, kQuickEffort).stagings[0];

@@ -21,6 +21,14 @@ std::vector<int64_t> make_ladder(int64_t span, int64_t grain) {
   return {sizes.begin(), sizes.end()};
 }
 
+/// From the first that covers `span`.
+std::vector<int64_t> powers_of_two(int64_t span) {
+  std::vector<int64_t> sizes;
+  for (auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(span)); size >= 1; size /= 2)
+    sizes.push_back(size);
+  return sizes;
+}
+
 }  // namespace
 
 Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structure& whole)
@@ -44,7 +52,9 @@ Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structur
     }
     const bool is_batch = vars != 0 && is_subset(vars, stage.batch);
     const int64_t grain = is_batch ? 1 : evaluator.traits().block_grain;
-    Open& open = open_.emplace_back(Open{at, vars, make_ladder(span, grain), kNone});
+    Open& open = open_.emplace_back(Open{
+        at, vars,
+        evaluator.traits().grid_of_blocks ? powers_of_two(span) : make_ladder(span, grain), kNone});
     const bool optional = calls_[at].is_derived() && !rotated;
     if (optional && is_batch) open.needless_rung = static_cast<int>(open.ladder.size()) - 1;
     if (optional && (vars & stage.batch) == 0) open.needless_rung = 0;

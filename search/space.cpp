@@ -49,7 +49,8 @@ StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const Targe
   }
   const std::vector<Var>& vars = stage.graph.vars;
   for (int var = 0; var < std::ssize(vars); ++var) {
-    if (vars[var].size <= 1) continue;
+    const bool may_grow = traits_.grid_of_blocks && !has(stage.reduced, var);
+    if (vars[var].size <= 1 && !may_grow) continue;
     const bool is_batch = is_subset(vars_of({vars[var].dim}), stage.batch);
     add_once(has(stage.reduced, var) ? reduced_ : is_batch ? batch_ : kept_, vars[var].dim);
   }
@@ -73,6 +74,7 @@ StageSpace::Dims StageSpace::largest(Dims dims) const {
 }
 
 std::vector<GroupCall> StageSpace::group_shapes(const GroupCall& call) const {
+  if (traits_.grid_of_blocks) return {{call.rows.value_or(1), call.cols.value_or(1)}};
   const auto [mesh_rows, mesh_cols] = machine_.mesh;
   std::vector<GroupCall> shapes;
   for (const int64_t rows : call.rows ? std::set{*call.rows} : group_sizes(mesh_rows)) {
@@ -193,7 +195,18 @@ std::vector<Directives> StageSpace::within_group(int64_t rows, int64_t cols) con
   return options;
 }
 
+/// Every kept dim is on the grid. A reduced one may be too, which splits its reductions.
+std::vector<Directives> StageSpace::grids() const {
+  const Dims kept = joined(batch_, kept_);
+  std::vector<Directives> options{kept.empty() ? Directives{}
+                                               : Directives{{DistributeCall{kept, Groups}}}};
+  for (const std::string& dim : largest(reduced_))
+    options.push_back({{DistributeCall{joined(kept, {dim}), Groups}}});
+  return options;
+}
+
 std::vector<Directives> StageSpace::distributions() const {
+  if (traits_.grid_of_blocks) return grids();
   std::vector<std::pair<double, Directives>> ranked;
   const auto add = [&](Directives calls) {
     ranked.emplace_back(rough_cycles(calls), std::move(calls));
@@ -241,7 +254,7 @@ std::vector<Directives> StageSpace::distributions() const {
 
 std::vector<Directives> StageSpace::orders() const {
   std::vector<Dims> orders;
-  const Dims movable = largest(kept_);
+  const Dims movable = traits_.grid_of_blocks ? Dims() : largest(kept_);
   for (const std::string& first : joined({""}, movable)) {
     for (const std::string& sunk : joined({""}, reduced_.empty() ? Dims() : movable)) {
       Dims kept = kept_;
@@ -294,6 +307,7 @@ Directives StageSpace::fetches(int64_t buffers) const {
 }
 
 std::vector<Directives> StageSpace::bufferings() const {
+  if (traits_.grid_of_blocks && !reduced_.empty()) return {fetches(2), fetches(3), fetches(4)};
   if (traits_.shared_memory || stage_.outputs.empty()) return {};
   const Directives result{{FetchCall{pipeline_.tensors[stage_.outputs[0].tensor].name, {}, 2}}};
   const Directives single = fetches(1);

@@ -43,6 +43,7 @@ class StageSpace {
 
   std::vector<GroupCall> group_shapes(const GroupCall& call) const;
   int64_t parts_along(Axis axis, const GroupCall& shape) const;
+  std::vector<Directives> grids() const;
   std::vector<Dims> over_groups() const;
   std::vector<Directives> within_group(int64_t rows, int64_t cols) const;
   VarSet vars_of(const Dims& dims) const;
@@ -63,7 +64,7 @@ class StageSpace {
   VarSet masked_ = 0;  ///< Tied by a mask, whose kept side is not much the shorter.
   /// The parts along each axis, by the rows and columns of a group.
   mutable std::map<std::pair<int64_t, int64_t>, std::array<int, 4>> counts_;
-  // Dims of more than one element.
+  // Dims of more than one element. A grid of blocks has the other kept ones too, as they may grow.
   Dims batch_, kept_, reduced_;
 };
 

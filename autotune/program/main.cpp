@@ -7,7 +7,7 @@
 #include "autotune/program/request.h"
 #include "autotune/program/scaling.h"
 #include "dsl/directives.h"
-#include "machine/cpu.h"
+#include "runtime/backends.h"
 #include "runtime/store.h"
 #include "support/files.h"
 #include "support/interrupt.h"
@@ -64,7 +64,7 @@ void run(int argc, char** argv) {
   };
   const bool writes = !flags->out.empty();
   // A wrong call should not cost a search.
-  if (!flags->emit.empty()) cpu_for_target(flags->emit);
+  if (!flags->emit.empty()) backend_for(request.machines[0], flags->emit);
   if (writes) prepare_folder(flags->out);
   std::vector<Tuned> results;
   for (const Machine& machine : request.machines) {

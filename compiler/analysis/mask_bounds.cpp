@@ -112,6 +112,7 @@ Ends intersect(const Ends& a, const Ends& b) {
   Ends ends;
   if (a.before && b.before) ends.before = least(*a.before, *b.before);
   if (a.from && b.from) ends.from = greatest(*a.from, *b.from);
+  ends.is_exact = a.is_exact && b.is_exact && ((!a.before && !b.before) || (!a.from && !b.from));
   return ends;
 }
 
@@ -143,7 +144,39 @@ class Solver {
     return {};
   }
 
+  std::optional<RangeExpr> sure(NodeId id, bool wanted) const {
+    const Node& node = graph_[id];
+    if (node.tree_size > kLargestTree) return {};
+    if (graph_.is_map(id, Op::Not)) return sure(node.operands[0], !wanted);
+    if (graph_.is_map(id, wanted ? Op::And : Op::Or))
+      return overlap(sure(node.operands[0], wanted), sure(node.operands[1], wanted));
+    // An `abs` that is small enough has a bound on each side.
+    if (node.kind == Kind::Map && (node.op == Op::Less || node.op == Op::LessEqual) && varies(id)) {
+      const NodeId small = node.operands[wanted ? 0 : 1];
+      const std::optional<Bounds> large = bounder_.of(node.operands[wanted ? 1 : 0]);
+      if (graph_.is_map(small, Op::Abs) && large && bounder_.of(small) &&
+          !varies(node.operands[wanted ? 1 : 0])) {
+        const IndexExpr most = large->low - ((node.op == Op::Less) == wanted ? 1 : 0);
+        const NodeId inner = graph_[small].operands[0];
+        return overlap(one_end(limit(inner, most, true, 1)),
+                       one_end(limit(inner, 0 - most, false, 1)));
+      }
+    }
+    return one_end(solve(id, wanted));
+  }
+
  private:
+  std::optional<RangeExpr> one_end(const Ends& ends) const {
+    if (ends.before) return RangeExpr{whole_.begin, *ends.before};
+    if (ends.from) return RangeExpr{*ends.from, whole_.end};
+    return {};
+  }
+
+  static std::optional<RangeExpr> overlap(const std::optional<RangeExpr>& a,
+                                          const std::optional<RangeExpr>& b) {
+    return a && b ? std::optional(a->clipped_to(*b)) : std::nullopt;
+  }
+
   bool varies(NodeId id) const { return has(graph_[id].free, var_); }
 
   /// Where `a + gap <= b`.
@@ -198,6 +231,11 @@ class Solver {
 
 IndexExpr holds_all_over(const Graph& graph, NodeId condition, const BoxExpr& box) {
   return Bounder(graph, box).truth(condition).low;
+}
+
+std::optional<RangeExpr> sure_range(const Graph& graph, NodeId condition, int var,
+                                    const BoxExpr& box) {
+  return Solver(graph, var, box).sure(condition, true);
 }
 
 VisibleRange visible_range(const Graph& graph, NodeId fully_masked, int var, const BoxExpr& box) {

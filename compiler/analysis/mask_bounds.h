@@ -19,4 +19,9 @@ struct VisibleRange {
 /// so causal, window and block masks become bounds.
 VisibleRange visible_range(const Graph& graph, NodeId fully_masked, int var, const BoxExpr& box);
 
+/// A part of one variable's range in which the condition is sure to hold, while the others are
+/// anywhere in theirs. Empty if none is found; its end may lie before its begin.
+std::optional<RangeExpr> sure_range(const Graph& graph, NodeId condition, int var,
+                                    const BoxExpr& box);
+
 }  // namespace kintile

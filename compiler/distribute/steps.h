@@ -33,6 +33,13 @@ struct Steps {
     return {floor_div(visible.begin - whole.begin, stride()), count(visible.end - whole.begin)};
   }
 
+  /// The steps whose blocks are whole and lie in `part`. The loop must not rotate.
+  RangeOf<Int> inside(const RangeOf<Int>& whole, const RangeOf<Int>& part) const {
+    const RangeOf<Int> both = part.clipped_to(whole);
+    return {ceil_div(both.begin - whole.begin, stride()),
+            floor_div(both.end - whole.begin, stride())};
+  }
+
   /// Calls `visit(size, count)` for the sizes of the blocks of a range. Either may be zero.
   template <typename Visit>
   void for_each_size(const Int& extent, Visit visit) const {

@@ -1,6 +1,7 @@
 #include "compiler/fuse/fuse.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/fuse/inline.h"
 #include "compiler/fuse/sizes.h"
@@ -99,11 +100,50 @@ std::variant<Pipeline, MustStore> cut_into_stages(const Problem& problem, const 
   return pipeline;
 }
 
+void narrow_temporaries(Pipeline& pipeline, DType type) {
+  std::vector<bool> needs_digits(pipeline.tensors.size());
+  for (const Stage& stage : pipeline.stages) {
+    const Graph& graph = stage.graph;
+    const auto tensor_of = [&](NodeId id) {
+      return graph[id].kind == Kind::Read || graph[id].kind == Kind::Gather ? graph[id].ref : kNone;
+    };
+    // A product with a tensor of a declared type is not rounded.
+    const auto is_declared = [&](NodeId id) {
+      return tensor_of(id) != kNone && pipeline.tensors[tensor_of(id)].declared_type;
+    };
+    std::vector<NodeId> used = stage.roots();
+    std::vector<bool> is_exact(graph.size());
+    for (const NodeId id : used) is_exact[id] = true;
+    const std::vector<NodeId> live = graph.reachable(used);
+    for (const NodeId id : live | std::views::reverse) {
+      const Node& node = graph[id];
+      if (node.contraction && std::ranges::none_of(graph[node.operands[0]].operands, is_declared))
+        continue;
+      if (node.op == Op::Mul && node.kind == Kind::Map && !is_exact[id]) {
+        for (const NodeId side : node.operands)
+          is_exact[side] = is_exact[side] || tensor_of(side) == kNone;
+        continue;
+      }
+      for (const NodeId operand : node.operands) is_exact[operand] = true;
+      if (is_exact[id] && tensor_of(id) != kNone) needs_digits[node.ref] = true;
+    }
+  }
+  for (size_t at = 0; at < pipeline.tensors.size(); ++at) {
+    StoredTensor& tensor = pipeline.tensors[at];
+    if (tensor.role == Role::Temporary && tensor.type == DType::F32 && !tensor.declared_type &&
+        !needs_digits[at]) {
+      tensor.type = type;
+    }
+  }
+}
+
 /// Adds to `stored` until everything else fuses.
 Pipeline cut_storing(const Problem& problem, Reasons& stored) {
   while (true) {
     std::variant<Pipeline, MustStore> result = cut_into_stages(problem, stored);
     const auto* need = std::get_if<MustStore>(&result);
+    if (!need && problem.narrow_temporaries)
+      narrow_temporaries(std::get<Pipeline>(result), problem.float_type);
     if (!need) return std::get<Pipeline>(std::move(result));
     stored[need->func] = need->reason;
   }

@@ -18,6 +18,8 @@ struct Problem {
   /// Leaves the sizes open, for code that takes them at run time. `sizes` then only guide choices,
   /// and arrays are row-major.
   bool any_sizes = false;
+  /// See TargetTraits.
+  bool narrow_temporaries = false;
 };
 
 /// What sizes that are left open must satisfy.

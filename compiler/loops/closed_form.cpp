@@ -82,11 +82,12 @@ class LoopCloser {
     For loop{{var, stage_.nest.loops[index].size, whole, {}},
              symbols_.add(name + "_step"),
              steps.meeting(whole, visible),
-             {}};
+             {},
+             begin.end};
     const bool runs_once = may_be_empty_ && starts_accumulator(position, var);
     if (runs_once) loop.steps.end = greatest(loop.steps.end, 1);
 
-    RangeExpr block = steps.block(whole, loop.step);
+    RangeExpr block = steps.block(whole, loop.steps == RangeExpr{0, 1} ? 0 : loop.step);
     const int64_t grain = stage_.layout.trim_grain;
     const bool trims = (cuts_begin || cuts_end) && grain != 0 && loop.size > grain;
     block.begin = let(loop.body, name + (trims && cuts_begin ? "_block" : "_begin"), block.begin);
@@ -96,7 +97,8 @@ class LoopCloser {
     if (is_plain && loop.size == 1 && !runs_once && !cuts_begin) block.end = block.begin + 1;
     if (!is_plain || cuts_begin || (cuts_end && steps.cyclic_parts != 1)) {
       const RangeExpr seen = block.clipped_to(visible);
-      loop.body.push_back({SkipIf{is_at_most(seen.end, seen.begin)}});
+      loop.body.push_back(
+          {SkipIf{is_at_most(seen.end, seen.begin), is_plain && steps.cyclic_parts == 1}});
     }
     if (trims) {
       const RangeExpr kept = trimmed(block, visible, grain);

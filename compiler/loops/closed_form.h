@@ -29,6 +29,8 @@ struct Let {
 /// Goes on to the next step of the loop around it.
 struct SkipIf {
   IndexExpr condition;
+  /// It holds only for a block at the end of the range, and running that block would do no harm.
+  bool is_rare = false;
 };
 
 /// An instruction of the Program, other than a loop's.
@@ -47,6 +49,7 @@ struct For : LoopState<IndexExpr> {
   IndexExpr step;
   RangeExpr steps;
   Statements body;
+  int end;  ///< The position of its LoopEnd.
 };
 
 struct Statement {

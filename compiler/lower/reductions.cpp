@@ -71,8 +71,9 @@ void ReductionEmitter::add_accumulators(OpenLoop& open) {
   const auto is_rotated = [&](const Loop& loop) {
     return has(open.bound, loop.var) && !loop.rotation.empty();
   };
-  const bool clears = !open.fused.statistics.empty() || open.fully_masked != kNone ||
-                      std::ranges::any_of(nest_.loops, is_rotated);
+  // A block in registers must have a value before its loop.
+  const bool clears = input_.traits.grid_of_blocks || !open.fused.statistics.empty() ||
+                      open.fully_masked != kNone || std::ranges::any_of(nest_.loops, is_rotated);
   open.start = clears ? Compute::Start::Continue : Compute::Start::FirstBlock;
   for (const NodeId member : open.fused.members()) {
     const int accumulator = open.accumulators[member] = tree_.add_buffer(

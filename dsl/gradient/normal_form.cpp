@@ -12,11 +12,6 @@ bool has_node(const Expr& expr, const std::function<bool(const ExprNode&)>& matc
   return found;
 }
 
-bool may_read_outside(const ExprNode& node) {
-  const auto is_plain = [](const Expr& index) { return index.node().as<DimIndex>() != nullptr; };
-  return node.as<TensorRead>() && !std::ranges::all_of(node.operands, is_plain);
-}
-
 class Normalizer {
  public:
   explicit Normalizer(const Algorithm& algorithm) : algorithm_(algorithm), names_(algorithm) {}
@@ -80,8 +75,8 @@ class Normalizer {
       if (!outside.empty()) term = product_of(inside);
     }
     // On its own, the reduction is no longer under the selects that kept its reads in range.
-    for (const Expr& guard : has_node(term, may_read_outside) ? guards : std::vector<Expr>())
-      term = select(guard, term, 0);
+    std::erase_if(guards, [&](const Expr& guard) { return !may_protect(guard, term); });
+    for (const Expr& guard : guards) term = select(guard, term, 0);
     if (reduction.op != Op::Add && is_float(node.type) && !term.node().as<TensorRead>())
       term = named("term", term);
 

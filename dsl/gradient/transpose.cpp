@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "support/vectors.h"
+
 namespace kintile {
 namespace {
 
@@ -12,7 +14,8 @@ class Transposer {
         names_(names),
         term_(contribution.term),
         guards_(contribution.guards),
-        indices_(contribution.indices) {
+        indices_(contribution.indices),
+        members_(joined(dims, contribution.loop)) {
     // The loop's dims take other names until it is known which of them are left.
     std::map<std::string, Expr> renamed;
     for (const Dim& dim : contribution.loop) {
@@ -105,7 +108,8 @@ class Transposer {
       if (constant->value.integer != 1) value = floordiv(value, other);
     } else if (op == Op::FloorDiv && is_first && is_size_formula(other) &&
                (!constant || constant->value.integer > 0)) {
-      value = value * other + solution.remainders.emplace_back(names_.fresh("member"), other);
+      members_.push_back(names_.member_of(other, members_));
+      value = value * other + solution.remainders.emplace_back(members_.back());
     } else {
       return false;
     }
@@ -145,24 +149,32 @@ class Transposer {
     return left;
   }
 
-  /// Plain reads of inputs are always in range. Outside the guards, they keep a product of two
-  /// matrices in a form that the compiler knows.
-  Expr with_guards_inside() const {
-    const auto is_own_dim = [](const Expr& index, const Dim& dim) {
-      return index.node().as<DimIndex>() && index.node().as<DimIndex>()->dim.name() == dim.name();
-    };
-    Product plain;
-    Product others;
-    for (const auto& factor : factors_of(term_)) {
-      const ExprNode& node = factor.first.node();
-      const auto* read = node.as<TensorRead>();
-      const bool is_plain = read && read->tensor.node().is_input && !factor.second &&
-                            plain.empty() &&
-                            std::ranges::equal(node.operands, read->tensor.dims(), is_own_dim);
-      (is_plain ? plain : others).push_back(factor);
+  /// The guards that keep a factor in range; all of them unless it is a read of an input.
+  std::vector<Expr> guards_for(const Expr& factor) const {
+    const auto* read = factor.node().as<TensorRead>();
+    std::vector<Expr> needed = guards_;
+    if (!read || !read->tensor.node().is_input) return needed;
+    for (size_t axis = 0; axis < read->tensor.dims().size(); ++axis) {
+      const auto* index = factor.node().operands[axis].node().as<DimIndex>();
+      if (index && index->dim.name() != read->tensor.dims()[axis].name()) return needed;
     }
-    if (guards_.empty() || plain.empty() || others.empty()) return guarded(guards_, term_);
-    return guarded(guards_, product_of(others)) * plain[0].first;
+    std::erase_if(needed, [&](const Expr& guard) { return !may_protect(guard, factor); });
+    return needed;
+  }
+
+  /// One read goes outside the guards that it does not need. That keeps a product of two matrices
+  /// in a form that the compiler knows.
+  Expr with_guards_inside() const {
+    Product factors = factors_of(term_);
+    const auto guard_count = [&](const auto& factor) {
+      return factor.second ? guards_.size() : guards_for(factor.first).size();
+    };
+    const auto freest = std::ranges::min_element(factors, {}, guard_count);
+    if (factors.size() < 2 || guard_count(*freest) == guards_.size())
+      return guarded(guards_, term_);
+    const Expr read = freest->first;
+    factors.erase(freest);
+    return guarded(guards_, product_of(factors)) * guarded(guards_for(read), read);
   }
 
   const std::vector<Dim>& dims_;
@@ -170,7 +182,8 @@ class Transposer {
   Expr term_;
   std::vector<Expr> guards_;
   std::vector<Expr> indices_;
-  std::vector<Open> open_;  ///< The dims of the loop that no index has settled.
+  std::vector<Dim> members_;  ///< The dims that cannot stand for a new remainder.
+  std::vector<Open> open_;    ///< The dims of the loop that no index has settled.
 };
 
 }  // namespace

@@ -75,7 +75,7 @@ def number(name: str, value: Any) -> float:
 
 def call(key: str, inputs: Sequence[Any], params: Mapping[str, Any]) -> Any:
     """One tensor, or a tuple."""
-    numbers = {name: number(name, value) for name, value in params.items()}
+    numbers: dict[str, Any] = {name: number(name, value) for name, value in params.items()}
     tensors = [tensor(value) for value in inputs]
     # Where PyTorch has nothing to follow, its dispatcher would only add to a launch's time.
     if not torch.compiler.is_dynamo_compiling() and _core.obstacle_of(tuple(tensors)) == "gpu":

@@ -42,6 +42,13 @@ def devices_for(graph: Graph, options: Options) -> set[str]:
     return {"cuda" if may_use_gpu and uses_gpu else "cpu"}
 
 
+def is_empty_workspace(node: Node) -> bool:
+    """What is left of cuDNN's batch norm, once it is decomposed."""
+    value = node.meta["val"]
+    is_bytes = is_tensor(node) and value.is_cuda and value.dtype == torch.uint8
+    return is_bytes and list(map(plain, value.shape)) == [0]
+
+
 class Program:
     def __init__(self, module: GraphModule, options: Options) -> None:
         # PyTorch then passes one list, and empties it, so that inputs can be freed early.
@@ -76,10 +83,11 @@ class Program:
             return self.results(state)
 
     def _is_listed(self, node: Node) -> bool:
-        """Assertions and reads of a scalar compute nothing."""
+        """Assertions, reads of a scalar and empty workspaces compute nothing."""
         return (
             node in self.fusion.objections
             and node.meta.get("val") is not None
+            and not is_empty_workspace(node)
             and not str(node.target).startswith("aten._local_scalar")
         )
 

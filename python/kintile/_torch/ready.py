@@ -41,9 +41,10 @@ def along_axis(name: str, x: Any, axis: int, machine: Any, schedule: Any, out: A
     rank = max(x.dim(), 1)
     if not -rank <= axis < rank:
         raise ValueError(f"{name}: axis {axis} is out of range for shape {list(x.shape)}")
-    views = Views(name, x.movedim(axis, -1))
+    is_last = axis in (-1, rank - 1)
+    views = Views(name, x if is_last else x.movedim(axis, -1))
     result = views.result(call(key_of(name, machine, schedule), views.inputs, {}))
-    return written(result.movedim(-1, axis).contiguous(), out)
+    return written(result if is_last else result.movedim(-1, axis).contiguous(), out)
 
 
 def softmax(x: Any, axis: int, machine: Any, schedule: Any, out: Any) -> Any:

@@ -179,7 +179,7 @@ def launcher_of(
     algorithm: _core.Algorithm, machine: _core.Machine | None, schedule: Any = None
 ) -> Launcher:
     """Layers that are alike share one kernel."""
-    key = _core.algorithm_json(algorithm), machine and _core.machine_key(machine), schedule
+    key = _core.algorithm_json(algorithm), _core.machine_key(machine) if machine else None, schedule
     if key not in LAUNCHERS:
         LAUNCHERS[key] = Launcher(algorithm, machine, schedule)
     return LAUNCHERS[key]

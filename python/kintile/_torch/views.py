@@ -10,14 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kintile import _core
 from kintile._shape_rules import RULES, Argument
 
 
-def batch_of(name: str, operands: list[tuple[Argument, Tensor]]) -> Any:
+def batch_of(name: str, operands: list[tuple[Argument, Tensor]], is_eager: bool) -> Any:
     """What the tensors' axes before their core axes broadcast to; None, for no tensors."""
     shapes = [x.shape[: -len(argument.dims)] for argument, x in operands]
     if len(shapes) < 2 or not any([len(shape) for shape in shapes]):
         return shapes[0] if shapes else None
+    if is_eager and shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     try:
         return torch.broadcast_shapes(*shapes)
     except RuntimeError as error:
@@ -36,6 +39,10 @@ class Views:
     def __init__(self, name: str, *given: Any) -> None:
         """None stands for an argument that is left out."""
         rule = RULES[name]
+        self.is_eager = (
+            not torch.compiler.is_dynamo_compiling() and _core.obstacle_of(given) != "transform"
+        )
+        """Sizes are then numbers, so a view that would change nothing can be left out."""
         self.kept: list[bool] | None = None
         """Which core axes the result has, where some argument is one axis short."""
         whole = []
@@ -51,7 +58,7 @@ class Views:
             whole.append((argument, x))
 
         operands = [(argument, x) for argument, x in whole if argument.leading == "own"]
-        self.batch = batch_of(name, operands)
+        self.batch = batch_of(name, operands, self.is_eager)
         self.inputs: list[Any] = []
         for argument, x in whole:
             if argument.leading == "exact" and x.shape != self.batch:
@@ -61,9 +68,16 @@ class Views:
                 x = x.expand(*self.batch, *core).reshape(math.prod(self.batch), *core)
             elif argument.leading != "none":
                 core = x.shape[x.dim() - len(argument.dims) :]
-                x = x.expand(*self.batch, *core) if len(operands) > 1 else x
-                x = x.reshape(math.prod(self.batch), *core)
+                if len(operands) > 1 and not self._has_shape(x, *self.batch, *core):
+                    x = x.expand(*self.batch, *core)
+                x = self._reshaped(x, math.prod(self.batch), *core)
             self.inputs.append(x)
+
+    def _has_shape(self, x: Tensor, *shape: Any) -> bool:
+        return self.is_eager and x.shape == shape
+
+    def _reshaped(self, x: Tensor, *shape: Any) -> Tensor:
+        return x if self._has_shape(x, *shape) else x.reshape(shape)
 
     def result(self, output: Tensor) -> Tensor:
         """The call's result, from the kernel's output."""
@@ -71,4 +85,4 @@ class Views:
             return output
         batch, core = ((), output.shape) if self.batch is None else (self.batch, output.shape[1:])
         sizes = [size for axis, size in enumerate(core) if self.kept is None or self.kept[axis]]
-        return output.reshape([*batch, *sizes])
+        return self._reshaped(output, *batch, *sizes)

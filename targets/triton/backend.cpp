@@ -1,0 +1,186 @@
+#include "targets/triton/backend.h"
+
+#include "support/files.h"
+#include "targets/triton/model.h"
+#include "targets/triton/module.h"
+
+namespace kintile::triton {
+namespace {
+
+TargetTraits gpu_traits(const MachineSpec& machine) {
+  TargetTraits traits = described_traits(machine);
+  traits.shared_memory = true;
+  traits.grid_of_blocks = true;
+  traits.any_sizes = true;
+  traits.narrow_temporaries = true;
+  // Whatever runs a tl.dot, it takes no other work with it.
+  traits.matrix_engine_types = {DType::F32, DType::BF16, DType::F16};
+  return traits;
+}
+
+class TritonBackend final : public Backend {
+ public:
+  explicit TritonBackend(const Machine& machine) : Backend(machine, gpu_traits(machine.spec())) {}
+
+  std::optional<std::string> objection_to(const Directive& directive) const override {
+    using Objection = std::optional<std::string>;
+    const auto unless = [](bool is_fine, const char* reason) {
+      return is_fine ? Objection() : Objection(reason);
+    };
+    return std::visit(
+        Overloaded{
+            [&](const GroupCall& call) {
+              return unless(call.rows.value_or(1) == 1 && call.cols.value_or(1) == 1,
+                            "a GPU's programs form no groups; leave group out");
+            },
+            [&](const DistributeCall& call) {
+              return unless(!call.cyclic, "a GPU deals out the blocks itself; leave cyclic out");
+            },
+            [&](const FetchCall& call) {
+              return unless(!call.at, "on a GPU, fetch sets the number of buffers; leave `at` out");
+            },
+            [](const RotateCall&) {
+              return Objection(
+                  "a GPU's programs pass no blocks to each other, so rotate has no meaning");
+            },
+            [](const PlaceCall&) {
+              return Objection(
+                  "a GPU keeps no tensor in shared memory between programs, so place has no "
+                  "meaning");
+            },
+            [](const RegistersCall&) {
+              return Objection("on a GPU, Triton chooses what registers hold; leave registers out");
+            },
+            [](const TileCall&) { return Objection(); },
+            [](const StageCall&) { return Objection(); }},
+        directive.call);
+  }
+
+  std::optional<Refusal> refusal_of(const MappedStage& stage) const override {
+    /// Registers spill to memory, which is slow but right. Past this Triton compiles for minutes.
+    constexpr double kMostOverflow = 4;
+    const Kernels kernels(stage);
+    if (std::optional<Refusal> refusal = refusal_to_split(stage, kernels)) return refusal;
+    for (const Launch& launch : plan_launches(stage, kernels)) {
+      const bool has_room = launch.shared_bytes <= static_cast<double>(spec().sram_bytes);
+      if (has_room && launch.overflow <= kMostOverflow) continue;
+      const std::string need =
+          has_room ? fmt::format("{:.0f} registers for each of {} threads", launch.registers,
+                                 32 * launch.warps)
+                   : fmt::format("{} of shared memory and has {}", bytes_text(launch.shared_bytes),
+                                 bytes_text(static_cast<double>(spec().sram_bytes)));
+      return too_large(
+          "the schedule does not fit on {}: a program needs {}\n  its blocks are {}; "
+          "tile them smaller, or leave the sizes open",
+          spec().name, need, blocks_text(stage, kernels.list[0]));
+    }
+    return {};
+  }
+
+  /// Triton lays out registers and shared memory itself.
+  Layout choose_layout(const LayoutInput& input) const override {
+    Layout layout;
+    for (const Buffer& buffer : input.program.buffers)
+      layout.buffers.push_back(
+          {.in_place = static_cast<int>(input.program.code.size()), .type = buffer.type});
+    return layout;
+  }
+
+  double overflow(const MappedStage& stage, const Blocking&) const override {
+    const Kernels kernels(stage);
+    if (refusal_to_split(stage, kernels)) return inf;
+    double most = 0;
+    for (const Launch& launch : plan_launches(stage, kernels))
+      most = std::max(most, launch.overflow);
+    return most;
+  }
+
+  Estimate estimate(const MappedStage& stage, const Blocking&,
+                    const TileSample::Tile&) const override {
+    Estimate estimate;
+    for (const Launch& launch : plan_launches(stage, Kernels(stage)))
+      estimate.usage.append(launch.usage);
+    return estimate;
+  }
+
+  std::string notes(const Plan& plan, size_t stage) const override {
+    const MappedStage view = plan.view(plan.stages[stage]);
+    const Kernels kernels(view);
+    const std::vector<Launch> launches = plan_launches(view, kernels);
+    std::string text;
+    for (size_t at = 0; at < launches.size(); ++at) {
+      const Launch& launch = launches[at];
+      text += fmt::format(
+          "  # kernel {}: {:.0f} programs of {} warps, with blocks of {}; {} stages in {} of "
+          "shared memory\n",
+          at + 1, launch.programs, launch.warps, blocks_text(view, kernels.list[at]), launch.stages,
+          bytes_text(launch.shared_bytes));
+    }
+    return text;
+  }
+
+  Report::Source timing() const override { return Report::Source::Modelled; }
+
+  std::unique_ptr<Executable> build(Plan) const override {
+    fail<ValueError>("kernels for {} run from Python, on PyTorch's CUDA tensors", spec().name);
+  }
+
+  void emit(const Plan& plan, const std::string& folder) const override {
+    const Module module = print_module(plan);
+    write_file(folder + "/" + module.name + ".py", module.text);
+  }
+
+ private:
+  static std::string blocks_text(const MappedStage& stage, const Kernel& kernel) {
+    std::vector<std::string> blocks;
+    for (size_t var = 0; var < stage.program.graph.vars.size(); ++var)
+      blocks.push_back(
+          fmt::format("{}={}", stage.program.graph.vars[var].name, kernel.blocks[var]));
+    return join(blocks);
+  }
+
+  static std::optional<Refusal> refusal_to_split(const MappedStage& stage, const Kernels& kernels) {
+    const Program& program = stage.program;
+    for (const Partials& saved : kernels.partials) {
+      const int var = *Members{saved.vars};
+      const auto spreads_it = [&](const Spread& spread) {
+        return std::ranges::count(spread.vars, var) > 0;
+      };
+      const Directive& call =
+          stage.nest.directives[std::ranges::find_if(stage.nest.spreads, spreads_it)->directive];
+      if (std::ssize(program.graph.vars) + std::popcount(kernels.split) > kMaxVars)
+        return illegal(call, "with its parts, the stage has more than {} variables", kMaxVars);
+      for (const int buffer : saved.buffers) {
+        if (kernels.is_in_memory(buffer)) {
+          return illegal(
+              call,
+              "on a GPU, the parts of '{}' merge block by block; tile its other dims outside '{}'",
+              program.buffers[buffer].name, program.graph.vars[var].dim);
+        }
+      }
+      const int begin = program.code[saved.position].as<LoopEnd>()->begin;
+      for (int at = begin; at < saved.position; ++at) {
+        const auto* compute = program.code[at].as<Compute>();
+        for (const auto& [node, buffer] :
+             compute ? compute->operands : decltype(compute->operands)()) {
+          const bool is_outer = !program.is_within(program.buffers[buffer].scope,
+                                                   program.code[begin].as<LoopBegin>()->body);
+          if (program.graph[node].is_running && is_outer &&
+              std::ranges::count(saved.buffers, buffer) == 0)
+            return illegal(call,
+                           "on a GPU, a sum over '{}' cannot be split inside an online reduction",
+                           program.graph.vars[var].dim);
+        }
+      }
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> make_backend(const Machine& machine) {
+  return std::make_shared<const TritonBackend>(machine);
+}
+
+}  // namespace kintile::triton

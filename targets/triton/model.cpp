@@ -1,0 +1,480 @@
+#include "targets/triton/model.h"
+
+#include <cmath>
+
+#include "compiler/analysis/intervals.h"
+#include "dsl/arrays.h"
+
+namespace kintile::triton {
+namespace {
+
+// The limits of a multiprocessor, which NVIDIA's data-centre cards share.
+constexpr double kRegisterFile = 65536;
+constexpr double kMostRegisters = 255;
+constexpr double kMostThreads = 2048;
+constexpr double kMostPrograms = 32;
+/// Shared memory that each program takes besides its own.
+constexpr double kReservedBytes = 1024;
+/// As in support/host.py.
+constexpr double kMostParts = 128;
+
+/// The share of its peak that DRAM keeps up.
+constexpr double kDramShare = 0.9;
+/// A tensor that is read twice stays in the L2 cache if it is no larger.
+constexpr double kCachedBytes = 24 << 20;
+/// The share of the peak that is reached with fewer rows than the matrix engine's shape has.
+constexpr double kShortRowsShare = 0.6;
+/// Cycles in which a program only waits: to start and end, for the first blocks of a loop, in each
+/// of its steps, for a contraction, and for each step of a reduction across threads.
+constexpr double kStartCycles = 800;
+constexpr double kStepCycles = 30;
+constexpr double kDotCycles = 70;
+constexpr double kShuffleCycles = 25;
+/// The share of a program's lesser loads and waits that others on its multiprocessor cannot hide.
+constexpr double kUnhidden = 0.6;
+
+/// One program's demands.
+struct Work {
+  double matrix = 0;
+  double vector = 0;
+  double port = 0;
+  double waiting = 0;
+};
+
+class KernelModel {
+ public:
+  KernelModel(const MappedStage& stage, const Kernels& kernels, int number, double merged_parts)
+      : stage_(stage),
+        program_(stage.program),
+        machine_(stage.machine),
+        kernels_(kernels),
+        kernel_(kernels.list[number]),
+        number_(number),
+        merged_parts_(merged_parts),
+        feeds_dot_(program_.buffers.size()),
+        is_loaded_(program_.buffers.size()),
+        dots_(program_.code.size()) {
+    for (int at = 0; at < std::ssize(program_.code); ++at) {
+      if (!kernel_.runs[at]) continue;
+      live_.push_back(at);
+      const Instruction& instruction = program_.code[at];
+      if (const auto* load = instruction.as<Load>()) is_loaded_[load->buffer] = true;
+      const auto* compute = instruction.as<Compute>();
+      dots_[at] = compute ? kernels.as_dot(kernel_, *compute) : std::nullopt;
+      if (!dots_[at]) continue;
+      feeds_dot_[dots_[at]->left] = feeds_dot_[dots_[at]->right] = true;
+      ++dot_count_;
+    }
+    find_visible_shares();
+  }
+
+  Launch best() const {
+    Launch best;
+    double least = inf;
+    const int asked = fetch_depth(stage_.nest).value_or(0);
+    const double held = held_elements();
+    const double dram_bytes = count_dram_bytes();
+    for (const int warps : dot_count_ > 0 ? std::vector{4, 8} : std::vector{4, 8, 2, 16, 1, 32}) {
+      for (const int stages : asked != 0       ? std::vector{asked}
+                              : dot_count_ > 0 ? std::vector{3, 4, 2, 1}
+                                               : std::vector{1}) {
+        const Launch launch = try_launch(warps, stages, held, dram_bytes);
+        // What does not fit comes last, in the order of its excess.
+        const double rank = launch.overflow > 1 ? 0x1p100 * launch.overflow : launch.usage.cycles;
+        if (rank >= least) continue;
+        least = rank;
+        best = launch;
+      }
+    }
+    return best;
+  }
+
+ private:
+  double size_of(int var) const { return static_cast<double>(program_.graph.vars[var].size); }
+
+  /// The elements of a block that are not padding.
+  double filled(VarSet vars) const {
+    double elements = 1;
+    for (const int var : Members{vars})
+      elements *= std::min(static_cast<double>(kernel_.blocks[var]), size_of(var));
+    return elements;
+  }
+
+  double bytes_of(int buffer) const {
+    const Buffer& own = program_.buffers[buffer];
+    return kernel_.elements(own.vars) * static_cast<double>(element_bytes(own.type));
+  }
+
+  bool is_real_loop(int scope) const {
+    return scope != 0 && !has(kernels_.single, stage_.nest.loops[program_.scopes[scope].loop].var);
+  }
+
+  bool is_in_loop(int scope) const {
+    return scope != 0 && (is_real_loop(scope) || is_in_loop(program_.scopes[scope].parent));
+  }
+
+  void find_visible_shares() {
+    constexpr int kWorkLimit = 40;
+    visible_.assign(program_.scopes.size(), 1);
+    for (const Instruction& instruction : program_.code) {
+      const auto* begin = instruction.as<LoopBegin>();
+      if (!begin) continue;
+      const Scope& scope = program_.scopes[begin->body];
+      visible_[begin->body] = visible_[scope.parent];
+      if (begin->fully_masked == kNone ||
+          !has(program_.graph[begin->fully_masked].free, stage_.nest.loops[scope.loop].var))
+        continue;
+      Extents cell{};
+      for (size_t var = 0; var < scope.innermost.size(); ++var)
+        cell[var] =
+            scope.innermost[var] == kNone ? kWhole : kernel_.loop_sizes[scope.innermost[var]];
+      visible_[begin->body] = unmasked_fraction(program_.graph, begin->fully_masked,
+                                                program_.graph.whole_box(), cell, kWorkLimit, 0.5);
+    }
+  }
+
+  /// How often a program runs an instruction on `vars` in a scope.
+  double runs(int scope, VarSet vars, double parts) const {
+    const std::vector<int>& innermost = program_.scopes[scope].innermost;
+    double count = visible_[scope];
+    bool is_split = false;
+    for (const int var : Members{stage_.nest.looped & ~kernels_.single}) {
+      if (innermost[var] == kNone && !has(vars, var)) continue;
+      const double range = has(kernel_.kept, var)
+                               ? static_cast<double>(kernels_.grid_block(kernel_, var))
+                               : size_of(var);
+      const int64_t size =
+          has(vars, var) ? kernel_.blocks[var] : kernel_.loop_sizes[innermost[var]];
+      double blocks = std::ceil(range / static_cast<double>(size));
+      if (has(kernel_.split, var) && !std::exchange(is_split, true))
+        blocks = std::ceil(blocks / parts);
+      count *= blocks;
+    }
+    return count;
+  }
+
+  /// The most 32-bit words that are in registers at one time.
+  double held_elements() const {
+    std::vector<Range> lives(program_.buffers.size(), {INT32_MAX, 0});
+    std::vector<int> ends(program_.scopes.size());
+    for (const Instruction& instruction : program_.code) {
+      if (const auto* begin = instruction.as<LoopBegin>()) ends[begin->body] = begin->end;
+    }
+    for (const int at : live_) {
+      for (const int buffer : writes_of(program_.code[at]))
+        lives[buffer].begin = std::min<int64_t>(lives[buffer].begin, at);
+      for (const int buffer : reads_of(program_.code[at])) {
+        int64_t end = at;
+        for (int scope = program_.code[at].scope; scope != program_.buffers[buffer].scope;
+             scope = program_.scopes[scope].parent) {
+          if (is_real_loop(scope)) end = ends[scope];
+        }
+        lives[buffer].end = std::max(lives[buffer].end, end);
+      }
+    }
+    double most = 0;
+    for (const auto& [at, buffer] : kernel_.merges)
+      most = std::max(most, kernel_.elements(program_.buffers[buffer].vars) * merged_parts_);
+    for (const int at : live_) {
+      const Instruction& instruction = program_.code[at];
+      const bool is_operand = instruction.as<Load>() && feeds_dot_[instruction.as<Load>()->buffer];
+      double words = 0;
+      for (int buffer = 0; buffer < std::ssize(lives); ++buffer) {
+        const bool is_shared = is_loaded_[buffer] && feeds_dot_[buffer];
+        if (!is_shared && lives[buffer].begin <= at && at < lives[buffer].end)
+          words += bytes_of(buffer) / 4;
+      }
+      // The terms of a sum are used up as they are made, but not all in their order.
+      const double terms =
+          dots_[at] || is_operand ? 0 : kernel_.elements(kernels_.vars_of(instruction));
+      most = std::max({most, words, terms});
+    }
+    return most;
+  }
+
+  /// The bytes in a row of a window's block.
+  double run_bytes(const Window& window) const {
+    const StoredTensor& tensor = stage_.pipeline.tensors[window.tensor];
+    double run = 1;
+    for (VarSet left = program_.buffers[window.buffer].vars, seen = 0;
+         std::exchange(seen, left) != left;) {
+      for (const int var : Members{left}) {
+        double step = 0;
+        for (size_t axis = 0; axis < window.index.size(); ++axis)
+          step +=
+              static_cast<double>(window.index[axis].factor_of(var).value() * tensor.strides[axis]);
+        if (std::abs(step) != run) continue;
+        run *= filled(bit(var));
+        left &= ~bit(var);
+      }
+    }
+    return run * static_cast<double>(element_bytes(tensor.type));
+  }
+
+  double partial_bytes(int buffer) const {
+    return volume(program_.graph.whole_box(), program_.buffers[buffer].vars) * sizeof(float);
+  }
+
+  double count_dram_bytes() const {
+    constexpr double kLostBytes = 8;
+    const Box whole = program_.graph.whole_box();
+    std::set<int> seen;
+    double total = 0;
+    for (const int at : live_) {
+      const Window* window = window_of(program_.code[at]);
+      if (!window) continue;
+      const StoredTensor& tensor = stage_.pipeline.tensors[window->tensor];
+      const double bytes = std::min(volume(whole, program_.buffers[window->buffer].vars),
+                                    static_cast<double>(element_count(tensor.shape))) *
+                           static_cast<double>(element_bytes(tensor.type));
+      if (seen.insert(window->tensor).second || bytes > kCachedBytes)
+        total += bytes * (1 + kLostBytes / run_bytes(*window));
+    }
+    return total;
+  }
+
+  double shared_bytes(int stages) const {
+    double resident = 0;
+    std::vector<double> streamed(program_.scopes.size());
+    std::set<int> counted;
+    for (const int at : live_) {
+      if (!dots_[at]) continue;
+      for (const int buffer : {dots_[at]->left, dots_[at]->right}) {
+        const int scope = program_.buffers[buffer].scope;
+        // Rows that were computed stay in registers.
+        if ((!is_loaded_[buffer] && buffer == dots_[at]->left) || !counted.insert(buffer).second)
+          continue;
+        (is_in_loop(scope) ? streamed[scope] : resident) +=
+            bytes_of(buffer) * (is_loaded_[buffer] && is_in_loop(scope) ? stages : 1);
+      }
+    }
+    double most = 0;
+    for (size_t scope = 1; scope < streamed.size(); ++scope)
+      most = std::max(most, streamed[scope] += streamed[program_.scopes[scope].parent]);
+    return resident + most;
+  }
+
+  bool is_narrow(const Dot& dot) const {
+    const DType type = program_.buffers[dot.left].type;
+    return element_bytes(type) == 2 && program_.buffers[dot.right].type == type;
+  }
+
+  void add_dot(const Dot& dot, int warps, double count, Work& work) const {
+    constexpr double kWarpRows = 16;
+    constexpr double kReshapeCost = 1.5;
+    const ContractionRate rate =
+        contraction_rate(machine_, is_narrow(dot) ? program_.buffers[dot.left].type : DType::F32);
+    const double depth = kernel_.elements(dot.depth);
+    const double cols = std::max(kernel_.elements(dot.cols), 8.0);
+    double rows = std::max(kernel_.elements(dot.rows), kWarpRows);
+    const bool is_tall = rows >= static_cast<double>(rate.rows) && dot.batch == 0;
+    // Where one product feeds the next, each warp has whole rows.
+    if (dot_count_ > 1 && rows >= 4 * kWarpRows) rows = std::max(rows, kWarpRows * warps);
+    const double flops = 2 * rows * cols * depth;
+    double cycles = flops / rate.flops_per_cycle;
+    if (rate.engine == Engine::Matrix && is_tall && rate.rows > kWarpRows) {
+      const double slabs = rows / static_cast<double>(rate.rows);
+      const double fed = (slabs * cols + (is_loaded_[dot.left] ? rows : 0)) * depth * 2;
+      cycles = std::max(cycles, fed / machine_.sram_bytes_per_cycle);
+    } else {
+      const double fed = 2 * std::sqrt(rows * cols * warps) * depth * (is_narrow(dot) ? 2 : 4);
+      const bool is_full_rate = rate.engine == Engine::Matrix && rate.rows <= kWarpRows;
+      cycles = std::max(cycles / (is_full_rate ? 1 : kShortRowsShare),
+                        fed / machine_.sram_bytes_per_cycle);
+    }
+    const int axes = std::popcount(dot.batch | dot.rows | dot.cols | dot.depth);
+    cycles *= kernel_.elements(dot.batch) * (axes > 3 ? kReshapeCost : 1);
+    (rate.engine == Engine::Matrix ? work.matrix : work.vector) += count * cycles;
+    work.waiting += count * kDotCycles;
+    for (const int buffer : {dot.left, dot.right}) {
+      if (buffer == dot.right && !is_loaded_[buffer] && is_in_loop(program_.buffers[buffer].scope))
+        work.vector += count * 2 * bytes_of(buffer) / machine_.sram_bytes_per_cycle;
+    }
+  }
+
+  void add_formula(const Compute& compute, double threads, double count, Work& work) const {
+    const Graph& graph = program_.graph;
+    const auto cycles_of = [&](VarSet vars, double ops) {
+      return vector_cycles(machine_, std::max(kernel_.elements(vars), threads) * ops);
+    };
+    for (const NodeId root :
+         {compute.unmasked ? compute.unmasked->formula : compute.term, compute.rescale()}) {
+      for (const NodeId id : formula_nodes(graph, compute, root)) {
+        const Node& node = graph[id];
+        if (node.kind == Kind::Map && !node.is_uniform() && !compute.has_operand(id))
+          work.vector += count * cycles_of(node.free, op_cost(machine_, node.op));
+      }
+    }
+    if (compute.reduced() == 0) return;
+    // A block that no index lands in is skipped.
+    if (const auto* scatter = compute.as<Compute::Scatter>())
+      count *= std::min(1.0, 0.05 + kernel_.elements(compute.reduced() | bit(scatter->into)) /
+                                        size_of(scatter->into));
+    const double results = kernel_.elements(compute.kept);
+    const double sharing =
+        std::min(kernel_.elements(compute.reduced()), dot_count_ > 0 ? 4 : threads);
+    const double steps = std::log2(std::max(sharing, 1.0));
+    work.vector +=
+        count * (cycles_of(compute.vars(), compute.is_scatter() ? 3 : 1) +
+                 vector_cycles(machine_, std::max(results * sharing / 8, threads) * steps * 4));
+    work.waiting += count * steps * kShuffleCycles;
+  }
+
+  Work count_work(int warps, int stages, double parts) const {
+    constexpr double kSectorBytes = 32;
+    constexpr double kAddressOps = 0.5;
+    const LinkSpec& port = machine_.network.port;
+    const double threads = warps * static_cast<double>(machine_.vector.lanes);
+    Work work{.waiting = kStartCycles};
+    std::vector<bool> is_entered(program_.scopes.size());
+    std::vector<bool> has_waited(program_.scopes.size());
+    for (const int at : live_) {
+      const Instruction& instruction = program_.code[at];
+      const int scope = instruction.scope;
+      const VarSet vars = kernels_.vars_of(instruction);
+      const double count = runs(scope, vars, parts);
+      if (is_real_loop(scope) && !is_entered[scope]) work.waiting += count * kStepCycles;
+      is_entered[scope] = true;
+      for (const std::vector<int>& buffers : {reads_of(instruction), writes_of(instruction)}) {
+        for (const int buffer : buffers) {
+          if (!kernels_.is_in_memory(buffer)) continue;
+          work.port += count * 2 * bytes_of(buffer) / port.bytes_per_cycle;
+          work.waiting += count * port.latency_cycles;
+        }
+      }
+      if (dots_[at]) {
+        add_dot(*dots_[at], warps, count, work);
+      } else if (const auto* compute = instruction.as<Compute>()) {
+        add_formula(*compute, threads, count, work);
+      }
+      const Window* window = window_of(instruction);
+      if (!window) continue;
+      const double bytes =
+          filled(vars) * static_cast<double>(element_bytes(program_.buffers[window->buffer].type));
+      work.port += count * bytes *
+                   (1 + kSectorBytes / 4 / run_bytes(*window) *
+                            (run_bytes(*window) < kSectorBytes ? 4 : 1)) /
+                   port.bytes_per_cycle;
+      if (!feeds_dot_[window->buffer])
+        work.vector +=
+            count *
+            vector_cycles(machine_, std::max(kernel_.elements(vars) * kAddressOps, 4 * threads));
+      if (instruction.as<Store>() || (has_waited[scope] && !instruction.as<Gather>())) continue;
+      has_waited[scope] = true;
+      const bool is_pipelined = stages > 1 && is_real_loop(scope);
+      work.waiting +=
+          port.latency_cycles * (is_pipelined ? runs(program_.scopes[scope].parent, 0, parts) +
+                                                    count / std::pow(4, stages - 1)
+                                              : count);
+    }
+    for (const auto& [at, buffer] : kernel_.merges) {
+      const double words = kernel_.elements(program_.buffers[buffer].vars) * merged_parts_;
+      work.port += words * sizeof(float) / port.bytes_per_cycle;
+      work.waiting += port.latency_cycles;
+    }
+    for (const Partials& saved : kernels_.partials) {
+      for (const int buffer : saved.kernel == number_ ? saved.buffers : std::vector<int>())
+        work.port += bytes_of(buffer) / port.bytes_per_cycle;
+    }
+    return work;
+  }
+
+  Launch try_launch(int warps, int stages, double held, double dram_bytes) const {
+    constexpr double kOwnRegisters = 24;
+    /// For addresses, and for values that the compiler keeps longer than it must.
+    constexpr double kSlack = 1.2;
+    constexpr double kTieBreak = 0.05;
+    const double threads = warps * static_cast<double>(machine_.vector.lanes);
+    const auto capacity = static_cast<double>(machine_.sram_bytes);
+    const double tiles = machine_.live_count();
+    Launch launch{warps, stages, kOwnRegisters + kSlack * held / threads, shared_bytes(stages)};
+    for (const int at : live_) {
+      // Without a matrix engine, each thread also holds its rows and columns of the operands.
+      if (dots_[at] && !is_narrow(*dots_[at]))
+        launch.registers +=
+            std::sqrt(kernel_.elements(dots_[at]->rows | dots_[at]->cols) / threads) *
+            kernel_.elements(dots_[at]->depth) / 2 / dot_count_;
+    }
+    launch.overflow = std::max(launch.registers / std::min(kMostRegisters, kRegisterFile / threads),
+                               launch.shared_bytes / capacity);
+    launch.occupancy = static_cast<int>(std::max(
+        std::min({kRegisterFile / threads / launch.registers, kMostThreads / threads, kMostPrograms,
+                  (capacity + kReservedBytes) / (launch.shared_bytes + kReservedBytes)}),
+        1.0));
+    for (const int var : Members{kernel_.kept})
+      launch.programs *=
+          std::ceil(size_of(var) / static_cast<double>(kernels_.grid_block(kernel_, var)));
+    if (kernel_.split != 0) {
+      const int var = *Members{kernel_.split};
+      const double blocks =
+          std::ceil(size_of(var) / static_cast<double>(kernels_.grid_block(kernel_, var)));
+      const double room =
+          std::floor(static_cast<double>(programs_to_fill(machine_, launch)) / launch.programs);
+      launch.parts =
+          number_ > 0 ? merged_parts_
+                      : std::ceil(blocks / std::ceil(blocks / std::clamp(room, 1.0, kMostParts)));
+      launch.programs *= launch.parts;
+    }
+
+    const Work work = count_work(warps, stages, launch.parts);
+    const double busiest = std::max({work.matrix, work.vector, work.port});
+    const double alone = std::max(work.matrix + work.vector, work.port) + work.waiting;
+    const double each = std::ceil(launch.programs / tiles);
+    const double together = std::min<double>(launch.occupancy, each);
+    const double round = std::max(alone, together * busiest + kUnhidden * (alone - busiest));
+    // Under a mask programs differ in length, so they do not run in step, and the longest ends
+    // late.
+    const bool is_even = std::ranges::min(visible_) == 1;
+    const double rounds = is_even ? (each + std::ceil(each / together) * together) / 2 / together
+                                  : std::max(launch.programs / tiles / together + 0.5,
+                                             1 / std::max(std::ranges::min(visible_), 0.5));
+    const double moving = dram_bytes / kDramShare / dram_bytes_per_cycle(machine_);
+    Usage& usage = launch.usage;
+    usage.cycles = machine_.launch_cycles + std::max(rounds * round, moving) +
+                   kTieBreak * std::min(rounds * round, moving);
+    usage.busy(Engine::Matrix) = each * work.matrix;
+    usage.busy(Engine::Vector) = each * work.vector;
+    usage.port_cycles = each * work.port;
+    usage.dram_bytes = dram_bytes;
+    usage.sram_peak_bytes = launch.shared_bytes;
+    return launch;
+  }
+
+  const MappedStage& stage_;
+  const Program& program_;
+  const MachineSpec& machine_;
+  const Kernels& kernels_;
+  const Kernel& kernel_;
+  int number_;
+  double merged_parts_;
+  std::vector<int> live_;
+  std::vector<bool> feeds_dot_, is_loaded_;  ///< By buffer.
+  std::vector<std::optional<Dot>> dots_;     ///< By instruction.
+  int dot_count_ = 0;
+  std::vector<double> visible_;  ///< By scope: the share of its blocks that no mask hides.
+};
+
+}  // namespace
+
+std::vector<Launch> plan_launches(const MappedStage& stage, const Kernels& kernels) {
+  std::vector<Launch> launches;
+  for (int number = 0; number < std::ssize(kernels.list); ++number)
+    launches.push_back(
+        KernelModel(stage, kernels, number, number == 0 ? 1 : launches[0].parts).best());
+  return launches;
+}
+
+int64_t programs_to_fill(const MachineSpec& machine, const Launch& launch) {
+  /// More than these hide no more waiting, and each adds partial results.
+  constexpr int kMostWarps = 16;
+  return int64_t{machine.live_count()} *
+         std::min(launch.occupancy, std::max(kMostWarps / launch.warps, 1));
+}
+
+std::optional<int> fetch_depth(const Nest& nest) {
+  std::optional<int> depth;
+  for (const Fetch& fetch : nest.fetches) depth = std::max(depth, fetch.buffers);
+  return depth;
+}
+
+}  // namespace kintile::triton

@@ -1,0 +1,182 @@
+#include "targets/triton/stage.h"
+
+#include "support/vectors.h"
+#include "targets/triton/loops.h"
+#include "targets/triton/model.h"
+
+namespace kintile::triton {
+namespace {
+
+using Argument = KernelScope::Argument;
+
+class StagePrinter {
+ public:
+  StagePrinter(const Plan& plan, size_t stage, ModuleNames& module, Writer& host)
+      : plan_(plan),
+        at_(stage),
+        view_(plan.view(plan.stages[stage])),
+        module_(module),
+        host_(host) {}
+
+  std::string print(const std::string& suffix) {
+    std::string stem = "compute";
+    for (const StageOutput& output : view_.source.outputs)
+      stem += "_" + plan_.pipeline.tensors[output.tensor].name;
+    std::vector<std::string> names;
+    for (size_t number = 0; number < launches_.size(); ++number)
+      names.push_back(
+          module_.names.fresh(stem + (number + 1 < launches_.size() ? "_in_parts" : "") + suffix));
+    cut_into_parts();
+    std::string text;
+    for (int number = 0; number < std::ssize(names); ++number)
+      text += print_one(number, names[number]);
+    return text;
+  }
+
+ private:
+  const Var& var_at(int var) const { return view_.program.graph.vars[var]; }
+  std::string size_of(int var) const { return module_.host_text(var_at(var).extent); }
+
+  std::string count_programs(int number, VarSet split) const {
+    const KernelScope scope(plan_, at_, kernels_, number, module_);
+    std::vector<std::string> counts;
+    for (const int var : Members{split}) counts.push_back(splits_.at(var).parts);
+    for (const int var : Members{scope.kernel.kept}) counts.push_back(blocks_along(scope, var));
+    return counts.empty() ? "1" : join(counts, " * ");
+  }
+
+  void allocate(const TensorNames& tensor, const std::vector<std::string>& shape, DType type) {
+    host_.line(
+        fmt::format("{} = plan.temporary({}, {})", tensor.name, tuple_of(shape), torch_type(type)));
+  }
+
+  /// The host cuts each split variable into as many parts as it takes to fill the card.
+  void cut_into_parts() {
+    VarSet done = 0;
+    for (const int var : Members{kernels_.split}) {
+      const SplitNames names{module_.names.fresh(var_at(var).name + "_pieces"),
+                             module_.names.fresh(var_at(var).name + "_piece")};
+      host_.line(fmt::format("{}, {} = _split({}, {}, {} // ({}))", names.parts, names.each,
+                             size_of(var), kernels_.grid_block(kernels_.list[0], var),
+                             programs_to_fill(view_.machine, launches_[0]),
+                             count_programs(0, done)));
+      splits_[var] = names;
+      done |= bit(var);
+    }
+    for (const Partials& saved : kernels_.partials) {
+      for (const int buffer : saved.buffers) {
+        const Buffer& own = view_.program.buffers[buffer];
+        std::vector<std::string> axes, shape;
+        for (const int var : Members{saved.vars}) {
+          axes.emplace_back("part");
+          shape.push_back(splits_.at(var).parts);
+        }
+        for (const int var : Members{own.vars}) {
+          axes.push_back(var_at(var).name);
+          shape.push_back(size_of(var));
+        }
+        allocate(workspace_.partials[buffer] = module_.add_tensor(own.name + "_partial", axes),
+                 shape, own.type);
+      }
+    }
+  }
+
+  /// Each program has its own, for the range that each variable has where the buffer is.
+  void allocate_scratch(const Kernel& kernel) {
+    const Program& program = view_.program;
+    workspace_.scratch.clear();
+    for (size_t at = 0; at < program.code.size(); ++at) {
+      for (const int buffer : kernel.runs[at] ? writes_of(program.code[at]) : std::vector<int>()) {
+        if (!kernels_.is_in_memory(buffer) || workspace_.scratch.contains(buffer)) continue;
+        const Buffer& own = program.buffers[buffer];
+        std::vector<std::string> axes{"program"}, shape{"programs"};
+        for (const int var : Members{own.vars}) {
+          const int loop = program.scopes[own.scope].innermost[var];
+          axes.push_back(var_at(var).name);
+          shape.push_back(loop != kNone           ? std::to_string(kernel.loop_sizes[loop])
+                          : has(kernel.kept, var) ? std::to_string(kernels_.grid_block(kernel, var))
+                                                  : size_of(var));
+        }
+        allocate(workspace_.scratch[buffer] = module_.add_tensor(own.name + "_scratch", axes),
+                 shape, own.type);
+      }
+    }
+  }
+
+  std::string print_one(int number, const std::string& name) {
+    const Kernel& kernel = kernels_.list[number];
+    host_.line("programs = " + count_programs(number, kernel.split));
+    allocate_scratch(kernel);
+    // Triton would load from scratch memory ahead of the stores to it.
+    const bool may_pipeline = workspace_.scratch.empty();
+    const bool asks = may_pipeline && launches_[number].shared_bytes == 0;
+    KernelScope scope(plan_, at_, kernels_, number, module_);
+    const KernelBody body =
+        print_kernel(scope, workspace_, splits_, asks ? fetch_depth(view_.nest) : std::nullopt);
+
+    Writer code;
+    std::vector<Argument> arguments = scope.arguments;
+    std::ranges::stable_sort(arguments, {}, &Argument::kind);
+    Writer rest = scope.uniforms;
+    rest.append(body.code);
+    const std::set<std::string> used = identifiers_in(rest.text());
+    std::erase_if(arguments,
+                  [&](const Argument& argument) { return !used.contains(argument.names[0]); });
+    // Triton passes an argument that is 1 as a Python number, and a small one in 32 bits.
+    std::vector<std::string> sizes;
+    for (const Argument& argument : arguments) {
+      const std::string& own = argument.names[0];
+      if (argument.kind == Argument::Kind::Size) {
+        code.define(own, fmt::format("tl.cast({}, INDEX)", own));
+        sizes.push_back(argument.value);
+      }
+      if (argument.kind == Argument::Kind::Param)
+        code.define(own, fmt::format("tl.full([], {}, tl.float64)", own));
+    }
+    code.append(rest);
+    arguments.push_back(
+        {Argument::Kind::Constant,
+         {"INDEX"},
+         scope.needs_wide_indices ? "tl.int64" : fmt::format("plan.index_type({})", join(sizes))});
+    for (const auto& [own, value] :
+         {std::pair("PRECISION", "plan.precision"), {"ON_NVIDIA", "plan.on_nvidia"}}) {
+      if (used.contains(own)) arguments.push_back({Argument::Kind::Constant, {own}, value});
+    }
+
+    std::vector<std::string> declared, passed{name, "programs"};
+    for (const Argument& argument : arguments) {
+      const char* type = argument.kind == Argument::Kind::Constant ? ": tl.constexpr"
+                         : argument.kind == Argument::Kind::Param  ? ": tl.float64"
+                                                                   : "";
+      declared.push_back(join(argument.names) + type);
+      passed.push_back(argument.value);
+    }
+    passed.push_back(fmt::format("num_warps={}, num_stages={}", launches_[number].warps,
+                                 may_pipeline ? launches_[number].stages : 1));
+    if (body.checks_indices) passed.emplace_back("debug=True, sanitize_overflow=False");
+    host_.call("plan.launch", passed);
+    Writer head;
+    head.line("@triton.jit");
+    head.call("def " + name, declared, ":");
+    return "\n\n" + head.text() + code.text(1);
+  }
+
+  const Plan& plan_;
+  size_t at_;
+  MappedStage view_;
+  ModuleNames& module_;
+  Writer& host_;
+  Kernels kernels_{view_};
+  std::vector<Launch> launches_ = plan_launches(view_, kernels_);
+  std::map<int, SplitNames> splits_;
+  Workspace workspace_;
+};
+
+}  // namespace
+
+void print_stage(const Plan& plan, size_t stage, const std::string& suffix, ModuleNames& module,
+                 std::string& functions, Writer& host) {
+  functions += StagePrinter(plan, stage, module, host).print(suffix);
+}
+
+}  // namespace kintile::triton

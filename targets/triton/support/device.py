@@ -1,0 +1,199 @@
+"""What kernels call. Each operation means what it does in dsl/scalar.cpp.
+
+Triton's interpreter has no libdevice and no bf16 arithmetic, so some have a second branch for it.
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _load(blocks, corner, pointers, mask):
+    """One block, by the tensor memory accelerator if the host could describe its tensor."""
+    if blocks is not None:
+        return blocks.load([tl.cast(at, tl.int32) for at in corner]).reshape(pointers.shape)
+    else:
+        return tl.load(pointers, mask, 0)
+
+
+@triton.jit
+def _dot(a, b, total, PRECISION: tl.constexpr):
+    if _INTERPRETED:
+        a, b = a.to(tl.float32), b.to(tl.float32)
+    if a.dtype == tl.float32:
+        return tl.dot(a, b, total, input_precision=PRECISION)
+    else:
+        return tl.dot(a, b, total)
+
+
+@triton.jit
+def _to_bf16(x):
+    if _INTERPRETED:
+        bits = x.to(tl.uint32, bitcast=True)
+        bits = tl.where(x == x, bits + 0x7FFF + (bits >> 16 & 1), bits | 0x400000)
+        return (bits >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    else:
+        return x.to(tl.bfloat16)
+
+
+@triton.jit
+def _to_integer(x, TYPE: tl.constexpr):
+    """It saturates, and NaN gives zero."""
+    LARGEST: tl.constexpr = 2 ** (TYPE.primitive_bitwidth - 1) - 1
+    is_inside = tl.abs(x) < LARGEST + 1.0
+    edge = tl.where(x > 0, tl.full((), LARGEST, TYPE), tl.full((), -LARGEST - 1, TYPE))
+    return tl.where(is_inside | (x != x), tl.where(is_inside, x, 0.0).to(TYPE), edge)
+
+
+@triton.jit
+def _float_difference(a, b):
+    """Of two indices. Small ones convert exactly, and each need convert only along its own axis."""
+    if a.dtype == tl.int32 and b.dtype == tl.int32:
+        return a.to(tl.float32) - b.to(tl.float32)
+    else:
+        return (a - b).to(tl.float32)
+
+
+@triton.jit
+def _rounded(product):
+    """Keeps a product from fusing with a subtraction, which would then miss its own maximum."""
+    return product + 0.0
+
+
+@triton.jit
+def _maximum(a, b):
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _minimum(a, b):
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _max(x, axis: tl.constexpr):
+    """Unlike tl.max, it lets a NaN win."""
+    if _INTERPRETED:
+        return tl.where(tl.sum(tl.where(x == x, 0, 1), axis) > 0, float("nan"), tl.max(x, axis))
+    else:
+        return tl.reduce(x, axis, _maximum)
+
+
+@triton.jit
+def _min(x, axis: tl.constexpr):
+    if _INTERPRETED:
+        return tl.where(tl.sum(tl.where(x == x, 0, 1), axis) > 0, float("nan"), tl.min(x, axis))
+    else:
+        return tl.reduce(x, axis, _minimum)
+
+
+@triton.jit
+def _add_carrying(total, carry, part):
+    """A compensated sum. The carry is what rounding lost, as a fraction of the total."""
+    part += tl.where(carry == 0, 0.0, carry * total)
+    result = total + part
+    lost = (total - result + part) / result
+    return result, tl.where(tl.abs(lost) < 1e-6, lost, 0.0)
+
+
+@triton.jit
+def _floor_div(a, b):
+    """It rounds down, and a division by zero gives zero."""
+    safe = tl.where((b == 0) | (b == -1), 1, b)
+    wraps = (a % safe != 0) & ((a < 0) != (safe < 0))
+    return tl.where(safe == b, a // safe - tl.where(wraps, 1, 0), a * b)
+
+
+@triton.jit
+def _mod(a, b):
+    safe = tl.where((b == 0) | (b == -1), 1, b)
+    rest = a % safe
+    return tl.where((rest != 0) & ((rest < 0) != (safe < 0)), rest + safe, rest)
+
+
+@triton.jit
+def _remainder(a, b):
+    if _INTERPRETED:
+        return a % b
+    else:
+        return libdevice.fmod(a, b)
+
+
+@triton.jit
+def _float_mod(a, b):
+    rest = _remainder(a, b)
+    rest = tl.abs(tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest))
+    return tl.where(b < 0, rest * -1.0, rest)
+
+
+@triton.jit
+def _float_floor_div(a, b):
+    rest = _remainder(a, b)
+    whole = tl.floor((a - rest).to(tl.float64) / b + 0.5)
+    whole -= tl.where((rest != 0) & ((rest < 0) != (b < 0)), 1.0, 0.0)
+    return tl.where(b == 0, a / b, tl.where(whole == 0, a / b * 0.0, whole.to(rest.dtype)))
+
+
+@triton.jit
+def _pow(a, b):
+    if _INTERPRETED:
+        size = tl.exp(tl.log(tl.abs(a.to(tl.float64))) * b).to(a.dtype)
+        size = tl.where((b == 0) | ((tl.abs(a) == 1) & ((a == 1) | (b == b))), 1.0, size)
+        is_negative = (a < 0) | (1 / a < 0)
+        has_root = (b == tl.floor(b)) | (a >= 0) | (a == float("-inf"))
+        signed = tl.where(is_negative & (tl.abs(b % 2) == 1), size * -1.0, size)
+        return tl.where(has_root, signed, float("nan"))
+    else:
+        return libdevice.pow(a, b)
+
+
+@triton.jit
+def _log10(x):
+    if _INTERPRETED:
+        return (tl.log(x.to(tl.float64)) / 2.302585092994046).to(x.dtype)
+    else:
+        return libdevice.log10(x)
+
+
+@triton.jit
+def _tanh(x):
+    if _INTERPRETED:
+        wide = x.to(tl.float64)
+        return tl.where(tl.abs(x) < 1e-5, x, (1 - 2 / (tl.exp(2 * wide) + 1)).to(x.dtype))
+    else:
+        return libdevice.tanh(x)
+
+
+@triton.jit
+def _short_tanh(x, ON_NVIDIA: tl.constexpr):
+    """Good to 11 bits, so only for results of 16."""
+    if ON_NVIDIA:
+        return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], x.dtype, True, 1)
+    else:
+        return _tanh(x)
+
+
+@triton.jit
+def _mixed(word):
+    word = (word ^ word >> 16) * 0x85EBCA6B
+    word = (word ^ word >> 13) * 0xC2B2AE35
+    return word ^ word >> 16
+
+
+@triton.jit
+def _hash(seed, counter):
+    key = _mixed(seed.to(tl.uint32) + 1)
+    other = _mixed(key + (seed >> 32).to(tl.uint32)) + (counter >> 32).to(tl.uint32)
+    return (_mixed(_mixed(counter.to(tl.uint32) ^ key) + other) >> 8).to(tl.int64)
+
+
+@triton.jit
+def _check_index(holds, MESSAGE: tl.constexpr):
+    if _INTERPRETED:
+        if tl.min(tl.ravel(tl.where(holds, 1, 0) + tl.zeros([1], tl.int32))) == 0:
+            raise IndexError(MESSAGE)
+    else:
+        tl.device_assert(holds, MESSAGE)

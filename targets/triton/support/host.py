@@ -1,0 +1,215 @@
+"""What a module's host code calls. It checks a call and works out its launches once for each layout
+of the arguments, since that takes longer than a short kernel does."""
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+def _quotient(a, b):
+    return a // b if b else 0
+
+
+def _rest(a, b):
+    return a % b if b else 0
+
+
+def _lanes(size, most):
+    """The length of a block that holds a whole dim, if `most` is enough."""
+    return min(most, max(16, triton.next_power_of_2(size)))
+
+
+def _blocks(size, block):
+    """An empty dim has one too, as some output may lack that dim."""
+    return max(1, triton.cdiv(size, block))
+
+
+def _divides(block, size):
+    return size > 0 and size % block == 0
+
+
+def _split(size, block, most):
+    """Cuts a reduction into parts. Returns their number, and the blocks of each."""
+    each = triton.cdiv(_blocks(size, block), min(max(most, 1), 128))
+    return triton.cdiv(_blocks(size, block), each), each
+
+
+class _Launch:
+    def __init__(self, kernel, programs, arguments, places, options):
+        self.kernel, self.grid, self.options = kernel, (programs, 1, 1), options
+        self.arguments, self.places = arguments, places
+        self.compiled = None
+
+    def bind(self, tensors):
+        arguments = self.arguments.copy()
+        for at, (place, *layout) in self.places.items():
+            arguments[at] = TensorDescriptor(tensors[place], *layout) if layout else tensors[place]
+        return arguments
+
+    def __call__(self, tensors):
+        arguments = self.bind(tensors)
+        if self.compiled:
+            return self.compiled(*arguments)
+        try:
+            compiled = self.kernel[self.grid](*arguments, **self.options)
+        except triton.OutOfResources:
+            # This card has less shared memory than the one that the schedule was made for.
+            if self.options["num_stages"] == 1:
+                raise
+            self.options["num_stages"] -= 1
+            return self(tensors)
+        except triton.runtime.errors.InterpreterError as error:
+            while error.__cause__:
+                error = error.__cause__
+            raise error from None
+        self.compiled = None if _INTERPRETED else compiled[self.grid]
+
+
+class _Plan:
+    """The allocations and launches of one call."""
+
+    def __init__(self, name, inputs, out, precision):
+        self.name, self.precision = name, precision
+        self.tensors, self.out = [*inputs, *out], list(out)
+        self.sizes, self.allocations, self.results, self.launches = {}, [], [], []
+        target = None if _INTERPRETED else triton.runtime.driver.active.get_current_target()
+        self.on_nvidia = bool(target) and target.backend == "cuda"
+        self.has_tma = not target or (self.on_nvidia and target.arch >= 90)
+
+    def require(self, holds, text):
+        if not holds:
+            raise ValueError(f"{self.name} requires that {text}, but the sizes are {self.sizes}")
+
+    def shape(self, tensor, name, dims, dtype):
+        if tensor.dtype != dtype:
+            raise TypeError(f"{self.name}: '{name}' must be {dtype}, not {tensor.dtype}")
+        if tensor.ndim != len(dims):
+            raise ValueError(f"{self.name}: '{name}' has dims {dims}, but {tensor.ndim} axes")
+        for dim, size in zip(dims, tensor.shape, strict=True):
+            if self.sizes.setdefault(dim, size) != size:
+                raise ValueError(
+                    f"{self.name}: dim '{dim}' is {size} in '{name}', but {self.sizes[dim]} before"
+                )
+        return tensor.shape
+
+    def place(self, tensor):
+        return next(at for at, known in enumerate(self.tensors) if known is tensor)
+
+    def temporary(self, shape, dtype):
+        self.allocations.append((shape, dtype))
+        self.tensors.append(torch.empty(shape, dtype=dtype, device="meta"))
+        return self.tensors[-1]
+
+    def output(self, name, shape, dtype):
+        tensor = self.out.pop(0) if self.out else self.temporary(shape, dtype)
+        if tensor.dtype != dtype:
+            raise TypeError(f"{self.name}: out for '{name}' must be {dtype}, not {tensor.dtype}")
+        if tensor.shape != shape:
+            raise ValueError(
+                f"{self.name}: out for '{name}' must have shape {shape}, not {tuple(tensor.shape)}"
+            )
+        reach = 0
+        for step, size in sorted(zip(tensor.stride(), shape, strict=True)):
+            if size > 1 and step <= reach and tensor.numel():
+                raise ValueError(f"{self.name}: elements of out for '{name}' share memory")
+            reach += step * (size - 1)
+        self.results.append(self.place(tensor))
+        return tensor
+
+    def blocks(self, tensor, block):
+        """What the tensor memory accelerator needs to load such blocks, if it can."""
+        unit = 16 // tensor.itemsize
+        shape, steps = list(tensor.shape), list(tensor.stride())
+        outer = [step if size > 1 else unit for size, step in zip(shape[:-1], steps, strict=False)]
+        is_aligned = tensor.data_ptr() % 16 == 0 and all(n > 0 and n % unit == 0 for n in outer)
+        fits = all(0 < size < 2**31 for size in shape) and block[-1] >= unit and max(block) <= 256
+        can = self.has_tma and is_aligned and steps[-1] == 1 and fits
+        return (self.place(tensor), shape, [*outer, 1], block) if can else None
+
+    def index_type(self, *sizes):
+        """Kernels may add up to 256 sizes in it."""
+        reach = (
+            sum(step * (size - 1) for step, size in zip(x.stride(), x.shape, strict=True))
+            for x in self.tensors
+        )
+        is_small = all(abs(size) <= 2**22 for size in sizes) and all(n < 2**31 for n in reach)
+        return tl.int32 if is_small else tl.int64
+
+    def launch(self, kernel, programs, *arguments, **options):
+        self.require(programs < 2**31, "a kernel has fewer than 2^31 programs")
+        places = {at: x for at, x in enumerate(arguments) if isinstance(x, tuple)}
+        places |= {at: (self.place(x),) for at, x in enumerate(arguments) if torch.is_tensor(x)}
+        values = [None if at in places else x for at, x in enumerate(arguments)]
+        self.launches.append(_Launch(kernel, programs, values, places, options))
+
+    def __call__(self, tensors, device):
+        for shape, dtype in self.allocations:
+            tensors.append(torch.empty(shape, dtype=dtype, device=device))
+        for launch in self.launches:
+            launch(tensors)
+        return [tensors[place] for place in self.results]
+
+
+class _Caller:
+    def __init__(self, name, describe, output_count, defaults):
+        self.name, self.describe, self.output_count = name, describe, output_count
+        self.defaults, self.plans = defaults, {}
+
+    def values_of(self, params):
+        values = self.defaults | params
+        for name, value in values.items():
+            if name not in self.defaults:
+                raise TypeError(f"{self.name} has no param '{name}', only {list(self.defaults)}")
+            if value is None:
+                raise TypeError(f"{self.name} needs a value for the param '{name}'")
+        return [float(value) for value in values.values()]
+
+    def plan(self, inputs, out, values, precision):
+        if out and len(out) != self.output_count:
+            raise ValueError(f"{self.name} has {self.output_count} outputs, but out has {len(out)}")
+        # One tensor may be passed twice, and the next call's may differ.
+        inputs, out = ([x.detach() for x in tensors] for tensors in (inputs, out))
+        plan = _Plan(self.name, inputs, out, precision)
+        self.describe(plan, *inputs, *values)
+        plan.tensors.clear()
+        return plan
+
+    def device_of(self, tensors):
+        for x in tensors:
+            if not torch.is_tensor(x):
+                raise TypeError(f"{self.name} takes PyTorch tensors, not {type(x).__name__}")
+            if x.device != tensors[0].device:
+                raise ValueError(f"{self.name} got tensors on {tensors[0].device} and {x.device}")
+            if not (x.is_cuda or _INTERPRETED):
+                raise ValueError(f"{self.name} runs on a GPU, but got a tensor on {x.device}")
+        return tensors[0].device if tensors else torch.device("cpu" if _INTERPRETED else "cuda")
+
+    def __call__(self, inputs, out, params):
+        out = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        device = self.device_of([*inputs, *out])
+        if device.type == "cuda" and device.index not in (None, torch.cuda.current_device()):
+            with torch.cuda.device(device):
+                return self(inputs, out, params)
+        inputs = [x.resolve_neg() for x in inputs]
+        values = self.values_of(params)
+        may_round = torch.backends.cuda.matmul.fp32_precision == "tf32" and not torch.version.hip
+        key = (
+            device,
+            may_round,
+            *(value.hex() for value in values),
+            *((x.shape, x.stride(), x.dtype, x.data_ptr() % 16) for x in (*inputs, *out)),
+        )
+        if not (plan := self.plans.get(key)):
+            if len(self.plans) >= 512:
+                self.plans.clear()
+            plan = self.plans[key] = self.plan(inputs, out, values, "tf32" if may_round else "ieee")
+        written = {x.untyped_storage().data_ptr() for x in out if x.numel()}
+        if written and any(x.untyped_storage().data_ptr() in written for x in inputs):
+            # A kernel may write an element before another program has read it.
+            inputs = [x.clone() if x.untyped_storage().data_ptr() in written else x for x in inputs]
+            return self(inputs, out, params)
+        results = plan([*inputs, *out], device)
+        return results[0] if len(results) == 1 else tuple(results)
