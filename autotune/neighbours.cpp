@@ -21,7 +21,9 @@ std::vector<Directives> changes_to(const Plan& plan, size_t at, const Directives
   const std::vector<Var>& vars = stage.program.graph.vars;
   const MatrixSpec& matrix = plan.machine.spec().matrix;
   const auto size_for = [&](int var, int64_t blocks) {
-    return round_up(ceil_div(stage.mapping.spans[var], blocks), std::min(matrix.rows, matrix.cols));
+    const int64_t size = ceil_div(stage.mapping.spans[var], blocks);
+    return plan.traits().grid_of_blocks ? static_cast<int64_t>(std::bit_ceil<uint64_t>(size))
+                                        : round_up(size, std::min(matrix.rows, matrix.cols));
   };
   std::vector<Directives> changed;
   for (const Loop& loop : stage.nest.loops) {

@@ -4,7 +4,6 @@
 
 #include "autotune/neighbours.h"
 #include "autotune/picker.h"
-#include "autotune/trial_data.h"
 #include "dsl/signature.h"
 #include "targets/mesh/emulator.h"
 
@@ -119,8 +118,18 @@ void emulate_trials(const Problem& problem, const Backend& backend, const Schedu
   keep_timed(trials);
 }
 
-void time_trials(const Problem& problem, const Backend& backend, std::vector<Trial>& trials,
-                 Progress& progress, const TuneOptions& options) {
+void model_trials(const Problem& problem, const Backend& backend, std::vector<Trial>& trials) {
+  constexpr size_t kMostModelled = 8;
+  for (size_t at = 0; at < std::min(trials.size(), kMostModelled); ++at) {
+    unless_unfit(at == 0, [&] {
+      trials[at].usage = model_plan(make_plan(problem, backend, trials[at].schedule)).usage;
+    });
+  }
+  keep_timed(trials);
+}
+
+void time_trials(const Problem& problem, const Backend& backend, const TrialData& data,
+                 std::vector<Trial>& trials, Progress& progress) {
   constexpr double kMostSeconds = 20;
   constexpr double kLeastSampleSeconds = 0.01;
   /// After each round, a candidate stays only if it is within this of the best.
@@ -131,12 +140,6 @@ void time_trials(const Problem& problem, const Backend& backend, std::vector<Tri
     chosen.push_back(trials[at]);
   trials = std::move(chosen);
   std::vector<std::unique_ptr<Executable>> executables(trials.size());
-  const bool is_given = !options.check_inputs.empty() &&
-                        sizes_of_call(problem.algorithm, options.check_inputs) == problem.sizes;
-  const TrialData data = is_given
-                             ? given_trial_data(problem, options.check_inputs, options.check_params)
-                             : make_trial_data(make_plan(problem, backend, trials[0].schedule),
-                                               options.seed, options.check_params);
   const std::vector<double> params = param_values(problem.algorithm, data.params);
   std::vector<Array> outputs;
   double best = inf;
@@ -155,7 +158,7 @@ void time_trials(const Problem& problem, const Backend& backend, std::vector<Tri
       for (const Stopwatch sample; sample.seconds() < kLeastSampleSeconds;) {
         const Stopwatch watch;
         executables[at]->run(data.inputs, outputs, params);
-        cycles = std::min(cycles, watch.seconds() * host_clock_hz());
+        cycles = std::min(cycles, watch.seconds() * backend.measured_clock_hz());
       }
       best = std::min(best, cycles);
     }

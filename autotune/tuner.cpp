@@ -2,10 +2,9 @@
 
 #include <cmath>
 
-#include "autotune/trials.h"
+#include "autotune/device_trials.h"
 #include "cost/report.h"
 #include "dsl/signature.h"
-#include "machine/cpu.h"
 #include "runtime/planner.h"
 #include "runtime/store.h"
 #include "targets/mesh/emulator.h"
@@ -36,6 +35,14 @@ std::string one_line(const Schedule& schedule) {
 
 Schedule kept_by(const Algorithm& algorithm, const TuneOptions& options) {
   return Planner(algorithm, options.schedule).given();
+}
+
+TrialData data_for_timing(const Plan& plan, const TuneOptions& options) {
+  const Problem& problem = plan.problem;
+  const bool is_given = !options.check_inputs.empty() &&
+                        sizes_of_call(problem.algorithm, options.check_inputs) == problem.sizes;
+  return is_given ? given_trial_data(problem, options.check_inputs, options.check_params)
+                  : make_trial_data(plan, options.seed, options.check_params);
 }
 
 std::string check_note(const CheckResult& result) {
@@ -72,10 +79,18 @@ Tuned tune(const Problem& problem, const Backend& backend, const TuneOptions& op
       known == trials.end() ? Trial{untuned, trials[0].model_cycles, trials[0].steps} : *known;
   std::erase_if(trials, [&](const Trial& trial) { return trial.schedule == untuned; });
   trials.insert(trials.begin(), first);
+  const bool can_run = backend.timing() != Report::Source::Modelled;
+  // The check uses the same connection to the device.
+  std::unique_ptr<DeviceTimer> timer;
   if (backend.is_measured()) {
-    time_trials(problem, backend, trials, progress, options);
-  } else {
+    const TrialData data = data_for_timing(make_plan(problem, backend, untuned), options);
+    timer = backend.device_timer(data.inputs, param_values(algorithm, data.params));
+    timer ? race_trials(problem, backend, *timer, kept, trials, progress)
+          : time_trials(problem, backend, data, trials, progress);
+  } else if (can_run) {
     emulate_trials(problem, backend, kept, trials, progress, options.exhaustive);
+  } else {
+    model_trials(problem, backend, trials);
   }
 
   std::vector<std::string> notes;
@@ -84,34 +99,37 @@ Tuned tune(const Problem& problem, const Backend& backend, const TuneOptions& op
     const Trial& trial = trials[rank];
     const Plan plan = make_plan(problem, backend, trial.schedule);
     const Usage usage = trial.stopped ? mesh::emulate_plan(plan) : trial.usage;
-    const CheckResult result = check(plan, options);
+    const CheckResult result = can_run ? check(plan, options) : CheckResult{NAN, true};
     if (!result.passed) {
       notes.push_back(fmt::format("rejected {}: its error is {:.2g} on {}",
                                   one_line(trial.schedule), result.max_error, result.method));
       continue;
     }
-    notes.push_back(check_note(result));
+    notes.push_back(
+        can_run ? check_note(result)
+                : "chosen by the model alone: no schedule was run or checked, and none is stored");
     if (progress.ran_out()) notes.emplace_back("the budget ran out, so this is the best so far");
-    Tuned tuned{.schedule = trial.schedule,
-                .report = backend.is_measured()
-                              ? measured_report(plan, trial.usage.cycles / host_clock_hz())
-                              : make_report(plan, usage, Report::Source::Emulated),
-                .sizes = problem.sizes,
-                .dtype = problem.float_type,
-                .model_cycles = std::llround(model_plan(plan).usage.cycles),
-                .candidates_modelled = found.modelled,
-                .candidates_emulated = std::ssize(trials),
-                .max_error = result.max_error,
-                .tuning_seconds = progress.seconds(),
-                .budget_exhausted = progress.ran_out(),
-                .notes = notes};
+    Tuned tuned{
+        .schedule = trial.schedule,
+        .report = backend.is_measured()
+                      ? measured_report(plan, trial.usage.cycles / backend.measured_clock_hz())
+                      : make_report(plan, usage, backend.timing()),
+        .sizes = problem.sizes,
+        .dtype = problem.float_type,
+        .model_cycles = std::llround(model_plan(plan).usage.cycles),
+        .candidates_modelled = found.modelled,
+        .candidates_emulated = can_run ? std::ssize(trials) : 0,
+        .max_error = result.max_error,
+        .tuning_seconds = progress.seconds(),
+        .budget_exhausted = progress.ran_out(),
+        .notes = notes};
     for (size_t other = rank + 1; other < std::min(trials.size(), rank + 1 + kRunnersUp); ++other) {
       tuned.runners_up.push_back({trials[other].schedule,
                                   std::llround(std::ceil(trials[other].usage.cycles)),
                                   trials[other].usage.extrapolated});
     }
     for (const Trial& other : std::span(trials).first(std::min(trials.size(), kMostKeptTrials))) {
-      if (!other.stopped)
+      if (can_run && !other.stopped)
         tuned.trials.emplace_back(std::llround(other.model_cycles),
                                   std::llround(other.usage.cycles));
     }
@@ -134,7 +152,8 @@ Tuned autotune(const Algorithm& algorithm, const Machine& machine, const Sizes& 
   // Bad data are refused before the search, not after it.
   if (!options.check_inputs.empty()) given_trial_data(problem, options.check_inputs, {});
   param_values(algorithm, trial_params(algorithm, options.check_params));
-  if (!options.cache) return tune(problem, *backend, options, check_on_data);
+  if (!options.cache || backend->timing() == Report::Source::Modelled)
+    return tune(problem, *backend, options, check_on_data);
 
   const ScheduleStore store(problem, *backend, kept_by(algorithm, options));
   std::optional<StoredResult> stored = store.find();

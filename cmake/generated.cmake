@@ -18,6 +18,7 @@ configure_file(machine/presets.cpp.in presets.cpp @ONLY)
 embed_files(KINTILE_C_SUPPORT FILENAME targets/cpu/export/kintile_*.h)
 configure_file(targets/cpu/export/support_files.cpp.in support_files.cpp @ONLY)
 embed_files(KINTILE_TRITON_SUPPORT STEM targets/triton/support/*.py)
+file(READ targets/triton/worker.py KINTILE_TRITON_WORKER)
 configure_file(targets/triton/support_text.cpp.in triton_support_text.cpp @ONLY)
 
 function(hash_sources result)

@@ -23,10 +23,13 @@ class StagePrinter final : public ProgramPrinter {
     const auto tensor_name = [&](const StageOutput& output) {
       return plan_.pipeline.tensors[output.tensor].name;
     };
-    std::string text = fmt::format("stage {}: {} of {} tiles, {} of SRAM each\n",
-                                   join_as(source.outputs, tensor_name),
-                                   stage_.mapping.tiles.size(), plan_.machine.spec().live_count(),
-                                   bytes_text(static_cast<double>(stage_.sram_bytes)));
+    const std::string tiles =
+        plan_.traits().grid_of_blocks
+            ? "a program for each block of the distributed dims"
+            : fmt::format("{} of {} tiles, {} of SRAM each", stage_.mapping.tiles.size(),
+                          plan_.machine.spec().live_count(),
+                          bytes_text(static_cast<double>(stage_.sram_bytes)));
+    std::string text = fmt::format("stage {}: {}\n", join_as(source.outputs, tensor_name), tiles);
     if (!source.func.empty()) {
       text += fmt::format(
           "  # {} is stored because {}\n", source.func,

@@ -71,6 +71,9 @@ class Target : public std::enable_shared_from_this<Target> {
   const MachineSpec& spec() const { return machine_.spec(); }
   const TargetTraits& traits() const { return traits_; }
 
+  /// The rate at which a measured time is counted in cycles.
+  virtual double measured_clock_hz() const { return spec().clock_hz; }
+
   /// Why this schedule call means nothing here, if it does not.
   virtual std::optional<std::string> objection_to(const Directive&) const { return {}; }
   /// Why the stage cannot run here, for a cause that `memory_bytes` does not show.

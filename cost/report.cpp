@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "cost/bound.h"
-#include "machine/cpu.h"
 
 namespace kintile {
 namespace {
@@ -31,10 +30,11 @@ std::string name_bottleneck(const Plan& plan, const Usage& usage) {
   size_t working = 0;
   for (const StagePlan& stage : plan.stages)
     working = std::max(working, stage.mapping.tiles.size());
-  const std::string idle = std::cmp_less(working, machine.live_count())
-                               ? fmt::format("; {} of {} tiles have no work",
-                                             machine.live_count() - working, machine.live_count())
-                               : "";
+  const std::string idle =
+      !plan.traits().grid_of_blocks && std::cmp_less(working, machine.live_count())
+          ? fmt::format("; {} of {} tiles have no work", machine.live_count() - working,
+                        machine.live_count())
+          : "";
   const double share = cycles / usage.cycles;
   if (share >= kSaturated)
     return fmt::format("{}, in use {:.0f}% of the time{}", name, 100 * share, idle);
@@ -52,8 +52,9 @@ Report make_report(const Plan& plan, const Usage& usage, Report::Source source) 
   const Bound bound = lower_bound(plan.problem, *plan.target, placed);
   return {.source = source,
           .cycles = whole(std::ceil(usage.cycles)),
-          .seconds = std::ceil(usage.cycles) /
-                     (source == Report::Source::Measured ? host_clock_hz() : machine.clock_hz),
+          .seconds = std::ceil(usage.cycles) / (source == Report::Source::Measured
+                                                    ? plan.target->measured_clock_hz()
+                                                    : machine.clock_hz),
           .bound_cycles = whole(std::floor(bound.cycles)),
           .utilization = usage.cycles > 0 ? bound.matrix_cycles / std::ceil(usage.cycles) : 0,
           .dram_bytes = whole(usage.dram_bytes),

@@ -32,6 +32,8 @@ class CurrentDevice {
     if (call("cuCtxGetDevice", &device_) != 0) require("cuDeviceGet", &device_, 0);
   }
 
+  int number() const { return device_; }
+
   int operator[](Attribute attribute) const {
     int value = 0;
     require("cuDeviceGetAttribute", &value, static_cast<int>(attribute), device_);
@@ -67,6 +69,8 @@ void set_value(std::string& file, std::string_view table, std::string_view key,
 }
 
 }  // namespace
+
+int current_gpu_number() { return CurrentDevice().number(); }
 
 std::string current_gpu_file() {
   constexpr int kHopper = 9;

@@ -9,4 +9,7 @@ namespace kintile {
 /// memory and memory bandwidth that the driver reports. Throws ValueError if there is no device.
 std::string current_gpu_file();
 
+/// Its number, as PyTorch counts devices.
+int current_gpu_number();
+
 }  // namespace kintile

@@ -26,6 +26,7 @@ def autotune() -> None:
     if library := halide_library():
         folders = [str(library.parent), os.environ.get("LD_LIBRARY_PATH")]
         os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    os.environ.setdefault("KINTILE_PYTHON", sys.executable)
     # Python ignores these, and the program would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

@@ -28,6 +28,10 @@ Report emulate(const Algorithm& algorithm, const Machine& machine,
                const std::optional<Schedule>& schedule, const Sizes& sizes,
                std::optional<DType> dtype) {
   const Plan plan = plan_for(algorithm, machine, schedule, sizes, dtype);
+  if (plan.traits().grid_of_blocks) {
+    fail<ValueError>("there is no emulator for {}; estimate gives the model's time",
+                     machine.name());
+  }
   return make_report(plan, mesh::emulate_plan(plan), Report::Source::Emulated);
 }
 

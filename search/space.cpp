@@ -274,6 +274,14 @@ std::vector<Directives> StageSpace::orders() const {
     std::ranges::stable_partition(reduced, [&](const std::string& dim) { return dim == first; });
     add_once(orders, joined(joined(batch_, kept_), reduced));
   }
+  // A program pipelines only its innermost loop, which should therefore be the longest.
+  if (traits_.grid_of_blocks) {
+    Dims reduced = reduced_;
+    const Box whole = stage_.graph.whole_box();
+    std::ranges::stable_sort(reduced, {},
+                             [&](const std::string& dim) { return volume(whole, vars_of({dim})); });
+    add_once(orders, joined(joined(batch_, kept_), reduced));
+  }
   std::vector<Directives> result;
   for (const Dims& order : orders) {
     result.emplace_back();

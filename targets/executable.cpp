@@ -2,7 +2,6 @@
 
 #include "cost/report.h"
 #include "dsl/results.h"
-#include "machine/cpu.h"
 #include "support/stopwatch.h"
 #include "targets/backend.h"
 
@@ -34,7 +33,7 @@ std::vector<Array> Executable::new_outputs() const {
 
 Report measured_report(const Plan& plan, double seconds) {
   Usage usage = model_plan(plan).usage;
-  usage.cycles = seconds * host_clock_hz();
+  usage.cycles = seconds * plan.target->measured_clock_hz();
   return make_report(plan, usage, Report::Source::Measured);
 }
 

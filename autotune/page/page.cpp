@@ -61,10 +61,12 @@ std::string headline(const Report& report) {
 }
 
 std::string search_text(const Tuned& tuned) {
-  return fmt::format(
-      "<p>The search modelled {} schedules and ran {}. Error: {:.1e} of the largest value; {}.</p>",
-      tuned.candidates_modelled, tuned.candidates_emulated, tuned.max_error,
-      escaped(join(tuned.notes, "; ")));
+  const std::string error = tuned.report.source == Report::Source::Modelled
+                                ? "unknown"
+                                : fmt::format("{:.1e} of the largest value", tuned.max_error);
+  return fmt::format("<p>The search modelled {} schedules and ran {}. Error: {}; {}.</p>",
+                     tuned.candidates_modelled, tuned.candidates_emulated, error,
+                     escaped(join(tuned.notes, "; ")));
 }
 
 }  // namespace

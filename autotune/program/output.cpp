@@ -21,10 +21,12 @@ std::string statement(const Schedule& schedule) {
 std::string summary(const Tuned& tuned) {
   std::string text = fmt::format("{}\n\n{}\n{}", page::problem_text(*tuned.report.plan),
                                  statement(tuned.schedule), to_string(tuned.report));
-  text += fmt::format("error        {:.1e} of the largest value\n", tuned.max_error);
+  const Report::Source source = tuned.report.source;
+  if (source != Report::Source::Modelled)
+    text += fmt::format("error        {:.1e} of the largest value\n", tuned.max_error);
   text += fmt::format("search       {} schedules modelled and {} {}, {}\n",
                       tuned.candidates_modelled, tuned.candidates_emulated,
-                      tuned.report.source == Report::Source::Measured ? "timed" : "emulated",
+                      source == Report::Source::Emulated ? "emulated" : "timed",
                       tuned.cached ? "in an earlier run (--no-cache searches again)"
                                    : "in " + seconds_text(tuned.tuning_seconds));
   for (const std::string& note : tuned.notes) text += fmt::format("note         {}\n", note);

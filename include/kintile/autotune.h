@@ -39,10 +39,10 @@ struct Tuned {
   DType dtype = DType::F32;
   int64_t model_cycles = 0;
   int64_t candidates_modelled = 0;
-  /// On the host, those that were timed.
+  /// On the host and on a GPU, those that were timed.
   int64_t candidates_emulated = 0;
   /// The largest difference from the reference, over the reference's largest magnitude, or where
-  /// terms cancel, over their size.
+  /// terms cancel, over their size. NaN for a GPU preset, where nothing runs.
   double max_error = 0;
   double tuning_seconds = 0;
   bool cached = false;

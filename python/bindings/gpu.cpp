@@ -5,6 +5,7 @@
 #include "runtime/planner.h"
 #include "runtime/store.h"
 #include "support/cache_dir.h"
+#include "targets/triton/worker.h"
 
 namespace kintile::python {
 namespace {
@@ -25,18 +26,15 @@ Schedule chosen_schedule(const Algorithm& algorithm, const Machine& machine, py:
 
 Report timed_report(const Algorithm& algorithm, const Machine& machine, py::handle schedule,
                     const Sizes& sizes, py::handle dtype, double seconds) {
-  const Plan plan = plan_of(algorithm, machine, schedule, sizes, dtype);
-  Usage usage = model_plan(plan).usage;
-  usage.cycles = seconds * machine.spec().clock_hz;
-  // Made as a measured report, it would count the host's cycles.
-  Report report = make_report(plan, usage, Report::Source::Modelled);
-  report.source = Report::Source::Measured;
-  return report;
+  return measured_report(plan_of(algorithm, machine, schedule, sizes, dtype), seconds);
 }
 
 }  // namespace
 
 void bind_gpu(py::module_& module) {
+  const py::object executable = py::module_::import("sys").attr("executable");
+  if (py::bool_(executable))
+    triton::set_python(py::bytes(py::module_::import("os").attr("fsencode")(executable)));
   module.def("runs_in_triton",
              [](const Machine& machine) { return backend_for(machine)->traits().grid_of_blocks; });
   module.def("chosen_schedule", chosen_schedule);

@@ -205,9 +205,9 @@ void bind_kernel(py::module_& module) {
   module.def("machine_key", [](const Machine& machine) {
     return machine.name() + machine_fingerprint(machine.spec());
   });
-  module.def(
-      "is_measured", [](const Machine& machine) { return backend_for(machine)->is_measured(); },
-      "True if the machine's back end times real runs, and emulates nothing.");
+  module.def("is_emulated", [](const Machine& machine) {
+    return backend_for(machine)->timing() == Report::Source::Emulated;
+  });
   module.def("reference", &reference, "algorithm"_a,
              "The algorithm as a float64 function, with no schedule.");
   module.def("autotune", &tune, "algorithm"_a, "machine"_a = none, "sizes"_a = none,

@@ -90,6 +90,7 @@ class HostBackend final : public Backend {
   }
 
   Report::Source timing() const override { return Report::Source::Measured; }
+  double measured_clock_hz() const override { return host_clock_hz(); }
 
   std::unique_ptr<Executable> build(Plan plan) const override {
     return build_for_host(std::move(plan));

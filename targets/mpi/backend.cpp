@@ -17,6 +17,8 @@ class MpiBackend final : public mesh::MeshBackend {
     return model_rank(stage, tile);
   }
 
+  double measured_clock_hz() const override { return host_clock_hz(); }
+
   std::string notes(const Plan& plan, size_t stage) const override {
     return rank_notes(plan, plan.stages[stage]);
   }

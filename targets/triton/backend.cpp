@@ -3,6 +3,7 @@
 #include "support/files.h"
 #include "targets/triton/model.h"
 #include "targets/triton/module.h"
+#include "targets/triton/worker.h"
 
 namespace kintile::triton {
 namespace {
@@ -17,6 +18,32 @@ TargetTraits gpu_traits(const MachineSpec& machine) {
   traits.matrix_engine_types = {DType::F32, DType::BF16, DType::F16};
   return traits;
 }
+
+class TritonExecutable final : public Executable {
+ public:
+  TritonExecutable(Plan plan, std::shared_ptr<Worker> worker)
+      : Executable(std::move(plan)), worker_(std::move(worker)) {}
+
+  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+           const std::vector<double>& params) const override {
+    worker_->run(plan(), inputs, outputs, params);
+  }
+
+ private:
+  std::shared_ptr<Worker> worker_;
+};
+
+class TritonTimer final : public DeviceTimer {
+ public:
+  explicit TritonTimer(std::shared_ptr<Worker> worker) : worker_(std::move(worker)) {}
+
+  std::vector<double> time(const std::vector<Plan>& plans, double most_seconds) override {
+    return worker_->time(plans, most_seconds);
+  }
+
+ private:
+  std::shared_ptr<Worker> worker_;
+};
 
 class TritonBackend final : public Backend {
  public:
@@ -119,10 +146,24 @@ class TritonBackend final : public Backend {
     return text;
   }
 
-  Report::Source timing() const override { return Report::Source::Modelled; }
+  /// A preset describes a card that need not be there.
+  Report::Source timing() const override {
+    return spec().name == "gpu" ? Report::Source::Measured : Report::Source::Modelled;
+  }
 
-  std::unique_ptr<Executable> build(Plan) const override {
-    fail<ValueError>("kernels for {} run from Python, on PyTorch's CUDA tensors", spec().name);
+  std::unique_ptr<Executable> build(Plan plan) const override {
+    if (!is_measured()) {
+      fail<ValueError>("kernels for {} take PyTorch's tensors; arrays need the machine gpu",
+                       spec().name);
+    }
+    return std::make_unique<TritonExecutable>(std::move(plan), worker());
+  }
+
+  std::unique_ptr<DeviceTimer> device_timer(const std::vector<Array>& inputs,
+                                            const std::vector<double>& params) const override {
+    std::shared_ptr<Worker> own = worker();
+    own->keep_inputs(inputs, params);
+    return std::make_unique<TritonTimer>(std::move(own));
   }
 
   void emit(const Plan& plan, const std::string& folder) const override {
@@ -131,6 +172,14 @@ class TritonBackend final : public Backend {
   }
 
  private:
+  /// It holds memory on the card, so it lasts only as long as those who use it.
+  std::shared_ptr<Worker> worker() const {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<Worker> own = worker_.lock();
+    if (!own) worker_ = own = std::make_shared<Worker>();
+    return own;
+  }
+
   static std::string blocks_text(const MappedStage& stage, const Kernel& kernel) {
     std::vector<std::string> blocks;
     for (size_t var = 0; var < stage.program.graph.vars.size(); ++var)
@@ -175,6 +224,9 @@ class TritonBackend final : public Backend {
     }
     return {};
   }
+
+  mutable std::mutex mutex_;
+  mutable std::weak_ptr<Worker> worker_;
 };
 
 }  // namespace

@@ -16,4 +16,7 @@ struct Helpers {
 };
 Helpers helpers_for(const std::string& code);
 
+/// The text of worker.py.
+const char* worker_text();
+
 }  // namespace kintile::triton

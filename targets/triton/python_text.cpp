@@ -1,9 +1,9 @@
 #include "targets/triton/python_text.h"
 
-#include <utility>
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "support/text.h"
 

@@ -6,8 +6,13 @@ from pathlib import Path
 
 import kintile as kt
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[2]
+
+# Triton reads this as it is imported. Without a card, its interpreter runs the GPU's kernels.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,7 +69,5 @@ def python():
 
 @pytest.fixture
 def fresh_dynamo():
-    import torch
-
     torch.compiler.reset()
     torch.manual_seed(0)

@@ -134,7 +134,7 @@ def run_on_shapes(
     model: Callable[..., Any], machine: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
     mesh = _core.to_machine(machine)
-    if _core.is_measured(mesh):
+    if not _core.is_emulated(mesh):
         raise ValueError(f"the {mesh.name} is not emulated; name a mesh machine")
     options = Options(mesh, shapes_only=True)
 

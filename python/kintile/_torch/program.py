@@ -194,12 +194,12 @@ class Program:
             gained += more
         views += gained
         machine = self.options.machine
-        if machine is None or _core.is_measured(machine):
+        if machine is None or not _core.is_emulated(machine):
             inherited = machine if is_gpu(machine) else None
             launch = launcher_of(algorithm, recipe.machine or inherited, recipe.schedule)
         else:
             # An emulated graph emulates all its kernels, and drops a schedule for real cores.
-            has_own = recipe.machine is not None and not _core.is_measured(recipe.machine)
+            has_own = recipe.machine is not None and _core.is_emulated(recipe.machine)
             launch = launcher_of(algorithm, machine, recipe.schedule if has_own else None)
         device = node.meta["val"][0].device
         inputs, params = [viewer(view, device) for view in views], self._getter(values)

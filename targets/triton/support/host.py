@@ -49,6 +49,9 @@ class _Launch:
             arguments[at] = TensorDescriptor(tensors[place], *layout) if layout else tensors[place]
         return arguments
 
+    def compile(self, tensors):
+        return self.kernel.warmup(*self.bind(tensors), grid=self.grid, **self.options)
+
     def __call__(self, tensors):
         arguments = self.bind(tensors)
         if self.compiled:
@@ -174,8 +177,12 @@ class _Caller:
         inputs, out = ([x.detach() for x in tensors] for tensors in (inputs, out))
         plan = _Plan(self.name, inputs, out, precision)
         self.describe(plan, *inputs, *values)
-        plan.tensors.clear()
         return plan
+
+    def compile(self, inputs, params):
+        """The kernels that a call would launch. It runs nothing, so meta tensors will do."""
+        plan = self.plan(inputs, [], self.values_of(params), "ieee")
+        return [launch.compile(plan.tensors) for launch in plan.launches]
 
     def device_of(self, tensors):
         for x in tensors:
@@ -206,6 +213,7 @@ class _Caller:
             if len(self.plans) >= 512:
                 self.plans.clear()
             plan = self.plans[key] = self.plan(inputs, out, values, "tf32" if may_round else "ieee")
+            plan.tensors.clear()
         written = {x.untyped_storage().data_ptr() for x in out if x.numel()}
         if written and any(x.untyped_storage().data_ptr() in written for x in inputs):
             # A kernel may write an element before another program has read it.

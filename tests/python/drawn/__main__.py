@@ -8,17 +8,17 @@ import tempfile
 import time
 from collections import Counter
 
-from drawn.check import Verdict, draw_variants
+from drawn.check import Verdict, draw_gpu_variants, draw_variants
 from drawn.shrink import report, shrink
 from drawn.worker import Worker
 
 
-def search(first_seed, seconds):
+def search(draw, first_seed, seconds):
     """Prints each fault, and returns how many cases had each verdict."""
     worker, counts, seed = Worker(), Counter(), first_seed
     deadline = time.monotonic() + seconds
     while seed == first_seed or time.monotonic() < deadline:
-        for case, schedule_seed in draw_variants(seed):
+        for case, schedule_seed in draw(seed):
             case, verdict = worker.schedule_and_judge(case, schedule_seed)
             counts[verdict.kind] += 1
             if verdict.is_fault:
@@ -33,10 +33,12 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/draw-programs", description=__doc__)
     parser.add_argument("--minutes", type=float, default=60, help="0 runs one seed")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first")
+    parser.add_argument("--gpu", action="store_true", help="in Triton; see TRITON_INTERPRET")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["KINTILE_CACHE_DIR"] = cache
-        counts = search(options.seed, 60 * options.minutes)
+        draw = draw_gpu_variants if options.gpu else draw_variants
+        counts = search(draw, options.seed, 60 * options.minutes)
     sys.exit(any(Verdict(kind).is_fault for kind in counts))
 
 

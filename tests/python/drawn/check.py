@@ -75,6 +75,19 @@ def draw_exported(rng, program):
     )
 
 
+def draw_gpu_variants(seed):
+    """As `draw_variants`, for modules that are emitted for a GPU, mostly for other sizes."""
+    rng = random.Random(seed)
+    program = draw_program(rng)
+    for mode in "values", "values", "gradient":
+        case = replace(draw_exported(rng, program), mode=mode, machine="kt.Machine('h100')")
+        if rng.random() < 0.5:
+            case = replace(case, exported_for=case.call_sizes())
+        if mode == "gradient":
+            case = replace(case, dtype=program.dtype)
+        yield case, None if rng.random() < 0.4 else rng.getrandbits(32)
+
+
 def scheduled(case, seed):
     return case if seed is None else with_drawn_schedule(random.Random(seed), case)
 
@@ -119,7 +132,20 @@ def exported_results(case, built, like):
     return kernel(*built.arrays, like=like, params=gain_of(case), threads=threads)
 
 
+def emitted_results(case, built):
+    from emitted import Emitted
+
+    dtype = np.dtype(eval(case.dtype, vars(built))).name
+    try:
+        kernel = Emitted(built.algorithm, built.schedule, case.exported_for, dtype)
+    except ValueError:
+        kernel = Emitted(built.algorithm, built.schedule, case.call_sizes(), dtype)
+    return kernel(*built.arrays)
+
+
 def kernel_results(case, built, wanted):
+    if built.machine.name == "h100":
+        return emitted_results(case, built)
     if case.exported_for is not None:
         return exported_results(case, built, wanted)
     if case.mode == "autograd":

@@ -1,0 +1,61 @@
+"""Modules that are emitted for a GPU, called on NumPy's arrays."""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+import kintile as kt
+import ml_dtypes
+import numpy as np
+import torch
+
+HAS_CARD = torch.cuda.is_available()
+DEVICE = "cuda" if HAS_CARD else "cpu"
+
+
+def imported(path):
+    spec = importlib.util.spec_from_file_location(Path(path).stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def to_tensor(array):
+    """With the array's strides, unless one is negative."""
+    array = np.asarray(array)
+    if any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    if array.dtype == ml_dtypes.bfloat16:
+        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(array)
+    placed = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=DEVICE)
+    return placed.copy_(tensor)
+
+
+def to_array(tensor):
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
+
+
+class Emitted:
+    def __init__(self, algorithm, schedule="default", sizes=None, dtype="f32", machine="h100"):
+        # Triton reads a kernel's source from its file.
+        self.folder = tempfile.TemporaryDirectory()
+        kt.emit(
+            algorithm, machine, schedule, sizes, dtype, folder=self.folder.name, target="triton"
+        )
+        (self.path,) = Path(self.folder.name).glob("*.py")
+        self.text = self.path.read_text()
+        self.module = imported(self.path)
+        self.folder.cleanup()
+
+    def __call__(self, *arrays, **params):
+        """A list of the results. Memory starts as NaN, so that an element left unwritten shows."""
+        before = torch.are_deterministic_algorithms_enabled()
+        torch.use_deterministic_algorithms(True)
+        try:
+            with np.errstate(all="ignore"):
+                found = self.module.run(*map(to_tensor, arrays), **params)
+        finally:
+            torch.use_deterministic_algorithms(before)
+        return [to_array(x) for x in (found if isinstance(found, tuple) else [found])]
