@@ -285,6 +285,16 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
     if (result.stagings.back().cycles() < best || best == inf) parts = more;
     best = std::min(best, result.stagings.back().cycles());
   }
+  // Once a later Func is stored, an earlier one may have a single reader left, and fuse into it.
+  for (const std::string& func : is_grid ? parts.stored() : std::set<std::string>()) {
+    ScheduleParts fewer = parts;
+    fewer.stages.erase(func);
+    if (fewer.stored().empty()) continue;
+    result.stagings.push_back(
+        search_stages(problem, target, model, fewer, effort, result.modelled));
+    if (result.stagings.back().cycles() < best) parts = fewer;
+    best = std::min(best, result.stagings.back().cycles());
+  }
   std::ranges::stable_sort(result.stagings, {}, &Staging::cycles);
   return result;
 }

@@ -55,7 +55,10 @@ Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structur
     Open& open = open_.emplace_back(Open{
         at, vars,
         evaluator.traits().grid_of_blocks ? powers_of_two(span) : make_ladder(span, grain), kNone});
-    const bool optional = calls_[at].is_derived() && !rotated;
+    // On a grid, a reduction is split into whole blocks of its loop.
+    const bool is_split =
+        evaluator.traits().grid_of_blocks && (vars & whole.nest.distributed & stage.reduced) != 0;
+    const bool optional = calls_[at].is_derived() && !rotated && !is_split;
     if (optional && is_batch) open.needless_rung = static_cast<int>(open.ladder.size()) - 1;
     if (optional && (vars & stage.batch) == 0) open.needless_rung = 0;
   }

@@ -8,11 +8,6 @@ namespace {
 
 std::string all_of(const std::vector<std::string>& conditions) { return join(conditions, " & "); }
 
-std::string load_text(const std::string& pointers, const std::vector<std::string>& masks) {
-  return masks.empty() ? fmt::format("tl.load({})", pointers)
-                       : fmt::format("tl.load({}, {}, 0)", pointers, all_of(masks));
-}
-
 }  // namespace
 
 InstructionPrinter::InstructionPrinter(KernelScope& scope, const Workspace& workspace)
@@ -33,6 +28,12 @@ InstructionPrinter::InstructionPrinter(KernelScope& scope, const Workspace& work
     if (const auto dot = compute ? scope.kernels.as_dot(scope.kernel, *compute) : std::nullopt)
       feeds_dot_[dot->left] = feeds_dot_[dot->right] = true;
   }
+}
+
+std::string InstructionPrinter::load_text(const std::string& pointers,
+                                          const std::vector<std::string>& masks) const {
+  return masks.empty() ? fmt::format("tl.load({})", pointers)
+                       : fmt::format("tl.load({}, {}, 0)", pointers, scope_.mask_text(masks));
 }
 
 void InstructionPrinter::print(const Instruction& instruction, bool is_unmasked) {
@@ -171,7 +172,7 @@ void InstructionPrinter::store(const std::string& pointers, const std::string& v
     if (!has(own, var)) masks.push_back(fmt::format("({} == 0)", place));
   }
   scope_.code.line(fmt::format("tl.store({}, {}{})", pointers, value,
-                               masks.empty() ? "" : ", " + all_of(masks)));
+                               masks.empty() ? "" : ", " + scope_.mask_text(masks)));
 }
 
 void InstructionPrinter::load(const Load& load) {
@@ -194,11 +195,11 @@ void InstructionPrinter::load(const Load& load) {
   if (const std::optional<std::string> blocks = descriptor_for(load, axes)) {
     std::vector<std::string> corner;
     for (const Affine& form : load.index) {
-      const bool is_axis = !scope_.axes_of(form.vars()).empty();
-      corner.push_back(is_axis ? scope_.lanes[form.terms[0].var].first
-                               : index_text(form, axes, false));
+      if (scope_.axes_of(form.vars()).empty()) corner.push_back(index_text(form, axes, false));
     }
-    text = fmt::format("_load({}, {}, {}, {})", *blocks, tuple_of(corner), pointers, all_of(masks));
+    for (const int var : axes) corner.push_back(scope_.lanes[var].first);
+    text = fmt::format("_load({}, {}, {}, {})", *blocks, tuple_of(corner), pointers,
+                       scope_.mask_text(masks));
   }
   terms_.begin(axes, {});
   write(load.buffer, {text, tensor.type, set_of(axes)}, axes);
@@ -238,10 +239,12 @@ std::optional<std::string> InstructionPrinter::descriptor_for(const Load& load, 
   const std::string& name = scope_.module.tensors[load.tensor].name;
   const auto [entry, is_new] = descriptors_.try_emplace(load.buffer);
   if (is_new) {
-    entry->second = scope_.names.fresh(name + "_blocks");
+    const std::string blocks = scope_.names.fresh(name + "_blocks");
+    const std::string is_flipped = scope_.names.fresh(uppercase(name + "_flipped"));
+    entry->second = blocks + ", " + is_flipped;
     scope_.arguments.push_back({KernelScope::Argument::Kind::Plain,
-                                {entry->second},
-                                fmt::format("plan.blocks({}, [{}])", name, join(block))});
+                                {blocks, is_flipped + ": tl.constexpr"},
+                                fmt::format("*plan.blocks({}, [{}])", name, join(block))});
   }
   return entry->second;
 }
@@ -362,8 +365,9 @@ std::string InstructionPrinter::dot_operand(int buffer, const std::vector<Axes>&
   if (!masks.empty())
     term = {fmt::format("tl.where({}, {}, tl.zeros([], {}))", all_of(masks), term.text,
                         triton_type(term.type))};
-  return counts.size() == axes.size() ? term.text
-                                      : fmt::format("{}.reshape({})", term.atom(), join(counts));
+  return counts.size() == axes.size()
+             ? term.text
+             : fmt::format("_flattened({}, [{}])", term.text, join(counts));
 }
 
 void InstructionPrinter::contract(const Compute& compute, const Dot& dot) {

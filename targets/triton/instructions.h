@@ -44,6 +44,7 @@ class InstructionPrinter {
   std::vector<std::string> indices_of(VarSet vars, const Axes& axes) const;
   std::string scratch_address(int buffer, const Axes& axes);
   std::vector<std::string> in_range(const std::string& index, const IndexExpr& size);
+  std::string load_text(const std::string& pointers, const std::vector<std::string>& masks) const;
   void store(const std::string& pointers, const std::string& value, VarSet vars, VarSet own,
              const Axes& axes);
 

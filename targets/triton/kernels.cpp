@@ -151,6 +151,9 @@ Kernel Kernels::slice(int number, const std::vector<int>& kernel_of) const {
       kernel.runs[at] = changed = true;
       used |= vars_of(instruction);
       for (const int buffer : reads_of(instruction)) needed[value_of(buffer, at)] = true;
+      // A sum may be needed for its terms alone, and still adds to its accumulator.
+      if (const auto* compute = instruction.as<Compute>())
+        needed[value_of(compute->out, at)] = true;
     }
   }
   for (int at = 0; at < std::ssize(partials); ++at) {

@@ -166,9 +166,9 @@ class LoopPrinter {
     if (!is_scalar) {
       code_.define(lane.index, fmt::format("{}tl.arange(0, {}).to(INDEX)", offset, lane.count));
     } else {
-      code_.define(lane.index, block.begin.is_constant()
-                                   ? fmt::format("tl.full([], {}, INDEX)", lane.first)
-                                   : lane.first);
+      code_.define(lane.index, may_overhang && !block.begin.is_constant()
+                                   ? lane.first
+                                   : fmt::format("tl.cast({}, INDEX)", lane.first));
     }
     // The host launches nothing if every output is empty.
     const auto has_var = [&](const StageOutput& output) { return has(output.vars(), var); };

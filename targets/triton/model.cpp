@@ -428,6 +428,13 @@ class KernelModel {
     const double rounds = is_even ? (each + std::ceil(each / together) * together) / 2 / together
                                   : std::max(launch.programs / tiles / together + 0.5,
                                              1 / std::max(std::ranges::min(visible_), 0.5));
+    // Partial results that outgrow the cache go to DRAM and back.
+    double partial = 0;
+    for (const Partials& saved : kernels_.partials) {
+      for (const int buffer : saved.buffers) partial += partial_bytes(buffer);
+    }
+    partial *= number_ > 0 ? merged_parts_ : launch.parts;
+    dram_bytes += partial > kCachedBytes ? partial : 0;
     const double moving = dram_bytes / kDramShare / dram_bytes_per_cycle(machine_);
     Usage& usage = launch.usage;
     usage.cycles = machine_.launch_cycles + std::max(rounds * round, moving) +

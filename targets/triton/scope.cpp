@@ -228,4 +228,14 @@ std::vector<std::string> KernelScope::masks(VarSet vars, const Axes& axes) const
   return conditions;
 }
 
+std::string KernelScope::mask_text(const std::vector<std::string>& conditions) const {
+  const auto is_block = [&](const std::string& condition) {
+    return std::ranges::any_of(lanes, [&](const Lane& lane) {
+      return !lane.count.empty() && lane.mask == condition.substr(0, condition.find('['));
+    });
+  };
+  const std::string all = join(conditions, " & ");
+  return std::ranges::all_of(conditions, is_block) ? all : "_mask(" + all + ")";
+}
+
 }  // namespace kintile::triton

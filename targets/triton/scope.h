@@ -78,6 +78,8 @@ class KernelScope {
   static std::string aligned(const std::string& text, const Axes& from, const Axes& to);
   /// The lanes of all of `vars` that are in range, as a list of conditions.
   std::vector<std::string> masks(VarSet vars, const Axes& axes) const;
+  /// For a load or a store where all of them hold.
+  std::string mask_text(const std::vector<std::string>& conditions) const;
   /// The variable that runs over the parts of a split one, where they are merged.
   int parts_var(int var) const;
 

@@ -70,6 +70,13 @@ const char* format_of(Op op, bool on_floats) {
   refuse_op(op, "operands that need no conversion");
 }
 
+/// For f32, where Triton's own operation is an approximation.
+const char* exact_format_of(Op op) {
+  if (op == Op::Div) return "tl.div_rn({}, {})";
+  if (op == Op::Sqrt) return "tl.sqrt_rn({})";
+  return op == Op::Exp ? "_exp({})" : nullptr;
+}
+
 Term formatted(std::string_view format, DType type, const std::vector<Term>& operands) {
   Term result{"", type, 0, format.ends_with(')')};
   std::array<std::string, 3> texts;
@@ -364,7 +371,10 @@ Term TermPrinter::apply(Op op, const std::vector<Term>& given) {
     if (op == Op::Pow || op == Op::Mod || op == Op::FloorDiv)
       operand = converted(operand, operand.type);
   }
-  return formatted(format_of(op, true), is_comparison(op) ? DType::Bool : result, operands);
+  const char* exact = has_short_results_ || result == DType::F64 ? nullptr : exact_format_of(op);
+  const Term term = formatted(exact ? exact : format_of(op, true),
+                              is_comparison(op) ? DType::Bool : result, operands);
+  return is_comparison(op) && term.vars == 0 ? formatted("_mask({})", DType::Bool, {term}) : term;
 }
 
 /// Index arithmetic stays in the index type for as long as it cannot overflow.

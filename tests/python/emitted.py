@@ -1,7 +1,9 @@
 """Modules that are emitted for a GPU, called on NumPy's arrays."""
 
 import importlib.util
+import shutil
 import tempfile
+import weakref
 from pathlib import Path
 
 import kintile as kt
@@ -34,20 +36,20 @@ def to_tensor(array):
 
 
 def to_array(tensor):
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.cpu().numpy()
 
 
 class Emitted:
     def __init__(self, algorithm, schedule="default", sizes=None, dtype="f32", machine="h100"):
         # Triton reads a kernel's source from its file.
-        self.folder = tempfile.TemporaryDirectory()
-        kt.emit(
-            algorithm, machine, schedule, sizes, dtype, folder=self.folder.name, target="triton"
-        )
-        (self.path,) = Path(self.folder.name).glob("*.py")
+        folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, folder)
+        kt.emit(algorithm, machine, schedule, sizes, dtype, folder=folder, target="triton")
+        (self.path,) = Path(folder).glob("*.py")
         self.text = self.path.read_text()
         self.module = imported(self.path)
-        self.folder.cleanup()
 
     def __call__(self, *arrays, **params):
         """A list of the results. Memory starts as NaN, so that an element left unwritten shows."""

@@ -5,7 +5,7 @@ With no card, a machine is named, and CPU tensors go through Triton's interprete
 
 import copy
 import pickle
-import subprocess
+from functools import partial
 
 import kintile as kt
 import numpy as np
@@ -13,13 +13,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 from calls import CALLS, OWN_CALLS, joined, lookup_in_pytorch, lookup_kernel
+from emitted import DEVICE, HAS_CARD
 from models import assert_near, assert_same_with_gradients, tensors
 
-HAS_CARD = torch.cuda.is_available()
-DEVICE, MACHINE = ("cuda", None) if HAS_CARD else ("cpu", "h100")
+MACHINE = None if HAS_CARD else "h100"
 needs_card = pytest.mark.skipif(not HAS_CARD, reason="needs a GPU")
 # PyTorch's compiler and its forward mode use parts of PyTorch that it has deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+# Triton's interpreter lets NumPy warn of what masked lanes hold.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::RuntimeWarning"
+)
 
 
 def placed(*shapes, dtype=torch.float32):
@@ -46,18 +49,13 @@ def axpy(machine=MACHINE):
     return kt.compile(kt.Algorithm("axpy", [a, x, y], [z]), machine)
 
 
-NAMED_CALLS = {
-    "matmul": lambda a, b: kt.matmul(a, b, machine=MACHINE),
-    "softmax": lambda x: kt.softmax(x, 1, machine=MACHINE),
-    "attention": lambda *qkv: kt.attention(*qkv, causal=True, scale=0.3, machine=MACHINE),
-    "layer_norm": lambda *inputs: kt.layer_norm(*inputs, machine=MACHINE),
-}
-
-
-@pytest.mark.parametrize("name", CALLS if HAS_CARD else NAMED_CALLS)
-def test_ready_calls_and_their_gradients(name):
+@pytest.mark.parametrize("name", CALLS)
+def test_ready_calls_and_their_gradients(name, monkeypatch):
     ours, theirs, shapes = CALLS[name]
-    ours = on_device(NAMED_CALLS.get(name, ours))
+    for ready in (name for name in kt.kernels.__all__ if hasattr(kt, name)):
+        monkeypatch.setattr(kt, ready, partial(getattr(kt, ready), machine=MACHINE))
+    # Some entries are the ready call itself, and the others look it up when they run.
+    ours = on_device(ours if ours.__name__ == "<lambda>" else getattr(kt, ours.__name__))
     inputs = tensors(*shapes)
     assert_same_with_gradients(ours, theirs, inputs)
     with torch.no_grad():
@@ -199,45 +197,6 @@ def test_compiled_positions_and_dropout(fresh_dynamo):
     kept = found != 0
     assert_near(found, kept * torch.arange(1, 51) / 0.75)
     assert 0.7 < kept.float().mean() < 0.8
-
-
-DRIVER = """
-#include <stdlib.h>
-int cuInit(unsigned flags) { return getenv("NO_DEVICE") ? 100 : 0; }
-int cuGetErrorString(int status, const char** text) { return *text = "no device", 0; }
-int cuCtxGetDevice(int* device) { return 201; }
-int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
-int cuDeviceGetAttribute(int* value, int which, int device) {
-  int l4[128] = {[16] = 58, [36] = 6251000, [37] = 192, [75] = 8, [97] = 101376};
-  return *value = l4[which], 0;
-}
-"""
-
-
-def test_the_machine_gpu_is_what_the_driver_describes(python, tmp_path):
-    library = str(tmp_path / "libcuda.so.1")
-    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
-    subprocess.run(command, input=DRIVER, text=True, check=True)
-    script = """
-import pickle
-try:
-    machine = pickle.loads(pickle.dumps(kt.Machine("gpu")))
-    report = kt.estimate(kt.kernels.softmax(), machine, sizes={"i": 2**17, "j": 1024}, dtype="f32")
-    seconds = report.seconds * report.bound_cycles / report.cycles
-    print(machine, machine.sram_bytes, round(2**30 / seconds / 1e9), "GB/s")
-except ValueError as error:
-    print(error)
-"""
-    assert python(script, LD_PRELOAD=library).stdout == "<Machine gpu 1x58> 101376 300 GB/s\n"
-    refusal = python(script, LD_PRELOAD=library, NO_DEVICE="1").stdout
-    assert "needs a CUDA device, but the driver's cuInit says: no device" in refusal
-
-
-@needs_card
-def test_the_machine_gpu_is_pytorchs_device():
-    machine, card = kt.Machine("gpu"), torch.cuda.get_device_properties()
-    assert machine.mesh == (1, card.multi_processor_count)
-    assert machine.sram_bytes == card.shared_memory_per_block_optin
 
 
 @needs_card

@@ -11,12 +11,21 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def _load(blocks, corner, pointers, mask):
+def _load(blocks, FLIPPED: tl.constexpr, corner, pointers, mask):
     """One block, by the tensor memory accelerator if the host could describe its tensor."""
-    if blocks is not None:
-        return blocks.load([tl.cast(at, tl.int32) for at in corner]).reshape(pointers.shape)
-    else:
+    if blocks is None:
         return tl.load(pointers, mask, 0)
+    elif FLIPPED:
+        at = [tl.cast(at, tl.int32) for at in corner[:-2] + (corner[-1], corner[-2])]
+        return blocks.load(at).reshape(pointers.shape[1], pointers.shape[0]).T
+    else:
+        return blocks.load([tl.cast(at, tl.int32) for at in corner]).reshape(pointers.shape)
+
+
+@triton.jit
+def _mask(holds):
+    """The interpreter gives a comparison of scalars their type, and then refuses it as a mask."""
+    return tl.where(holds, True, False) if _INTERPRETED else holds
 
 
 @triton.jit
@@ -27,6 +36,12 @@ def _dot(a, b, total, PRECISION: tl.constexpr):
         return tl.dot(a, b, total, input_precision=PRECISION)
     else:
         return tl.dot(a, b, total)
+
+
+@triton.jit
+def _flattened(operand, SHAPE: tl.constexpr):
+    """The sum keeps Triton from reshaping it in shared memory, which fails for a short axis."""
+    return (operand.to(tl.float32).reshape(SHAPE) + 0.0).to(operand.dtype)
 
 
 @triton.jit
@@ -140,6 +155,7 @@ def _float_floor_div(a, b):
 @triton.jit
 def _pow(a, b):
     if _INTERPRETED:
+        a, b = tl.broadcast(a, b)
         size = tl.exp(tl.log(tl.abs(a.to(tl.float64))) * b).to(a.dtype)
         size = tl.where((b == 0) | ((tl.abs(a) == 1) & ((a == 1) | (b == b))), 1.0, size)
         is_negative = (a < 0) | (1 / a < 0)
@@ -148,6 +164,12 @@ def _pow(a, b):
         return tl.where(has_root, signed, float("nan"))
     else:
         return libdevice.pow(a, b)
+
+
+@triton.jit
+def _exp(x):
+    """tl.exp rounds its exponent first, and so loses as many digits as that has."""
+    return tl.exp(x) if _INTERPRETED else libdevice.exp(x)
 
 
 @triton.jit

@@ -123,14 +123,19 @@ class _Plan:
         return tensor
 
     def blocks(self, tensor, block):
-        """What the tensor memory accelerator needs to load such blocks, if it can."""
+        """What the tensor memory accelerator needs to load such blocks, if it can. Their two axes
+        go last, and the second result says whether the dense one is the first of them."""
+        rows, cols = (axis for axis, size in enumerate(block) if size > 1)
+        is_flipped = tensor.stride(cols) != 1
+        order = [axis for axis, size in enumerate(block) if size == 1]
+        order += [cols, rows] if is_flipped else [rows, cols]
+        shape, steps, block = ([x[at] for at in order] for x in (tensor.shape, tensor.stride(), block))
         unit = 16 // tensor.itemsize
-        shape, steps = list(tensor.shape), list(tensor.stride())
         outer = [step if size > 1 else unit for size, step in zip(shape[:-1], steps, strict=False)]
         is_aligned = tensor.data_ptr() % 16 == 0 and all(n > 0 and n % unit == 0 for n in outer)
         fits = all(0 < size < 2**31 for size in shape) and block[-1] >= unit and max(block) <= 256
         can = self.has_tma and is_aligned and steps[-1] == 1 and fits
-        return (self.place(tensor), shape, [*outer, 1], block) if can else None
+        return (self.place(tensor), shape, [*outer, 1], block) if can else None, is_flipped
 
     def index_type(self, *sizes):
         """Kernels may add up to 256 sizes in it."""
@@ -141,11 +146,18 @@ class _Plan:
         is_small = all(abs(size) <= 2**22 for size in sizes) and all(n < 2**31 for n in reach)
         return tl.int32 if is_small else tl.int64
 
+    def has_short_floats(self):
+        return any(x.dtype in (torch.bfloat16, torch.float16) for x in self.tensors)
+
     def launch(self, kernel, programs, *arguments, **options):
         self.require(programs < 2**31, "a kernel has fewer than 2^31 programs")
         places = {at: x for at, x in enumerate(arguments) if isinstance(x, tuple)}
         places |= {at: (self.place(x),) for at, x in enumerate(arguments) if torch.is_tensor(x)}
         values = [None if at in places else x for at, x in enumerate(arguments)]
+        options["enable_fp_fusion"] = True
+        if self.on_nvidia:
+            # Otherwise libdevice flushes subnormal numbers to zero.
+            options["enable_reflect_ftz"] = self.has_short_floats()
         self.launches.append(_Launch(kernel, programs, values, places, options))
 
     def __call__(self, tensors, device):

@@ -1,0 +1,72 @@
+"""Every ready kernel and its gradient, compiled for three architectures with no card."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import kintile as kt
+import pytest
+from emitted import Emitted
+
+HEADS = {"b": 4, "h": 16, "g": 4, "i": 4096, "j": 4096, "d": 128, "e": 128}
+ROWS = {"i": 8192, "j": 4096}
+# Each with whether it has contractions.
+KERNELS = {
+    "matmul": ({}, {"b": 1, "i": 4096, "j": 4096, "k": 4096}, True),
+    "attention": ({"causal": True}, HEADS, True),
+    "mlp": ({}, {"token": 4096, "model": 1024, "hidden": 4096, "out": 1024}, True),
+    "conv2d": ({}, {"n": 32, "c": 64, "h": 58, "w": 58, "o": 64, "r": 3, "s": 3}, True),
+    "softmax": ({}, ROWS, False),
+    "log_softmax": ({}, ROWS, False),
+    "layer_norm": ({"weight": True, "bias": True}, ROWS, False),
+    "rms_norm": ({"weight": True}, ROWS, False),
+    "cross_entropy": ({}, ROWS, False),
+}
+MOST_SPILLED_BYTES = 256
+
+
+def compiled(architecture, modules):
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("ahead_of_time.py"), architecture],
+        input=json.dumps([[str(module.path), inputs, {}] for module, inputs in modules]),
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def with_inputs(algorithm, sizes, machine):
+    known = sizes | {"y": 56, "x": 56}
+    inputs = [
+        ([known[dim.name] for dim in x.dims], "int64" if x.name == "labels" else "bfloat16")
+        for x in algorithm.inputs
+    ]
+    return Emitted(algorithm, sizes=sizes, dtype="bf16", machine=machine), inputs
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "gfx942"])
+def test_ready_kernels_fit_and_use_the_tensor_cores(architecture):
+    # Only an AMD card has as little shared memory as this, and it has no preset.
+    small = kt.Machine("a100", sram_bytes=65536)
+    machine = {"sm_80": "a100", "sm_90": "h100", "gfx942": small}[architecture]
+    modules = {}
+    for name, (options, sizes, _) in KERNELS.items():
+        algorithm = getattr(kt.kernels, name)(**options)
+        modules[name, "value"] = with_inputs(algorithm, sizes, machine)
+        modules[name, "gradient"] = with_inputs(kt.grad(algorithm), sizes, machine)
+    results = dict(zip(modules, compiled(architecture, modules.values()), strict=True))
+    for (name, what), kernels in results.items():
+        for kernel in kernels:
+            assert kernel["fits"], (name, what, kernel)
+            assert kernel["spilled"] <= MOST_SPILLED_BYTES, (name, what, kernel)
+        assert any(kernel["tensor_cores"] for kernel in kernels) == KERNELS[name][2], (name, what)
+    for name in "matmul", "attention":
+        (kernel,) = results[name, "value"]
+        assert kernel["spilled"] == 0
+        assert kernel["tma"] == (architecture == "sm_90")
+        assert ("wgmma.mma_async" in kernel["tensor_cores"]) == (architecture == "sm_90")

@@ -1,0 +1,104 @@
+"""The machine gpu, and tuning for it and for the presets.
+
+With no card, a small library stands in for the driver, and Triton's interpreter for the card.
+"""
+
+import json
+import math
+import subprocess
+
+import kintile as kt
+import pytest
+import torch
+from emitted import HAS_CARD
+
+needs_card = pytest.mark.skipif(not HAS_CARD, reason="needs a GPU")
+
+DRIVER = """
+#include <stdlib.h>
+int cuInit(unsigned flags) { return getenv("NO_DEVICE") ? 100 : 0; }
+int cuGetErrorString(int status, const char** text) { return *text = "no device", 0; }
+int cuCtxGetDevice(int* device) { return 201; }
+int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
+int cuDeviceGetAttribute(int* value, int which, int device) {
+  int l4[128] = {[16] = 58, [36] = 6251000, [37] = 192, [75] = 8, [97] = 101376};
+  return *value = l4[which], 0;
+}
+"""
+
+
+@pytest.fixture
+def driver(tmp_path):
+    library = str(tmp_path / "libcuda.so.1")
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
+    subprocess.run(command, input=DRIVER, text=True, check=True)
+    return library
+
+
+@pytest.fixture
+def card(driver, monkeypatch, fresh_cache):
+    """For the processes that a test starts."""
+    if not HAS_CARD:
+        monkeypatch.setenv("LD_LIBRARY_PATH", driver.removesuffix("/libcuda.so.1"))
+
+
+def test_the_machine_gpu_is_what_the_driver_describes(python, driver):
+    script = """
+import pickle
+try:
+    machine = pickle.loads(pickle.dumps(kt.Machine("gpu")))
+    report = kt.estimate(kt.kernels.softmax(), machine, sizes={"i": 2**17, "j": 1024}, dtype="f32")
+    seconds = report.seconds * report.bound_cycles / report.cycles
+    print(machine, machine.sram_bytes, round(2**30 / seconds / 1e9), "GB/s")
+except ValueError as error:
+    print(error)
+"""
+    assert python(script, LD_PRELOAD=driver).stdout == "<Machine gpu 1x58> 101376 300 GB/s\n"
+    refusal = python(script, LD_PRELOAD=driver, NO_DEVICE="1").stdout
+    assert "needs a CUDA device, but the driver's cuInit says: no device" in refusal
+
+
+@needs_card
+def test_the_machine_gpu_is_pytorchs_device():
+    machine, card = kt.Machine("gpu"), torch.cuda.get_device_properties()
+    assert machine.mesh == (1, card.multi_processor_count)
+    assert machine.sram_bytes == card.shared_memory_per_block_optin
+
+
+SMALL = ["--op", "matmul", "--size", "i=40,j=48,k=100", "--machine", "gpu", "--budget", 10]
+
+
+def test_the_winner_is_timed_checked_stored_and_used(card, autotune, python, tmp_path):
+    done = autotune(*SMALL, "--json", "--emit", "triton", "--out", tmp_path / "out")
+    tuned = json.loads(done.stdout)
+    assert tuned["source"] == "measured"
+    assert tuned["candidates_emulated"] >= 1
+    assert 0 < tuned["max_error"] < 1e-2
+    assert (tmp_path / "out/matmul.py").exists()
+    assert "in an earlier run" in autotune(*SMALL).stdout
+    script = f"""
+import torch
+a, b = (torch.ones(1, *shape).bfloat16().to({"cuda" if HAS_CARD else "cpu"!r}) for shape in [(40, 100), (100, 48)])
+kernel = kt.compile(kt.kernels.matmul(), "gpu")
+assert (kernel(a, b) == 100).all()
+assert kernel.schedule == kt.Schedule.load({str(tmp_path / "out/schedule.json")!r}, kernel.algorithm)
+"""
+    python(script)
+
+
+def test_a_python_without_triton_is_named(card, autotune, monkeypatch):
+    monkeypatch.setenv("KINTILE_PYTHON", "/no/such/python")
+    assert "/no/such/python cannot be started" in autotune(*SMALL, status=1).stderr
+    monkeypatch.setenv("KINTILE_PYTHON", "false")
+    assert "it needs PyTorch and Triton" in autotune(*SMALL, status=1).stderr
+
+
+def test_a_preset_is_tuned_by_the_model_and_says_so(autotune, tmp_path, fresh_cache, monkeypatch):
+    monkeypatch.setenv("KINTILE_PYTHON", "/no/such/python")
+    done = autotune("--op", "attention", "--machine", "h100", "--emit", "triton", "--out", tmp_path)
+    assert "modelled" in done.stdout
+    assert "no schedule was run or checked" in done.stdout
+    assert "def attention(q, k, v" in (tmp_path / "attention.py").read_text()
+    tuned = kt.autotune(kt.kernels.attention(), "h100")
+    assert math.isnan(tuned.max_error)
+    assert tuned.report.cycles <= kt.estimate(kt.kernels.attention(), "h100", "default").cycles
