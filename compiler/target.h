@@ -79,6 +79,9 @@ class Target : public std::enable_shared_from_this<Target> {
   /// Why the stage cannot run here, for a cause that `memory_bytes` does not show.
   virtual std::optional<Refusal> refusal_of(const MappedStage& stage) const;
 
+  /// Whether only a bounded part of this temporary exists at any time.
+  virtual bool streams(const Plan&, const std::string& /*tensor*/) const { return false; }
+
   virtual Layout choose_layout(const LayoutInput& input) const = 0;
 
   /// What these block sizes need, over what the search may give them. Above 1 they are too large.

@@ -9,57 +9,87 @@
 namespace kintile {
 namespace {
 
-/// The values of CUdevice_attribute in cuda.h.
-enum class Attribute : uint8_t {
-  Multiprocessors = 16,
-  MemoryKilohertz = 36,
-  MemoryBusBits = 37,
-  CapabilityMajor = 75,
-  MostSharedBytesPerBlock = 97,
+struct Device {
+  int number = 0;
+  int multiprocessors = 0;
+  int memory_kilohertz = 0;
+  int memory_bus_bits = 0;
+  int shared_bytes = 0;
+  bool is_hopper = false;
 };
 
 [[noreturn]] void refuse(std::string_view reason) {
   fail<ValueError>(
-      "the machine gpu needs a CUDA device, but {}; the presets a100 and h100 need none", reason);
+      "the machine gpu needs a CUDA or ROCm device, but {}; the presets a100 and h100 need none",
+      reason);
 }
 
-class CurrentDevice {
- public:
-  CurrentDevice() {
-    if (!driver_) refuse(fmt::format("the driver cannot be loaded ({})", dlerror()));
-    require("cuInit", 0U);
-    // A thread that has not used CUDA yet has no context, and would get the first device.
-    if (call("cuCtxGetDevice", &device_) != 0) require("cuDeviceGet", &device_, 0);
-  }
+template <typename Result = int, typename... Arguments>
+Result call(void* driver, const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<Result (*)(Arguments...)>(dlsym(driver, name));
+  if (!function) refuse(fmt::format("the driver has no {}", name));
+  return function(arguments...);
+}
 
-  int number() const { return device_; }
-
-  int operator[](Attribute attribute) const {
-    int value = 0;
-    require("cuDeviceGetAttribute", &value, static_cast<int>(attribute), device_);
-    return value;
-  }
-
- private:
-  template <typename... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver_, name));
-    if (!function) refuse(fmt::format("the driver has no {}", name));
-    return function(arguments...);
-  }
-
-  template <typename... Arguments>
-  void require(const char* name, Arguments... arguments) const {
-    const int status = call(name, arguments...);
+/// The numbers are those of CUdevice_attribute in cuda.h.
+Device cuda_device(void* driver) {
+  const auto require = [&](const char* name, auto... arguments) {
+    const int status = call(driver, name, arguments...);
     if (status == 0) return;
     const char* text = nullptr;
-    call("cuGetErrorString", status, &text);
+    call(driver, "cuGetErrorString", status, &text);
     refuse(fmt::format("the driver's {} says: {}", name, text ? text : std::to_string(status)));
-  }
+  };
+  int number = 0;
+  require("cuInit", 0U);
+  // A thread that has not used CUDA yet has no context, and would get the first device.
+  if (call(driver, "cuCtxGetDevice", &number) != 0) require("cuDeviceGet", &number, 0);
+  const auto ask = [&](int attribute) {
+    int value = 0;
+    require("cuDeviceGetAttribute", &value, attribute, number);
+    return value;
+  };
+  constexpr int kHopper = 9;
+  return {.number = number,
+          .multiprocessors = ask(16),
+          .memory_kilohertz = ask(36),
+          .memory_bus_bits = ask(37),
+          .shared_bytes = ask(97),
+          .is_hopper = ask(75) >= kHopper};
+}
 
-  void* driver_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  int device_ = 0;
-};
+/// The numbers are those of hipDeviceAttribute_t in hip_runtime_api.h.
+Device rocm_device(void* driver) {
+  const auto require = [&](const char* name, auto... arguments) {
+    if (const int status = call(driver, name, arguments...); status != 0)
+      refuse(fmt::format("the driver's {} says: {}", name,
+                         call<const char*>(driver, "hipGetErrorString", status)));
+  };
+  int number = 0;
+  require("hipGetDevice", &number);
+  const auto ask = [&](int attribute) {
+    int value = 0;
+    require("hipDeviceGetAttribute", &value, attribute, number);
+    return value;
+  };
+  return {.number = number,
+          .multiprocessors = ask(63),
+          .memory_kilohertz = ask(60),
+          .memory_bus_bits = ask(59),
+          .shared_bytes = ask(74)};
+}
+
+/// PyTorch for ROCm carries its own runtime, so one that is loaded already comes first.
+Device current_device() {
+  for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
+    for (const char* name : {"libcuda.so.1", "libamdhip64.so.7", "libamdhip64.so.6"}) {
+      if (void* driver = dlopen(name, RTLD_NOW | RTLD_LOCAL | only_if_loaded))
+        return std::string_view(name).starts_with("libcuda") ? cuda_device(driver)
+                                                             : rocm_device(driver);
+    }
+  }
+  refuse("neither libcuda.so.1 nor libamdhip64.so can be loaded");
+}
 
 /// Rewrites the first line of `key` that comes after `table`.
 void set_value(std::string& file, std::string_view table, std::string_view key,
@@ -70,22 +100,20 @@ void set_value(std::string& file, std::string_view table, std::string_view key,
 
 }  // namespace
 
-int current_gpu_number() { return CurrentDevice().number(); }
+int current_gpu_number() { return current_device().number; }
 
 std::string current_gpu_file() {
-  constexpr int kHopper = 9;
-  const CurrentDevice device;
-  const std::string preset = device[Attribute::CapabilityMajor] >= kHopper ? "h100" : "a100";
+  const Device device = current_device();
+  const std::string preset = device.is_hopper ? "h100" : "a100";
   std::string file = preset_files().at(preset);
-  const int multiprocessors = device[Attribute::Multiprocessors];
+  const int multiprocessors = device.multiprocessors;
   // The bus carries two words in each of its cycles.
-  const double bytes_per_second =
-      2e3 * device[Attribute::MemoryKilohertz] * device[Attribute::MemoryBusBits] / 8;
+  const double bytes_per_second = 2e3 * device.memory_kilohertz * device.memory_bus_bits / 8;
   const double port_bytes_per_cycle =
       bytes_per_second / multiprocessors / parse_machine(file, preset).clock_hz;
   set_value(file, "", "name", "\"gpu\"");
   set_value(file, "", "mesh", fmt::format("[1, {}]", multiprocessors));
-  set_value(file, "[sram]", "bytes", std::to_string(device[Attribute::MostSharedBytesPerBlock]));
+  set_value(file, "[sram]", "bytes", std::to_string(device.shared_bytes));
   if (bytes_per_second > 0)
     set_value(file, "[dram]", "port_bytes_per_cycle", fmt::format("{:.2f}", port_bytes_per_cycle));
   return file;

@@ -5,8 +5,9 @@
 
 namespace kintile {
 
-/// A machine file for the current CUDA device: the nearest preset, with the multiprocessors, shared
-/// memory and memory bandwidth that the driver reports. Throws ValueError if there is no device.
+/// A machine file for the current CUDA or ROCm device: the nearest preset, with the
+/// multiprocessors, shared memory and memory bandwidth that the driver reports. Throws ValueError
+/// if there is no device.
 std::string current_gpu_file();
 
 /// Its number, as PyTorch counts devices.

@@ -150,8 +150,27 @@ class StageSearch {
   std::vector<Candidate> found_;
 };
 
+/// The candidates of stages that were searched for another staging, by `stage_key`.
+using KnownStages = std::map<std::string, std::vector<Candidate>>;
+
+/// Within one algorithm, the tensors that a stage reads and writes say what it computes.
+std::string stage_key(const Pipeline& pipeline, const Stage& stage) {
+  std::set<std::string> names;
+  for (const NodeId id : stage.graph.reachable(stage.roots())) {
+    const Node& node = stage.graph[id];
+    if (node.kind == Kind::Read || node.kind == Kind::Gather)
+      names.insert(fmt::format("{} {}", pipeline.tensors[node.ref].name,
+                               to_string(pipeline.tensors[node.ref].type)));
+  }
+  const auto name_of = [&](const StageOutput& output) {
+    return pipeline.tensors[output.tensor].name;
+  };
+  return join_as(stage.outputs, name_of) + " from " + join_as(names, std::identity());
+}
+
 Staging search_stages(const Problem& problem, const Target& target, const CostModel& model,
-                      ScheduleParts parts, const Effort& effort, int64_t& modelled) {
+                      ScheduleParts parts, const Effort& effort, int64_t& modelled,
+                      KnownStages& known) {
   const Pipeline pipeline = fuse(problem, parts.stored());
   Staging staging{.placements = parts.placements};
   std::vector<Nest> nests;
@@ -160,8 +179,12 @@ Staging search_stages(const Problem& problem, const Target& target, const CostMo
         {target, pipeline, nests.size(), problem.float_type, parts.placements, nests}, model);
     const StageSpace space(pipeline, stage, target, problem.float_type, parts.placements);
     staging.funcs.push_back(stage.func);
-    staging.stages.push_back(
-        StageSearch(evaluator, space, effort, modelled).run(parts.stages[stage.func]));
+    std::vector<Candidate>& candidates = known[stage_key(pipeline, stage)];
+    // Elsewhere than on a grid, a stage's cost also depends on where earlier ones left their
+    // results.
+    if (candidates.empty() || !target.traits().grid_of_blocks)
+      candidates = StageSearch(evaluator, space, effort, modelled).run(parts.stages[stage.func]);
+    staging.stages.push_back(candidates);
     nests.push_back(resolve_nest(pipeline, stage, staging.stages.back()[0].calls).or_raise());
     modelled += evaluator.modelled();
   }
@@ -202,26 +225,20 @@ std::vector<std::string> outputs_apart(const Problem& problem,
   return names.size() > 1 ? names : std::vector<std::string>();
 }
 
-/// To write a Func and read it back. It is infinite if the Func dwarfs the kernel's own arrays, so
-/// that memory grows no faster than they do.
-double round_trip_cycles(const Problem& problem, const MachineSpec& machine,
-                         const std::string& name) {
+double elements_of(const Problem& problem, const Tensor& tensor) {
+  double elements = 1;
+  for (const Dim& dim : tensor.dims())
+    elements *= static_cast<double>(problem.sizes.at(dim.name()));
+  return elements;
+}
+
+/// Such a Func is not stored whole, so that memory grows no faster than the kernel's own arrays.
+bool dwarfs_the_arrays(const Problem& problem, const Tensor& func) {
   constexpr double kMostGrowth = 2;
-  const auto elements_of = [&](const Tensor& tensor) {
-    double elements = 1;
-    for (const Dim& dim : tensor.dims())
-      elements *= static_cast<double>(problem.sizes.at(dim.name()));
-    return elements;
-  };
-  const Algorithm& algorithm = problem.algorithm;
   double own = 0;
-  for (const Input& input : algorithm.inputs()) own += elements_of(input);
-  for (const Func& output : algorithm.outputs()) own += elements_of(output);
-  const double elements =
-      elements_of(*std::ranges::find(algorithm.data().funcs, name, &Tensor::name));
-  return elements > kMostGrowth * own
-             ? inf
-             : 2 * sizeof(float) * elements / dram_bytes_per_cycle(machine);
+  for (const Input& input : problem.algorithm.inputs()) own += elements_of(problem, input);
+  for (const Func& output : problem.algorithm.outputs()) own += elements_of(problem, output);
+  return elements_of(problem, func) > kMostGrowth * own;
 }
 
 }  // namespace
@@ -258,7 +275,9 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
   const bool is_grid = target.traits().grid_of_blocks;
   ScheduleParts parts = split_schedule(given);
   SearchResult result;
-  result.stagings.push_back(search_stages(problem, target, model, parts, effort, result.modelled));
+  KnownStages known;
+  result.stagings.push_back(
+      search_stages(problem, target, model, parts, effort, result.modelled, known));
   double best = result.stagings[0].cycles();
   if (std::ranges::any_of(parts.stages, [](const auto& stage) { return !stage.second.empty(); }) ||
       (effort.sizes_each == 1 &&
@@ -270,30 +289,56 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
   std::vector<std::string> funcs = worth_storing(problem, parts.stored(), best == inf || is_grid);
   if (is_grid) funcs = joined(outputs_apart(problem, parts.stored()), funcs);
   const double bound = funcs.empty() ? 0 : lower_bound(problem, target, {}).cycles;
-  for (const std::string& func : funcs) {
-    const bool is_output = std::ranges::count(problem.algorithm.outputs(), func, &Func::name) > 0;
-    const double extra =
-        best == inf || is_output ? 0 : round_trip_cycles(problem, target.spec(), func);
+  std::set<std::string> too_large, tried;
+  // Returns the cycles, which are infinite if the staging takes too much memory.
+  const auto try_staging = [&](const ScheduleParts& other) {
+    Staging staging = search_stages(problem, target, model, other, effort, result.modelled, known);
+    for (const std::string& func : too_large) {
+      if (!other.stages.contains(func)) continue;
+      const std::vector<size_t> firsts(staging.stages.size());
+      OrRefusal<Plan> plan = try_plan(problem, target, staging.schedule(problem.algorithm, firsts));
+      if (!plan || !target.streams(*plan, func)) return inf;
+    }
+    if (staging.cycles() < best || best == inf) parts = other;
+    best = std::min(best, staging.cycles());
+    const double cycles = staging.cycles();
+    if (std::ranges::count(result.stagings, staging.funcs, &Staging::funcs) == 0)
+      result.stagings.push_back(std::move(staging));
+    return cycles;
+  };
+  for (const std::string& name : funcs) {
+    const Tensor& func = *std::ranges::find(problem.algorithm.data().funcs, name, &Tensor::name);
+    const bool is_free =
+        best == inf || std::ranges::count(problem.algorithm.outputs(), name, &Func::name) > 0;
+    if (!is_free && dwarfs_the_arrays(problem, func)) too_large.insert(name);
+    const double round_trip = is_free ? 0
+                                      : 2 * sizeof(float) * elements_of(problem, func) /
+                                            dram_bytes_per_cycle(target.spec());
     // A core that reads memory itself does no arithmetic meanwhile.
-    const double least =
-        target.traits().has_caches && target.traits().shared_memory ? bound + extra : extra;
-    if (best < kNearEnough * bound || least >= best || result.stagings.size() == kMostStagings)
+    const double least = target.traits().has_caches && target.traits().shared_memory
+                             ? bound + round_trip
+                             : round_trip;
+    if (best < kNearEnough * bound || least >= best ||
+        result.stagings.size() == kMostStagings * (is_grid ? 2 : 1) ||
+        (too_large.contains(name) && !is_grid))
       continue;
     ScheduleParts more = parts;
-    more.stages[func];
-    result.stagings.push_back(search_stages(problem, target, model, more, effort, result.modelled));
-    if (result.stagings.back().cycles() < best || best == inf) parts = more;
-    best = std::min(best, result.stagings.back().cycles());
+    more.stages[name];
+    try_staging(more);
+    tried.insert(name);
   }
-  // Once a later Func is stored, an earlier one may have a single reader left, and fuse into it.
-  for (const std::string& func : is_grid ? parts.stored() : std::set<std::string>()) {
-    ScheduleParts fewer = parts;
-    fewer.stages.erase(func);
-    if (fewer.stored().empty()) continue;
-    result.stagings.push_back(
-        search_stages(problem, target, model, fewer, effort, result.modelled));
-    if (result.stagings.back().cycles() < best) parts = fewer;
-    best = std::min(best, result.stagings.back().cycles());
+  // Some Funcs pay only if others are stored too, or only if others are not. So a grid, whose
+  // stages are searched once each, also starts from all of them and drops one at a time.
+  ScheduleParts all;
+  for (const std::string& name : is_grid ? tried : std::set<std::string>()) all.stages[name];
+  double cycles = all.stages.size() > 1 ? try_staging(all) : 0;
+  for (const std::string& name : all.stages.size() > 1 ? funcs : std::vector<std::string>()) {
+    ScheduleParts fewer = all;
+    if (fewer.stages.erase(name) == 0) continue;
+    const double without = try_staging(fewer);
+    if (without > cycles || (without == inf && !too_large.contains(name))) continue;
+    cycles = without;
+    all = fewer;
   }
   std::ranges::stable_sort(result.stagings, {}, &Staging::cycles);
   return result;

@@ -18,7 +18,8 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
   option("--op", flags.op, "NAME|FILE.json", "A ready kernel, or a saved algorithm");
   option("--mesh", flags.mesh, "RxC,...",
          "Rows by columns (default: the machine's own); several give a scaling table");
-  option("--machine", flags.machine, "NAME|FILE.toml", "Default: dojo; host times real cores");
+  option("--machine", flags.machine, "NAME|FILE.toml",
+         "Default: dojo; host times real cores, and gpu the card");
   option("--size", flags.sizes, "DIM=N,...", "Sizes of dims; each has a default");
   option("--dtype", flags.dtype, "f32|bf16|f16", "Default: the matrix engine's type");
   option("--set", flags.settings, "KEY=VALUE,...", "A ready kernel's options");
@@ -30,7 +31,7 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
   option("--out", flags.out, "DIR", "Write the schedule, report.html and trace.json there");
   option("--emit", flags.emit, "TARGET",
          "Write the Program and its kernels there too, and for the host the whole kernel as C: "
-         "x86-64, avx512, aarch64 or riscv64")
+         "x86-64, avx512, aarch64 or riscv64. For a GPU, triton writes a Python module")
       ->needs("--out");
   app.add_flag("--grad", flags.grad, "Tune the kernel's gradient instead");
   app.add_flag("--no-cache", flags.no_cache, "Read and store no tuning result");

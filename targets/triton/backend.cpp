@@ -3,6 +3,7 @@
 #include "support/files.h"
 #include "targets/triton/model.h"
 #include "targets/triton/module.h"
+#include "targets/triton/slabs.h"
 #include "targets/triton/worker.h"
 
 namespace kintile::triton {
@@ -104,6 +105,12 @@ class TritonBackend final : public Backend {
     return {};
   }
 
+  bool streams(const Plan& plan, const std::string& tensor) const override {
+    return std::ranges::any_of(plan_slabs(plan).groups, [&](const SlabGroup& group) {
+      return group.is_bounded && group.axes.contains(plan.pipeline.find_tensor(tensor));
+    });
+  }
+
   /// Triton lays out registers and shared memory itself.
   Layout choose_layout(const LayoutInput& input) const override {
     Layout layout;
@@ -116,10 +123,7 @@ class TritonBackend final : public Backend {
   double overflow(const MappedStage& stage, const Blocking&) const override {
     const Kernels kernels(stage);
     if (refusal_to_split(stage, kernels)) return inf;
-    double most = 0;
-    for (const Launch& launch : plan_launches(stage, kernels))
-      most = std::max(most, launch.overflow);
-    return most;
+    return least_overflow(stage, kernels);
   }
 
   Estimate estimate(const MappedStage& stage, const Blocking&,
@@ -142,6 +146,10 @@ class TritonBackend final : public Backend {
           "shared memory\n",
           at + 1, launch.programs, launch.warps, blocks_text(view, kernels.list[at]), launch.stages,
           bytes_text(launch.shared_bytes));
+    }
+    for (const SlabGroup& group : plan_slabs(plan).groups) {
+      if (group.has_stage(stage))
+        text += fmt::format("  # runs for one slab of {} at a time\n", group.dim);
     }
     return text;
   }

@@ -51,7 +51,8 @@ void InstructionPrinter::print(const Instruction& instruction, bool is_unmasked)
     const VarSet vars = program_.buffers[own->buffer].vars;
     const Axes axes = scope_.axes_of(vars);
     std::vector<std::string> indices;
-    for (const Affine& form : own->index) indices.push_back(index_text(form, axes, false));
+    for (const Affine& form : scope_.stored_index(*own))
+      indices.push_back(index_text(form, axes, false));
     const Term value = terms_.converted(operand(own->buffer, axes),
                                         scope_.plan.pipeline.tensors[own->tensor].type);
     store(address(scope_.module.tensors[own->tensor], indices), value.text, vars, vars, axes);
@@ -185,19 +186,25 @@ void InstructionPrinter::load(const Load& load) {
     axes = scope_.axes_of(buffer.vars);
   std::vector<std::string> masks = scope_.masks(buffer.vars, axes);
   std::vector<std::string> indices;
+  const std::vector<Affine> index = scope_.stored_index(load);
   for (size_t axis = 0; axis < load.index.size(); ++axis) {
-    indices.push_back(index_text(load.index[axis], axes, load.clipped));
+    indices.push_back(index_text(index[axis], axes, load.clipped));
     if (load.clipped && !always_within(scope_.graph, load.index[axis], tensor.extents[axis]))
       masks = joined(masks, in_range(indices.back(), tensor.extents[axis]));
   }
   const std::string pointers = address(scope_.module.tensors[load.tensor], indices);
   std::string text = load_text(pointers, masks);
   if (const std::optional<std::string> blocks = descriptor_for(load, axes)) {
-    std::vector<std::string> corner;
-    for (const Affine& form : load.index) {
-      if (scope_.axes_of(form.vars()).empty()) corner.push_back(index_text(form, axes, false));
+    std::vector<std::string> corner, sides;
+    for (const Affine& form : index) {
+      if (scope_.axes_of(form.vars()).empty()) {
+        corner.push_back(index_text(form, axes, false));
+      } else {
+        sides.push_back(
+            scope_.text(scope_.symbol_for(scope_.lanes[form.terms[0].var].first) + form.constant));
+      }
     }
-    for (const int var : axes) corner.push_back(scope_.lanes[var].first);
+    corner = joined(corner, sides);
     text = fmt::format("_load({}, {}, {}, {})", *blocks, tuple_of(corner), pointers,
                        scope_.mask_text(masks));
   }
@@ -242,9 +249,16 @@ std::optional<std::string> InstructionPrinter::descriptor_for(const Load& load, 
     const std::string blocks = scope_.names.fresh(name + "_blocks");
     const std::string is_flipped = scope_.names.fresh(uppercase(name + "_flipped"));
     entry->second = blocks + ", " + is_flipped;
-    scope_.arguments.push_back({KernelScope::Argument::Kind::Plain,
-                                {blocks, is_flipped + ": tl.constexpr"},
-                                fmt::format("*plan.blocks({}, [{}])", name, join(block))});
+    // The last slab may fill only a part of its memory.
+    const Slab* slab = scope_.slab;
+    const std::string filled =
+        slab && slab->group.axes.contains(load.tensor)
+            ? fmt::format(", {{{}: {}}}", slab->group.axes.at(load.tensor), slab->span)
+            : "";
+    scope_.arguments.push_back(
+        {KernelScope::Argument::Kind::Plain,
+         {blocks, is_flipped + ": tl.constexpr"},
+         fmt::format("*plan.blocks({}, [{}]{})", name, join(block), filled)});
   }
   return entry->second;
 }
@@ -430,8 +444,18 @@ void InstructionPrinter::exchange(int partials) {
       const Axes axes = scope_.axes_of(own.vars);
       std::vector<std::string> indices;
       for (const int var : Members{saved.vars}) indices.push_back(places.at(var));
-      store(address(tensor, joined(indices, indices_of(own.vars, axes))),
-            operand(buffer, axes).text, own.vars, own.vars | saved.vars, axes);
+      const std::string pointers = address(tensor, joined(indices, indices_of(own.vars, axes)));
+      std::string value = operand(buffer, axes).text;
+      if (scope_.slab) {
+        const std::string is_later = fmt::format("({} > 0)", scope_.text(scope_.slab_range.begin));
+        const std::string total = scope_.names.fresh(name_of(buffer) + "_so_far");
+        scope_.code.define(
+            total,
+            value + " + " + load_text(pointers, joined(scope_.masks(own.vars, axes), {is_later})));
+        scope_.code.line("tl.debug_barrier()");
+        value = total;
+      }
+      store(pointers, value, own.vars, own.vars | saved.vars, axes);
     }
     if (std::ranges::count(scope_.kernel.merges, std::pair(partials, buffer)) == 0) continue;
     const Axes axes = scope_.axes_of(own.vars | parts);

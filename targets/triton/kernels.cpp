@@ -61,6 +61,16 @@ int64_t Kernels::grid_block(const Kernel& kernel, int var) const {
   return loop ? kernel.loop_sizes[loop - stage_.nest.loops.data()] : kernel.blocks[var];
 }
 
+int Kernels::most_parts() const {
+  constexpr double kMostWords = 16384;
+  double parts = 128;
+  for (const Kernel& kernel : list) {
+    for (const auto& [at, buffer] : kernel.merges)
+      parts = std::min(parts, kMostWords / kernel.elements(stage_.program.buffers[buffer].vars));
+  }
+  return std::max(static_cast<int>(parts), 1);
+}
+
 VarSet Kernels::vars_of(const Instruction& instruction) const {
   if (const auto* compute = instruction.as<Compute>()) return compute->vars();
   const auto* reduce = instruction.as<Reduce>();

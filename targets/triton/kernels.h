@@ -57,6 +57,8 @@ class Kernels {
   /// The order of axes in every block: the grid's, the loops', then the others.
   std::vector<int> order;
 
+  /// Those that have no loop and are not on the grid, and so cannot outgrow their blocks.
+  VarSet held_whole() const { return whole & ~(stage_.nest.distributed & ~stage_.source.reduced); }
   /// Whether a variable's range in a scope is one innermost block.
   bool is_block(int var, int scope) const;
   /// A buffer that spans an inner loop is in memory, since registers cannot be sliced.
@@ -65,6 +67,8 @@ class Kernels {
   std::optional<Dot> as_dot(const Kernel& kernel, const Compute& compute) const;
   /// What a program has of a kept variable on the grid.
   int64_t grid_block(const Kernel& kernel, int var) const;
+  /// A merge holds all the parts of its blocks at once, which limits their number.
+  int most_parts() const;
   /// The variables that an instruction's blocks have.
   VarSet vars_of(const Instruction& instruction) const;
 

@@ -134,12 +134,16 @@ class LoopPrinter {
         length = scope_.symbol_for(scope_.lanes[var].count);
       if (is_split)
         length = length * scope_.size_argument(name_of(var) + "_each", splits_.at(var).each);
-      const IndexExpr begin =
-          let(name_of(var) + "_from", scope_.offset_text(scope_.symbol_for(places[var]) * length));
+      const RangeExpr all =
+          var == scope_.slab_var ? scope_.slab_range : RangeExpr{0, scope_.extents[var]};
+      IndexExpr begin = all.begin + scope_.symbol_for(places[var]) * length;
+      // The last slab may have nothing for the last parts.
+      if (is_split && var == scope_.slab_var) begin = least(begin, all.end);
+      begin = let(name_of(var) + "_from", scope_.offset_text(begin));
       item[var] = {begin, begin + length};
       if (!has(kernels_.single, var))
-        item[var].end = let(name_of(var) + "_to",
-                            scope_.offset_text(least(item[var].end, scope_.extents[var])));
+        item[var].end =
+            let(name_of(var) + "_to", scope_.offset_text(least(item[var].end, all.end)));
     }
     // The kernel uses no others, but loops over them are still worked out.
     for (const int var : Members{kernels_.single & ~kernel_.kept})
@@ -352,7 +356,9 @@ KernelBody print_kernel(KernelScope& scope, const Workspace& workspace,
 }
 
 std::string blocks_along(const KernelScope& scope, int var) {
-  return fmt::format("_blocks({}, {})", scope.module.host_text(scope.graph.vars[var].extent),
+  return fmt::format("_blocks({}, {})",
+                     var == scope.slab_var ? scope.slab->span
+                                           : scope.module.host_text(scope.graph.vars[var].extent),
                      has(scope.kernels.whole, var)
                          ? host_lanes(scope, var)
                          : std::to_string(scope.kernels.grid_block(scope.kernel, var)));

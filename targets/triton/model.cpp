@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/intervals.h"
 #include "dsl/arrays.h"
+#include "support/vectors.h"
 
 namespace kintile::triton {
 namespace {
@@ -15,8 +16,6 @@ constexpr double kMostThreads = 2048;
 constexpr double kMostPrograms = 32;
 /// Shared memory that each program takes besides its own.
 constexpr double kReservedBytes = 1024;
-/// As in support/host.py.
-constexpr double kMostParts = 128;
 
 /// The share of its peak that DRAM keeps up.
 constexpr double kDramShare = 0.9;
@@ -39,6 +38,9 @@ struct Work {
   double vector = 0;
   double port = 0;
   double waiting = 0;
+  /// Of the loops that load, whose waits a pipeline hides.
+  double loops = 0;
+  double loop_steps = 0;
 };
 
 class KernelModel {
@@ -65,20 +67,28 @@ class KernelModel {
       feeds_dot_[dots_[at]->left] = feeds_dot_[dots_[at]->right] = true;
       ++dot_count_;
     }
-    find_visible_shares();
   }
 
-  Launch best() const {
+  double least_overflow() const {
+    const double held = held_elements();
+    double least = inf;
+    for (const int warps : warp_choices())
+      least = std::min(least, needs(warps, stage_choices().back(), held).overflow);
+    return least;
+  }
+
+  Launch best() {
+    find_visible_shares();
+    dram_rate_ = dram_bytes_per_cycle(machine_);
     Launch best;
     double least = inf;
-    const int asked = fetch_depth(stage_.nest).value_or(0);
     const double held = held_elements();
     const double dram_bytes = count_dram_bytes();
-    for (const int warps : dot_count_ > 0 ? std::vector{4, 8} : std::vector{4, 8, 2, 16, 1, 32}) {
-      for (const int stages : asked != 0       ? std::vector{asked}
-                              : dot_count_ > 0 ? std::vector{3, 4, 2, 1}
-                                               : std::vector{1}) {
-        const Launch launch = try_launch(warps, stages, held, dram_bytes);
+    for (const int warps : warp_choices()) {
+      for (const int stages : stage_choices()) {
+        Launch launch = needs(warps, stages, held);
+        if (launch.overflow > 1 && 0x1p100 * launch.overflow >= least) continue;
+        add_time(launch, dram_bytes);
         // What does not fit comes last, in the order of its excess.
         const double rank = launch.overflow > 1 ? 0x1p100 * launch.overflow : launch.usage.cycles;
         if (rank >= least) continue;
@@ -90,6 +100,16 @@ class KernelModel {
   }
 
  private:
+  std::vector<int> warp_choices() const {
+    return dot_count_ > 0 ? std::vector{4, 8} : std::vector{4, 8, 2, 16, 1, 32};
+  }
+
+  /// The last needs the least memory.
+  std::vector<int> stage_choices() const {
+    if (const std::optional<int> asked = fetch_depth(stage_.nest)) return {*asked};
+    return dot_count_ > 0 ? std::vector{3, 4, 2, 1} : std::vector{1};
+  }
+
   double size_of(int var) const { return static_cast<double>(program_.graph.vars[var].size); }
 
   /// The elements of a block that are not padding.
@@ -163,7 +183,7 @@ class KernelModel {
     for (const int at : live_) {
       for (const int buffer : writes_of(program_.code[at]))
         lives[buffer].begin = std::min<int64_t>(lives[buffer].begin, at);
-      for (const int buffer : reads_of(program_.code[at])) {
+      for (const int buffer : joined(reads_of(program_.code[at]), writes_of(program_.code[at]))) {
         int64_t end = at;
         for (int scope = program_.code[at].scope; scope != program_.buffers[buffer].scope;
              scope = program_.scopes[scope].parent) {
@@ -320,7 +340,7 @@ class KernelModel {
     work.waiting += count * steps * kShuffleCycles;
   }
 
-  Work count_work(int warps, int stages, double parts) const {
+  Work count_work(int warps, double parts) const {
     constexpr double kSectorBytes = 32;
     constexpr double kAddressOps = 0.5;
     const LinkSpec& port = machine_.network.port;
@@ -351,9 +371,8 @@ class KernelModel {
       if (!window) continue;
       const double bytes =
           filled(vars) * static_cast<double>(element_bytes(program_.buffers[window->buffer].type));
-      work.port += count * bytes *
-                   (1 + kSectorBytes / 4 / run_bytes(*window) *
-                            (run_bytes(*window) < kSectorBytes ? 4 : 1)) /
+      const double run = run_bytes(*window);
+      work.port += count * bytes * (1 + kSectorBytes / run / (run < kSectorBytes ? 1 : 4)) /
                    port.bytes_per_cycle;
       if (!feeds_dot_[window->buffer])
         work.vector +=
@@ -361,11 +380,12 @@ class KernelModel {
             vector_cycles(machine_, std::max(kernel_.elements(vars) * kAddressOps, 4 * threads));
       if (instruction.as<Store>() || (has_waited[scope] && !instruction.as<Gather>())) continue;
       has_waited[scope] = true;
-      const bool is_pipelined = stages > 1 && is_real_loop(scope);
-      work.waiting +=
-          port.latency_cycles * (is_pipelined ? runs(program_.scopes[scope].parent, 0, parts) +
-                                                    count / std::pow(4, stages - 1)
-                                              : count);
+      if (is_real_loop(scope)) {
+        work.loops += runs(program_.scopes[scope].parent, 0, parts);
+        work.loop_steps += count;
+      } else {
+        work.waiting += port.latency_cycles * count;
+      }
     }
     for (const auto& [at, buffer] : kernel_.merges) {
       const double words = kernel_.elements(program_.buffers[buffer].vars) * merged_parts_;
@@ -379,14 +399,12 @@ class KernelModel {
     return work;
   }
 
-  Launch try_launch(int warps, int stages, double held, double dram_bytes) const {
+  Launch needs(int warps, int stages, double held) const {
     constexpr double kOwnRegisters = 24;
     /// For addresses, and for values that the compiler keeps longer than it must.
     constexpr double kSlack = 1.2;
-    constexpr double kTieBreak = 0.05;
     const double threads = warps * static_cast<double>(machine_.vector.lanes);
     const auto capacity = static_cast<double>(machine_.sram_bytes);
-    const double tiles = machine_.live_count();
     Launch launch{warps, stages, kOwnRegisters + kSlack * held / threads, shared_bytes(stages)};
     for (const int at : live_) {
       // Without a matrix engine, each thread also holds its rows and columns of the operands.
@@ -401,6 +419,12 @@ class KernelModel {
         std::min({kRegisterFile / threads / launch.registers, kMostThreads / threads, kMostPrograms,
                   (capacity + kReservedBytes) / (launch.shared_bytes + kReservedBytes)}),
         1.0));
+    return launch;
+  }
+
+  void add_time(Launch& launch, double dram_bytes) {
+    constexpr double kTieBreak = 0.05;
+    const double tiles = machine_.live_count();
     for (const int var : Members{kernel_.kept})
       launch.programs *=
           std::ceil(size_of(var) / static_cast<double>(kernels_.grid_block(kernel_, var)));
@@ -411,14 +435,26 @@ class KernelModel {
       const double room =
           std::floor(static_cast<double>(programs_to_fill(machine_, launch)) / launch.programs);
       launch.parts =
-          number_ > 0 ? merged_parts_
-                      : std::ceil(blocks / std::ceil(blocks / std::clamp(room, 1.0, kMostParts)));
+          number_ > 0
+              ? merged_parts_
+              : std::ceil(blocks /
+                          std::ceil(blocks / std::clamp<double>(room, 1, kernels_.most_parts())));
       launch.programs *= launch.parts;
     }
 
-    const Work work = count_work(warps, stages, launch.parts);
+    const auto [known, is_new] = works_.try_emplace({launch.warps, launch.parts});
+    if (is_new) known->second = count_work(launch.warps, launch.parts);
+    Work work = known->second;
+    work.waiting +=
+        machine_.network.port.latency_cycles *
+        (launch.stages > 1 ? work.loops + work.loop_steps / std::pow(4, launch.stages - 1)
+                           : work.loop_steps);
     const double busiest = std::max({work.matrix, work.vector, work.port});
-    const double alone = std::max(work.matrix + work.vector, work.port) + work.waiting;
+    // A warp issues to one of the four vector units, and only a pipeline loads while it computes.
+    const double computing =
+        work.matrix + work.vector * std::max(machine_.vector.ops_per_cycle / launch.warps, 1.0);
+    const double alone =
+        work.waiting + (launch.stages > 1 ? std::max(computing, work.port) : computing + work.port);
     const double each = std::ceil(launch.programs / tiles);
     const double together = std::min<double>(launch.occupancy, each);
     const double round = std::max(alone, together * busiest + kUnhidden * (alone - busiest));
@@ -435,7 +471,9 @@ class KernelModel {
     }
     partial *= number_ > 0 ? merged_parts_ : launch.parts;
     dram_bytes += partial > kCachedBytes ? partial : 0;
-    const double moving = dram_bytes / kDramShare / dram_bytes_per_cycle(machine_);
+    // DRAM idles for part of the first step and of the last.
+    const double moving =
+        dram_bytes / kDramShare / dram_rate_ + alone / std::max(work.loop_steps, 1.0);
     Usage& usage = launch.usage;
     usage.cycles = machine_.launch_cycles + std::max(rounds * round, moving) +
                    kTieBreak * std::min(rounds * round, moving);
@@ -444,7 +482,6 @@ class KernelModel {
     usage.port_cycles = each * work.port;
     usage.dram_bytes = dram_bytes;
     usage.sram_peak_bytes = launch.shared_bytes;
-    return launch;
   }
 
   const MappedStage& stage_;
@@ -458,6 +495,8 @@ class KernelModel {
   std::vector<bool> feeds_dot_, is_loaded_;  ///< By buffer.
   std::vector<std::optional<Dot>> dots_;     ///< By instruction.
   int dot_count_ = 0;
+  double dram_rate_ = 0;
+  std::map<std::pair<int, double>, Work> works_;  ///< By warps and parts.
   std::vector<double> visible_;  ///< By scope: the share of its blocks that no mask hides.
 };
 
@@ -469,6 +508,14 @@ std::vector<Launch> plan_launches(const MappedStage& stage, const Kernels& kerne
     launches.push_back(
         KernelModel(stage, kernels, number, number == 0 ? 1 : launches[0].parts).best());
   return launches;
+}
+
+double least_overflow(const MappedStage& stage, const Kernels& kernels) {
+  double most = 0;
+  for (int number = 0; number < std::ssize(kernels.list); ++number)
+    most =
+        std::max(most, KernelModel(stage, kernels, number, kernels.most_parts()).least_overflow());
+  return most;
 }
 
 int64_t programs_to_fill(const MachineSpec& machine, const Launch& launch) {

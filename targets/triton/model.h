@@ -26,6 +26,9 @@ struct Launch {
 /// As Kernels::list.
 std::vector<Launch> plan_launches(const MappedStage& stage, const Kernels& kernels);
 
+/// The most that any of its kernels needs of registers or shared memory, over what there is.
+double least_overflow(const MappedStage& stage, const Kernels& kernels);
+
 /// Reductions are split until a kernel has this many programs.
 int64_t programs_to_fill(const MachineSpec& machine, const Launch& launch);
 

@@ -11,14 +11,12 @@
 namespace kintile::triton {
 namespace {
 
-/// The variables that each program holds whole, which therefore cannot outgrow their blocks.
-VarSet held_whole(const Stage& source, const Nest& nest) {
-  const auto all = static_cast<VarSet>((uint64_t{1} << source.graph.vars.size()) - 1);
-  return all & ~nest.looped & ~(nest.distributed & ~source.reduced);
-}
-
-/// The same schedule with a loop over each of those, and with no reduction split.
-Directives with_all_loops(const Stage& source, const Nest& nest) {
+/// The same calls with a loop over each variable that is held whole, and with no reduction split.
+Directives with_all_loops(const MappedStage& stage) {
+  const Stage& source = stage.source;
+  const Nest& nest = stage.nest;
+  const VarSet held_whole = Kernels(stage).held_whole();
+  if (held_whole == 0) return nest.directives;
   Directives calls;
   const auto is_reduced = [&](const std::string& dim) {
     const auto found = std::ranges::find(source.graph.vars, dim, &Var::dim);
@@ -32,9 +30,9 @@ Directives with_all_loops(const Stage& source, const Nest& nest) {
   }
   // Blocks that stood outside a loop may now be in one, so they get smaller.
   constexpr int64_t kLargestBlock = 64;
-  const int count = std::popcount(held_whole(source, nest));
+  const int count = std::popcount(held_whole);
   std::map<std::string, int64_t> blocks;
-  for (const int var : Members{held_whole(source, nest)}) {
+  for (const int var : Members{held_whole}) {
     int64_t& block = blocks.try_emplace(source.graph.vars[var].dim, 1).first->second;
     block *= static_cast<int64_t>(std::bit_ceil<uint64_t>(source.graph.vars[var].size));
     const bool contracts =
@@ -47,32 +45,31 @@ Directives with_all_loops(const Stage& source, const Nest& nest) {
 }
 
 Plan plan_for_larger_sizes(const Plan& plan) {
-  Directives outputs, others;
-  for (size_t at = 0; at < plan.stages.size(); ++at) {
-    const Stage& source = plan.pipeline.stages[at];
-    const Nest& nest = plan.stages[at].nest;
-    Directives& calls = source.func.empty() ? outputs : others;
-    if (!source.func.empty()) calls.push_back({StageCall{source.func}});
-    calls = joined(calls,
-                   held_whole(source, nest) == 0 ? nest.directives : with_all_loops(source, nest));
-  }
-  return make_plan(plan.problem, *plan.target,
-                   make_schedule(plan.problem.algorithm, joined(outputs, others)));
+  const auto calls_of = [&](size_t at) { return with_all_loops(plan.view(plan.stages[at])); };
+  return make_plan(plan.problem, *plan.target, rescheduled(plan, calls_of));
 }
 
 class ModulePrinter {
  public:
-  explicit ModulePrinter(const Plan& plan)
-      : plan_(plan),
+  ModulePrinter(const SlabPlan& slabs, const Schedule& schedule)
+      : plan_(slabs.plan),
+        groups_(slabs.groups),
+        schedule_(schedule),
         name_(taken_.fresh(algorithm_.name())),
         describe_(taken_.fresh("plan_" + name_)),
-        module_(plan, taken_) {}
+        module_(plan_, taken_) {}
 
   Module print() {
     check_arguments();
+    for (const SlabGroup& group : groups_) choose_slab(group);
     allocate();
     const Plan general = plan_for_larger_sizes(plan_);
-    for (size_t at = 0; at < plan_.stages.size(); ++at) add_stage(general, at);
+    for (size_t at = 0; at < plan_.stages.size(); ++at) {
+      const auto starts_here = [&](const Slab& slab) { return slab.group.first == at; };
+      const auto slab = std::ranges::find_if(slabs_, starts_here);
+      slab == slabs_.end() ? add_stage(general, at) : add_stages_in_slabs(*slab);
+      if (slab != slabs_.end()) at = slab->group.last;
+    }
 
     std::vector<std::string> inputs;
     for (size_t at = 0; at < algorithm_.inputs().size(); ++at)
@@ -93,7 +90,7 @@ class ModulePrinter {
         name_, release_version());
     text += fmt::format("# The schedule is for {} on {}:\n",
                         sizes_text(algorithm_, plan_.problem.sizes), plan_.machine.name());
-    for (const Directive& directive : plan_.schedule.data().directives)
+    for (const Directive& directive : schedule_.data().directives)
       text += fmt::format("#   {}\n", to_string(directive.call));
     return text + "\n";
   }
@@ -157,11 +154,34 @@ class ModulePrinter {
     }
   }
 
+  void choose_slab(const SlabGroup& group) {
+    std::vector<std::string> bytes;
+    for (const auto& [at, axis] : group.axes) {
+      const StoredTensor& tensor = plan_.pipeline.tensors[at];
+      bytes.push_back(std::to_string(element_bytes(tensor.type)));
+      for (size_t other = 0; other < tensor.extents.size(); ++other) {
+        if (other != axis) bytes.back() += " * (" + module_.host_text(tensor.extents[other]) + ")";
+      }
+    }
+    const auto name = [&](const char* suffix) { return module_.names.fresh(group.dim + suffix); };
+    slabs_.push_back({group, name("_slab"), name("_origin"), name("_span")});
+    host_.line(fmt::format("{} = _slab({}, {}, {})", slabs_.back().length, size_of(group),
+                           group.grain, join(bytes, " + ")));
+  }
+
+  std::string size_of(const SlabGroup& group) const {
+    return module_.host_text(plan_.pipeline.sizes.at(group.dim));
+  }
+
   void allocate() {
     for (size_t at = algorithm_.inputs().size(); at < plan_.pipeline.tensors.size(); ++at) {
       const StoredTensor& tensor = plan_.pipeline.tensors[at];
       std::vector<std::string> shape;
       for (const IndexExpr& extent : tensor.extents) shape.push_back(module_.host_text(extent));
+      for (const Slab& slab : slabs_) {
+        const auto axis = slab.group.axes.find(static_cast<int>(at));
+        if (axis != slab.group.axes.end()) shape[axis->second] = slab.length;
+      }
       host_.line(fmt::format("{} = plan.{}{}, {})", module_.tensors[at].name,
                              tensor.role == Role::Output
                                  ? "output(" + string_literal(tensor.name) + ", "
@@ -170,44 +190,69 @@ class ModulePrinter {
     }
   }
 
-  void add_stage(const Plan& general, size_t at) {
-    const Stage& source = plan_.pipeline.stages[at];
-    if (source.outputs.empty()) return;
+  std::string if_filled(const Stage& source) const {
     const auto is_filled = [&](const StageOutput& output) {
       return module_.tensors[output.tensor].name + ".numel()";
     };
-    host_.open("if " + join_as(source.outputs, is_filled, " or "));
+    return "if " + join_as(source.outputs, is_filled, " or ");
+  }
+
+  void add_stages_in_slabs(const Slab& slab) {
+    Writer each, after;
+    for (size_t at = slab.group.first; at <= slab.group.last; ++at) {
+      const Stage& source = plan_.pipeline.stages[at];
+      for (Writer* part : {&host_, &each, &after}) part->open(if_filled(source));
+      for (const auto& [holds, text] : source.requirements) require(holds, text);
+      print_stage(plan_, at, "", module_, functions_, {host_, each, after}, &slab);
+      for (Writer* part : {&host_, &each, &after}) part->close();
+    }
+    host_.open(fmt::format("for {}, {} in _slabs({}, {})", slab.origin, slab.span,
+                           size_of(slab.group), slab.length));
+    host_.append(each);
+    host_.close();
+    host_.append(after);
+  }
+
+  void add_stage(const Plan& general, size_t at) {
+    const Stage& source = plan_.pipeline.stages[at];
+    if (source.outputs.empty()) return;
+    host_.open(if_filled(source));
     for (const auto& [holds, text] : source.requirements) require(holds, text);
     std::vector<std::string> fits;
-    for (const int var : Members{held_whole(source, plan_.stages[at].nest)}) {
+    for (const int var : Members{Kernels(plan_.view(plan_.stages[at])).held_whole()}) {
       const Var& own = source.graph.vars[var];
       if (!own.extent.is_constant())
         fits.push_back(fmt::format("({}) <= {}", module_.host_text(own.extent),
                                    std::bit_ceil<uint64_t>(own.size)));
     }
     if (!fits.empty()) host_.open("if " + join(fits, " and "));
-    print_stage(plan_, at, "", module_, functions_, host_);
+    print_stage(plan_, at, "", module_, functions_, {host_, host_, host_});
     if (!fits.empty()) {
       host_.close();
       host_.open("else");
       host_.line("# A dim that the schedule holds whole has outgrown its block.");
-      print_stage(general, at, "_in_blocks", module_, functions_, host_);
+      print_stage(general, at, "_in_blocks", module_, functions_, {host_, host_, host_});
       host_.close();
     }
     host_.close();
   }
 
   const Plan& plan_;
+  const std::vector<SlabGroup>& groups_;
+  const Schedule& schedule_;
   const Algorithm& algorithm_ = plan_.problem.algorithm;
   Names taken_;
   std::string name_, describe_;
   ModuleNames module_;
+  std::vector<Slab> slabs_;  ///< As `groups_`.
   std::string functions_;
   Writer host_;
 };
 
 }  // namespace
 
-Module print_module(const Plan& plan) { return ModulePrinter(plan).print(); }
+Module print_module(const Plan& plan) {
+  return ModulePrinter(plan_slabs(plan), plan.schedule).print();
+}
 
 }  // namespace kintile::triton

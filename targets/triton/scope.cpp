@@ -69,13 +69,14 @@ std::string ModuleNames::host_text(const IndexExpr& expr) const {
 }
 
 KernelScope::KernelScope(const Plan& plan, size_t stage, const Kernels& kernels, int number,
-                         const ModuleNames& module)
+                         const ModuleNames& module, const Slab* slab)
     : plan(plan),
       source(plan.pipeline.stages[stage]),
       kernels(kernels),
       kernel(kernels.list[number]),
       number(number),
       module(module),
+      slab(number == 0 ? slab : nullptr),
       stage(plan.stages[stage]),
       names(module.names),
       symbols(plan.problem.algorithm) {
@@ -99,6 +100,17 @@ KernelScope::KernelScope(const Plan& plan, size_t stage, const Kernels& kernels,
   }
   for (const int var : Members{kernels.split})
     lanes.push_back({names.fresh(graph.vars[var].name + "_parts")});
+  if (!this->slab) return;
+  slab_var = var_of(source, slab->group.dim);
+  slab_range.begin = size_argument(slab->origin, slab->origin);
+  slab_range.end = slab_range.begin + size_argument(slab->span, slab->span);
+}
+
+std::vector<Affine> KernelScope::stored_index(const Window& window) const {
+  std::vector<Affine> index = window.index;
+  if (slab && slab->group.axes.contains(window.tensor))
+    index[slab->group.axes.at(window.tensor)].constant = IndexExpr(0) - slab_range.begin;
+  return index;
 }
 
 IndexExpr KernelScope::symbol_for(const std::string& name) {

@@ -4,6 +4,7 @@
 #include "compiler/loops/closed_form.h"
 #include "targets/triton/kernels.h"
 #include "targets/triton/python_text.h"
+#include "targets/triton/slabs.h"
 
 namespace kintile::triton {
 
@@ -25,6 +26,12 @@ struct ModuleNames {
   std::vector<TensorNames> tensors;  ///< As Pipeline::tensors.
   std::vector<std::string> sizes;    ///< By dim.
   std::vector<std::string> params;
+};
+
+/// What the host calls a whole slab's length, and the first index and the length of this one.
+struct Slab {
+  SlabGroup group;
+  std::string length, origin, span;
 };
 
 /// The variables of a block's axes, in order.
@@ -53,7 +60,7 @@ class KernelScope {
   };
 
   KernelScope(const Plan& plan, size_t stage, const Kernels& kernels, int number,
-              const ModuleNames& module);
+              const ModuleNames& module, const Slab* slab);
 
   /// A symbol for a size that the host works out.
   IndexExpr size_argument(const std::string& name, const std::string& value);
@@ -80,6 +87,8 @@ class KernelScope {
   std::vector<std::string> masks(VarSet vars, const Axes& axes) const;
   /// For a load or a store where all of them hold.
   std::string mask_text(const std::vector<std::string>& conditions) const;
+  /// An index of a tensor, for where it lies in memory.
+  std::vector<Affine> stored_index(const Window& window) const;
   /// The variable that runs over the parts of a split one, where they are merged.
   int parts_var(int var) const;
 
@@ -89,6 +98,10 @@ class KernelScope {
   const Kernel& kernel;
   const int number;
   const ModuleNames& module;
+  /// Null unless this kernel runs for each slab. Then the variable that is cut, and its range.
+  const Slab* slab;
+  int slab_var = kNone;
+  RangeExpr slab_range;
   /// With this kernel's loop sizes. Printers add nodes to its graph.
   StagePlan stage;
   Graph& graph = stage.program.graph;

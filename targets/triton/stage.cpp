@@ -11,12 +11,14 @@ using Argument = KernelScope::Argument;
 
 class StagePrinter {
  public:
-  StagePrinter(const Plan& plan, size_t stage, ModuleNames& module, Writer& host)
+  StagePrinter(const Plan& plan, size_t stage, ModuleNames& module, const HostCode& host,
+               const Slab* slab)
       : plan_(plan),
         at_(stage),
         view_(plan.view(plan.stages[stage])),
         module_(module),
-        host_(host) {}
+        host_(host),
+        slab_(slab) {}
 
   std::string print(const std::string& suffix) {
     std::string stem = "compute";
@@ -38,15 +40,21 @@ class StagePrinter {
   std::string size_of(int var) const { return module_.host_text(var_at(var).extent); }
 
   std::string count_programs(int number, VarSet split) const {
-    const KernelScope scope(plan_, at_, kernels_, number, module_);
+    const KernelScope scope(plan_, at_, kernels_, number, module_, slab_);
     std::vector<std::string> counts;
     for (const int var : Members{split}) counts.push_back(splits_.at(var).parts);
     for (const int var : Members{scope.kernel.kept}) counts.push_back(blocks_along(scope, var));
     return counts.empty() ? "1" : join(counts, " * ");
   }
 
+  std::string count_parts(VarSet split) const {
+    std::vector<std::string> counts;
+    for (const int var : Members{split}) counts.push_back(splits_.at(var).parts);
+    return join(counts, " * ");
+  }
+
   void allocate(const TensorNames& tensor, const std::vector<std::string>& shape, DType type) {
-    host_.line(
+    host_.before.line(
         fmt::format("{} = plan.temporary({}, {})", tensor.name, tuple_of(shape), torch_type(type)));
   }
 
@@ -56,10 +64,12 @@ class StagePrinter {
     for (const int var : Members{kernels_.split}) {
       const SplitNames names{module_.names.fresh(var_at(var).name + "_pieces"),
                              module_.names.fresh(var_at(var).name + "_piece")};
-      host_.line(fmt::format("{}, {} = _split({}, {}, {} // ({}))", names.parts, names.each,
-                             size_of(var), kernels_.grid_block(kernels_.list[0], var),
-                             programs_to_fill(view_.machine, launches_[0]),
-                             count_programs(0, done)));
+      host_.before.line(fmt::format(
+          "{}, {} = _split({}, {}, min({}, {} // ({})))", names.parts, names.each,
+          slab_ ? slab_->length : size_of(var), kernels_.grid_block(kernels_.list[0], var),
+          done == 0 ? std::to_string(kernels_.most_parts())
+                    : fmt::format("{} // ({})", kernels_.most_parts(), count_parts(done)),
+          programs_to_fill(view_.machine, launches_[0]), count_programs(0, done)));
       splits_[var] = names;
       done |= bit(var);
     }
@@ -105,12 +115,13 @@ class StagePrinter {
 
   std::string print_one(int number, const std::string& name) {
     const Kernel& kernel = kernels_.list[number];
-    host_.line("programs = " + count_programs(number, kernel.split));
+    Writer& host = number == 0 ? host_.each : host_.after;
+    host.line("programs = " + count_programs(number, kernel.split));
     allocate_scratch(kernel);
     // Triton would load from scratch memory ahead of the stores to it.
     const bool may_pipeline = workspace_.scratch.empty();
     const bool asks = may_pipeline && launches_[number].shared_bytes == 0;
-    KernelScope scope(plan_, at_, kernels_, number, module_);
+    KernelScope scope(plan_, at_, kernels_, number, module_, slab_);
     const KernelBody body =
         print_kernel(scope, workspace_, splits_, asks ? fetch_depth(view_.nest) : std::nullopt);
 
@@ -154,7 +165,7 @@ class StagePrinter {
     passed.push_back(fmt::format("num_warps={}, num_stages={}", launches_[number].warps,
                                  may_pipeline ? launches_[number].stages : 1));
     if (body.checks_indices) passed.emplace_back("debug=True, sanitize_overflow=False");
-    host_.call("plan.launch", passed);
+    host.call("plan.launch", passed);
     Writer head;
     head.line("@triton.jit");
     head.call("def " + name, declared, ":");
@@ -165,7 +176,8 @@ class StagePrinter {
   size_t at_;
   MappedStage view_;
   ModuleNames& module_;
-  Writer& host_;
+  HostCode host_;
+  const Slab* slab_;
   Kernels kernels_{view_};
   std::vector<Launch> launches_ = plan_launches(view_, kernels_);
   std::map<int, SplitNames> splits_;
@@ -175,8 +187,8 @@ class StagePrinter {
 }  // namespace
 
 void print_stage(const Plan& plan, size_t stage, const std::string& suffix, ModuleNames& module,
-                 std::string& functions, Writer& host) {
-  functions += StagePrinter(plan, stage, module, host).print(suffix);
+                 std::string& functions, const HostCode& host, const Slab* slab) {
+  functions += StagePrinter(plan, stage, module, host, slab).print(suffix);
 }
 
 }  // namespace kintile::triton

@@ -278,8 +278,8 @@ Term TermPrinter::print_exp2(NodeId exponent) {
       print(sides[0]).is_moderate) {
     Term score = scaled(print(sides[0]), log2e);
     const Term factor = print(std::exchange(score.scale, kNone));
-    const Term shift = plain(scaled(print(sides[1]), graph_.real(-std::numbers::log2e)));
-    return formatted("tl.exp2(tl.fma({}, {}, {}))", DType::F32, {score, factor, shift});
+    return formatted("_shifted_exp2({}, {}, {})", DType::F32,
+                     {score, factor, converted(print(sides[1]), DType::F32)});
   }
   return formatted("tl.exp2({})", DType::F32, {plain(scaled(print(exponent), log2e))});
 }

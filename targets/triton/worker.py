@@ -76,8 +76,9 @@ class Worker:
 
     def compile_together(self, modules: list[Any]) -> None:
         """A fault is left for the module's first call to raise."""
-        with ThreadPoolExecutor(os.cpu_count()) as pool, triton.AsyncCompileMode(
-            pool, ignore_errors=True
+        with (
+            ThreadPoolExecutor(os.cpu_count()) as pool,
+            triton.AsyncCompileMode(pool, ignore_errors=True),
         ):
             for module in modules:
                 module._call.compile(self.inputs, named(module, self.params))

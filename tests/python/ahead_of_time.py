@@ -66,7 +66,9 @@ def describe(kernel, architecture):
 
 
 def compiled(path, arguments, params, architecture):
-    inputs = [torch.empty(shape, dtype=getattr(torch, kind), device="meta") for shape, kind in arguments]
+    inputs = [
+        torch.empty(shape, dtype=getattr(torch, kind), device="meta") for shape, kind in arguments
+    ]
     return [describe(x, architecture) for x in imported(path)._call.compile(inputs, params)]
 
 

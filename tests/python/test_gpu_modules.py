@@ -103,7 +103,9 @@ from attention import attention
 q = torch.ones(1, 1, 3, 8, dtype=torch.bfloat16, device={DEVICE!r})
 print(attention(q, q, 2 * q).sum().item())
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
     assert done.stdout == "48.0\n", done.stderr
 
 
@@ -112,7 +114,7 @@ def test_masks_bound_the_loops_and_whole_blocks_have_none(causal):
     whole, edges = kernel.split("# Whole blocks")[1].split("# The blocks at the edges")
     assert "<= i" in edges
     assert "<= i" not in whole
-    assert "tl.exp2" in whole
+    assert "_shifted_exp2" in whole
     assert "tl.exp(" not in whole
 
 
@@ -147,7 +149,9 @@ def test_the_lowest_finite_mask_hides_nothing_and_an_infinite_one_all(dtype):
     mask = np.zeros((1, 1, 16, 40), kind)
     mask[..., 0, :], mask[..., 1, :], mask[..., 2, :33] = -3.3e38, -np.inf, -np.inf
     algorithm = kt.kernels.attention(mask="additive")
-    found = run(algorithm, *inputs, mask, schedule=kt.Schedule(algorithm).tile("j", 16), dtype=dtype)
+    found = run(
+        algorithm, *inputs, mask, schedule=kt.Schedule(algorithm).tile("j", 16), dtype=dtype
+    )
     assert_close(found, formulas.attention(*inputs, mask.astype("d")), tolerance)
 
 
@@ -249,7 +253,9 @@ sys.path.insert(0, {str(module.path.parent)!r})
 from lookup import lookup
 print(lookup(torch.ones(4, 8, device={DEVICE!r}), torch.tensor([0, {row}], device={DEVICE!r})))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
     assert done.returncode != 0
     assert "an index of 'table' is out of range" in done.stderr + done.stdout
 
@@ -296,3 +302,35 @@ def test_f32_products_are_rounded_only_if_pytorch_allows_it():
         assert 1e-3 < error() < 0.2
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def linear_loss():
+    i, j, d = kt.dims("i j d")
+    x, w, labels = kt.Input("x", i, d), kt.Input("w", j, d), kt.Input("labels", i, dtype="int64")
+    z, m, loss = kt.Func("z"), kt.Func("m"), kt.Func("loss")
+    z[i, j] = kt.sum(d, x[i, d] * w[j, d])
+    m[i] = kt.max(j, z[i, j])
+    chosen = kt.sum(j, kt.select(j == labels[i], z[i, j], 0))
+    loss[i] = m[i] + kt.log(kt.sum(j, kt.exp(z[i, j] - m[i]))) - chosen
+    return kt.Algorithm("linear_loss", inputs=[x, w, labels], outputs=[loss])
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_large_temporary_exists_one_slab_at_a_time(dtype):
+    sizes, (kind, tolerance) = {"i": 32768, "j": 128256, "d": 1024}, TYPES[dtype]
+    emitted = Emitted(kt.grad(linear_loss()), sizes=sizes, dtype=dtype)
+    shapes = (32768, 1024), (128256, 1024), (32768,), (32768,)
+    small = normal(20, 24).astype(kind), (normal(4200, 24) / 5).astype(kind)
+    small += np.arange(20) * 221, normal(20).astype(kind)
+    large = [to_tensor(x).new_empty(n, device="meta") for x, n in zip(small, shapes, strict=True)]
+    plan = emitted.module._call.plan(large, [], [], "ieee")
+    assert sum(x.nbytes for x in plan.tensors[6:]) < 32768 * 128256 * small[0].itemsize / 10
+
+    emitted.module._SLAB_BYTES = 1
+    x, w = (torch.tensor(x.astype("d"), requires_grad=True) for x in small[:2])
+    losses = torch.nn.functional.cross_entropy(x @ w.T, torch.tensor(small[2]), reduction="none")
+    wanted = torch.autograd.grad(losses, (x, w), torch.tensor(small[3].astype("d")))
+    for ours, theirs in zip(emitted(*small), wanted, strict=True):
+        assert_close(ours, theirs.numpy(), tolerance)
+    (plan,) = emitted.module._call.plans.values()
+    assert len(plan.launches) > 10

@@ -27,12 +27,24 @@ int cuDeviceGetAttribute(int* value, int which, int device) {
 """
 
 
+ROCM_DRIVER = """
+int hipGetDevice(int* device) { return *device = 0, 0; }
+int hipDeviceGetAttribute(int* value, int which, int device) {
+  int mi210[128] = {[59] = 4096, [60] = 1600000, [63] = 104, [74] = 65536};
+  return *value = mi210[which], 0;
+}
+"""
+
+
+def built(source, path):
+    command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-xc", "-", "-o", path]
+    subprocess.run(command, input=source, text=True, check=True)
+    return str(path)
+
+
 @pytest.fixture
 def driver(tmp_path):
-    library = str(tmp_path / "libcuda.so.1")
-    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
-    subprocess.run(command, input=DRIVER, text=True, check=True)
-    return library
+    return built(DRIVER, tmp_path / "libcuda.so.1")
 
 
 @pytest.fixture
@@ -42,7 +54,7 @@ def card(driver, monkeypatch, fresh_cache):
         monkeypatch.setenv("LD_LIBRARY_PATH", driver.removesuffix("/libcuda.so.1"))
 
 
-def test_the_machine_gpu_is_what_the_driver_describes(python, driver):
+def test_the_machine_gpu_is_what_the_driver_describes(python, driver, tmp_path):
     script = """
 import pickle
 try:
@@ -54,8 +66,10 @@ except ValueError as error:
     print(error)
 """
     assert python(script, LD_PRELOAD=driver).stdout == "<Machine gpu 1x58> 101376 300 GB/s\n"
+    rocm = built(ROCM_DRIVER, tmp_path / "libamdhip64.so.6")
+    assert python(script, LD_PRELOAD=rocm).stdout == "<Machine gpu 1x104> 65536 1638 GB/s\n"
     refusal = python(script, LD_PRELOAD=driver, NO_DEVICE="1").stdout
-    assert "needs a CUDA device, but the driver's cuInit says: no device" in refusal
+    assert "needs a CUDA or ROCm device, but the driver's cuInit says: no device" in refusal
 
 
 @needs_card

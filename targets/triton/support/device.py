@@ -173,6 +173,18 @@ def _exp(x):
 
 
 @triton.jit
+def _shifted_exp2(x, factor, shift):
+    """exp2(x * factor - shift * log2(e)), in one multiply-add for each element.
+
+    The product is exact and the shift is rounded, so a huge shift would miss its own maximum and
+    overflow. Past 2^21 both are therefore scaled down, which hides no more than rounding has.
+    """
+    size = tl.abs(shift).to(tl.uint32, bitcast=True)
+    weight = tl.minimum(0x89800000 - size, 0x3F800000).to(tl.float32, bitcast=True)
+    return tl.exp2(tl.fma(x, factor * weight, shift * weight * -1.4426950408889634))
+
+
+@triton.jit
 def _log10(x):
     if _INTERPRETED:
         return (tl.log(x.to(tl.float64)) / 2.302585092994046).to(x.dtype)

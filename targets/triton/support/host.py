@@ -33,8 +33,23 @@ def _divides(block, size):
 
 def _split(size, block, most):
     """Cuts a reduction into parts. Returns their number, and the blocks of each."""
-    each = triton.cdiv(_blocks(size, block), min(max(most, 1), 128))
+    each = triton.cdiv(_blocks(size, block), max(most, 1))
     return triton.cdiv(_blocks(size, block), each), each
+
+
+_SLAB_BYTES = 128 << 20
+
+
+def _slab(size, grain, bytes_of_one):
+    """How much of a dim its temporaries hold at a time. The slabs are about equally long."""
+    grains = _blocks(size, grain)
+    count = triton.cdiv(grains, max(1, _SLAB_BYTES // max(1, grain * bytes_of_one)))
+    return min(size, grain * triton.cdiv(grains, count))
+
+
+def _slabs(size, length):
+    """An empty dim has one too, so that sums over it are written."""
+    return [(at, min(length, size - at)) for at in range(0, max(size, 1), max(length, 1))]
 
 
 class _Launch:
@@ -80,6 +95,7 @@ class _Plan:
         self.sizes, self.allocations, self.results, self.launches = {}, [], [], []
         target = None if _INTERPRETED else triton.runtime.driver.active.get_current_target()
         self.on_nvidia = bool(target) and target.backend == "cuda"
+        self.most_warps = 1024 // target.warp_size if target else 32
         self.has_tma = not target or (self.on_nvidia and target.arch >= 90)
 
     def require(self, holds, text):
@@ -122,14 +138,15 @@ class _Plan:
         self.results.append(self.place(tensor))
         return tensor
 
-    def blocks(self, tensor, block):
+    def blocks(self, tensor, block, filled=()):
         """What the tensor memory accelerator needs to load such blocks, if it can. Their two axes
         go last, and the second result says whether the dense one is the first of them."""
         rows, cols = (axis for axis, size in enumerate(block) if size > 1)
         is_flipped = tensor.stride(cols) != 1
         order = [axis for axis, size in enumerate(block) if size == 1]
         order += [cols, rows] if is_flipped else [rows, cols]
-        shape, steps, block = ([x[at] for at in order] for x in (tensor.shape, tensor.stride(), block))
+        shape = dict(enumerate(tensor.shape)) | dict(filled)
+        shape, steps, block = ([x[at] for at in order] for x in (shape, tensor.stride(), block))
         unit = 16 // tensor.itemsize
         outer = [step if size > 1 else unit for size, step in zip(shape[:-1], steps, strict=False)]
         is_aligned = tensor.data_ptr() % 16 == 0 and all(n > 0 and n % unit == 0 for n in outer)
@@ -154,6 +171,7 @@ class _Plan:
         places = {at: x for at, x in enumerate(arguments) if isinstance(x, tuple)}
         places |= {at: (self.place(x),) for at, x in enumerate(arguments) if torch.is_tensor(x)}
         values = [None if at in places else x for at, x in enumerate(arguments)]
+        options["num_warps"] = min(options["num_warps"], self.most_warps)
         options["enable_fp_fusion"] = True
         if self.on_nvidia:
             # Otherwise libdevice flushes subnormal numbers to zero.
