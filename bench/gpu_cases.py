@@ -64,7 +64,7 @@ def plain_attention(q: Tensor, k: Tensor, v: Tensor, sees: Any, score_mod: Any =
     where = 0, h[:, None, None], i[:, None], j
     scores = q @ k.mT * q.shape[-1] ** -0.5
     scores = score_mod(scores, *where) if score_mod else scores
-    return (scores.masked_fill(~sees(*where), -torch.inf) if sees else scores).softmax(-1) @ v
+    return torch.softmax(scores.masked_fill(~sees(*where), -torch.inf) if sees else scores, -1) @ v
 
 
 def first_group(q: Tensor, k: Tensor, v: Tensor, *like_q: Tensor) -> list[Tensor]:
@@ -101,7 +101,7 @@ def training(b: int, h: int, g: int, length: int, d: int, causal: bool) -> Case:
     cotangent, sees = normal(b, h, length, d), is_causal if causal else None
 
     def exact() -> Any:
-        *inputs, wide = first_group(*qkv, cotangent)  # type: ignore[call-arg]
+        *inputs, wide = first_group(*qkv, cotangent)
         function = partial(plain_attention, sees=sees)
         return gradients(function, [x.requires_grad_() for x in inputs], wide)
 

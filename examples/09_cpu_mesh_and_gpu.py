@@ -24,7 +24,7 @@ p[h, i, j] = kt.exp(s[h, i, j] - kt.max(j, s[h, i, j]))
 o[h, i, e] = kt.sum(j, p[h, i, j] / kt.sum(j, p[h, i, j]) * v[h, j, e])
 nearby = kt.Algorithm("nearby", inputs=[q, k, v], outputs=[o])
 
-inputs = [torch.randn(2, 150, 32) for _ in range(3)]
+inputs = torch.randn(2, 150, 32), torch.randn(2, 150, 32), torch.randn(2, 150, 32)
 back = torch.arange(150)[:, None] - torch.arange(150)
 bias = (-back / 16).masked_fill((back < 0) | (back >= 64), -torch.inf)
 wanted = torch.nn.functional.scaled_dot_product_attention(*inputs, attn_mask=bias)

@@ -399,20 +399,32 @@ class KernelModel {
     return work;
   }
 
+  /// What a thread holds of the operands that shared memory does not give to the matrix engine.
+  double operand_registers(const Dot& dot, double threads) const {
+    if (!is_narrow(dot)) {
+      return std::sqrt(kernel_.elements(dot.rows | dot.cols) / threads) *
+             kernel_.elements(dot.depth) / 2 / dot_count_;
+    }
+    double words = 0;
+    for (const int buffer : {dot.left, dot.right}) {
+      const VarSet axes = kernel_.axes(program_.buffers[buffer].vars);
+      // One of more than two axes is loaded through registers, beside its addresses and masks.
+      if (is_loaded_[buffer] && std::popcount(axes) > 2) words += 4 * kernel_.elements(axes);
+    }
+    // An engine that serves one warp takes its rows from registers, where they stay between steps.
+    const bool stays = is_loaded_[dot.left] && !is_in_loop(program_.buffers[dot.left].scope);
+    return (words + (stays && machine_.matrix.rows <= 16 ? bytes_of(dot.left) / 4 : 0)) / threads;
+  }
+
   Launch needs(int warps, int stages, double held) const {
     constexpr double kOwnRegisters = 24;
     /// For addresses, and for values that the compiler keeps longer than it must.
-    constexpr double kSlack = 1.2;
+    const double slack = dot_count_ > 1 ? 1.3 : 1.2;
     const double threads = warps * static_cast<double>(machine_.vector.lanes);
     const auto capacity = static_cast<double>(machine_.sram_bytes);
-    Launch launch{warps, stages, kOwnRegisters + kSlack * held / threads, shared_bytes(stages)};
-    for (const int at : live_) {
-      // Without a matrix engine, each thread also holds its rows and columns of the operands.
-      if (dots_[at] && !is_narrow(*dots_[at]))
-        launch.registers +=
-            std::sqrt(kernel_.elements(dots_[at]->rows | dots_[at]->cols) / threads) *
-            kernel_.elements(dots_[at]->depth) / 2 / dot_count_;
-    }
+    Launch launch{warps, stages, kOwnRegisters + slack * held / threads, shared_bytes(stages)};
+    for (const int at : live_)
+      launch.registers += dots_[at] ? operand_registers(*dots_[at], threads) : 0;
     launch.overflow = std::max(launch.registers / std::min(kMostRegisters, kRegisterFile / threads),
                                launch.shared_bytes / capacity);
     launch.occupancy = static_cast<int>(std::max(
@@ -424,6 +436,7 @@ class KernelModel {
 
   void add_time(Launch& launch, double dram_bytes) {
     constexpr double kTieBreak = 0.05;
+    constexpr double kLongestRamp = 6000;
     const double tiles = machine_.live_count();
     for (const int var : Members{kernel_.kept})
       launch.programs *=
@@ -450,9 +463,10 @@ class KernelModel {
         (launch.stages > 1 ? work.loops + work.loop_steps / std::pow(4, launch.stages - 1)
                            : work.loop_steps);
     const double busiest = std::max({work.matrix, work.vector, work.port});
-    // A warp issues to one of the four vector units, and only a pipeline loads while it computes.
-    const double computing =
-        work.matrix + work.vector * std::max(machine_.vector.ops_per_cycle / launch.warps, 1.0);
+    // Each vector unit takes two warps to keep busy, unless a contraction fills their gaps. Only a
+    // pipeline loads while it computes.
+    const double wanted_warps = machine_.vector.ops_per_cycle * (dot_count_ > 0 ? 1 : 2);
+    const double computing = work.matrix + work.vector * std::max(wanted_warps / launch.warps, 1.0);
     const double alone =
         work.waiting + (launch.stages > 1 ? std::max(computing, work.port) : computing + work.port);
     const double each = std::ceil(launch.programs / tiles);
@@ -471,9 +485,8 @@ class KernelModel {
     }
     partial *= number_ > 0 ? merged_parts_ : launch.parts;
     dram_bytes += partial > kCachedBytes ? partial : 0;
-    // DRAM idles for part of the first step and of the last.
-    const double moving =
-        dram_bytes / kDramShare / dram_rate_ + alone / std::max(work.loop_steps, 1.0);
+    // DRAM idles while the first programs start and the last ones end.
+    const double moving = dram_bytes / kDramShare / dram_rate_ + std::min(alone, kLongestRamp) / 2;
     Usage& usage = launch.usage;
     usage.cycles = machine_.launch_cycles + std::max(rounds * round, moving) +
                    kTieBreak * std::min(rounds * round, moving);

@@ -88,7 +88,7 @@ class Worker:
     ) -> tuple[list[float | None], list[Any]]:
         deadline = time.perf_counter() + seconds
         loaded = [imported(text) for text in modules]
-        calls = {}
+        calls: dict[int, Callable[[], object]] = {}
         batch = os.cpu_count() or 1
         for at, module in enumerate(loaded):
             if at % batch == 0 and calls and time.perf_counter() > deadline:

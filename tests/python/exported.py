@@ -67,7 +67,7 @@ class Exported:
         sizes = size_arguments(self.algorithm, inputs).values()
         status = self.status(arrays, sizes, params, threads)
         for block in memory:
-            assert (block[:MARGIN] == 0xFF).all() and (block[-MARGIN:] == 0xFF).all(), "stray write"
+            assert (np.append(block[:MARGIN], block[-MARGIN:]) == 0xFF).all(), "stray write"
         return status, arrays[len(inputs) :]
 
     def __call__(self, *inputs, like, params=(), threads=3):

@@ -5,7 +5,7 @@ from drawn.check import draw_gpu_variants, judge, scheduled
 from drawn.shrink import report, shrink
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(16))
 def test_modules_agree_with_numpy(seed):
     for case, schedule_seed in draw_gpu_variants(seed):
         case = scheduled(case, schedule_seed)

@@ -10,7 +10,7 @@ import subprocess
 import kintile as kt
 import pytest
 import torch
-from emitted import HAS_CARD
+from emitted import DEVICE, HAS_CARD
 
 needs_card = pytest.mark.skipif(not HAS_CARD, reason="needs a GPU")
 
@@ -92,10 +92,12 @@ def test_the_winner_is_timed_checked_stored_and_used(card, autotune, python, tmp
     assert "in an earlier run" in autotune(*SMALL).stdout
     script = f"""
 import torch
-a, b = (torch.ones(1, *shape).bfloat16().to({"cuda" if HAS_CARD else "cpu"!r}) for shape in [(40, 100), (100, 48)])
+a = torch.ones(1, 40, 100, dtype=torch.bfloat16, device={DEVICE!r})
+b = a.new_ones(1, 100, 48)
 kernel = kt.compile(kt.kernels.matmul(), "gpu")
 assert (kernel(a, b) == 100).all()
-assert kernel.schedule == kt.Schedule.load({str(tmp_path / "out/schedule.json")!r}, kernel.algorithm)
+path = {str(tmp_path / "out/schedule.json")!r}
+assert kernel.schedule == kt.Schedule.load(path, kernel.algorithm)
 """
     python(script)
 

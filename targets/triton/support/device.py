@@ -16,7 +16,8 @@ def _load(blocks, FLIPPED: tl.constexpr, corner, pointers, mask):
     if blocks is None:
         return tl.load(pointers, mask, 0)
     elif FLIPPED:
-        at = [tl.cast(at, tl.int32) for at in corner[:-2] + (corner[-1], corner[-2])]
+        swapped = corner[:-2] + (corner[-1], corner[-2])  # noqa: RUF005 - Triton has no unpacking
+        at = [tl.cast(at, tl.int32) for at in swapped]
         return blocks.load(at).reshape(pointers.shape[1], pointers.shape[0]).T
     else:
         return blocks.load([tl.cast(at, tl.int32) for at in corner]).reshape(pointers.shape)

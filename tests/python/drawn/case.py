@@ -59,7 +59,7 @@ class Case:
     machine: str = "kt.Machine('host', (1, 1))"
     calls: tuple = field(default=())
     dtype: str = "np.float32"
-    # If not None it runs as exported C or Triton, which was made for these sizes where they are valid.
+    # If not None it runs as exported C or Triton, made for these sizes where they are valid.
     exported_for: dict | None = None
 
     def size(self, dim):

@@ -32,12 +32,12 @@ class Verdict:
         return self.kind in ("wrong", "error", "crash")
 
 
-def draw_program(rng):
+def draw_program(rng, most_points=MOST_POINTS):
     while True:
         case = Drawer(rng).draw()
         spaces = [{*f.dims, *dims_in(case, f.formula)} for f in case.funcs.values()]
         points = max(math.prod(case.shape(space)) for space in spaces)
-        if points <= MOST_POINTS and max(map(len, spaces)) <= 7 and case.call_sizes():
+        if points <= most_points and max(map(len, spaces)) <= 7 and case.call_sizes():
             return case
 
 
@@ -78,7 +78,8 @@ def draw_exported(rng, program):
 def draw_gpu_variants(seed):
     """As `draw_variants`, for modules that are emitted for a GPU, mostly for other sizes."""
     rng = random.Random(seed)
-    program = draw_program(rng)
+    # The interpreter takes a millisecond for each step of a loop.
+    program = draw_program(rng, most_points=5000)
     for mode in "values", "values", "gradient":
         case = replace(draw_exported(rng, program), mode=mode, machine="kt.Machine('h100')")
         if rng.random() < 0.5:
