@@ -268,6 +268,13 @@ class KernelModel {
             bytes_of(buffer) * (is_loaded_[buffer] && is_in_loop(scope) ? stages : 1);
       }
     }
+    // Triton also loads ahead whatever a computed operand is made from.
+    for (const int at : dot_count_ > 0 ? live_ : std::vector<int>()) {
+      const auto* load = program_.code[at].as<Load>();
+      const int scope = program_.code[at].scope;
+      if (load && !feeds_dot_[load->buffer] && is_in_loop(scope))
+        streamed[scope] += bytes_of(load->buffer) * (stages - 1);
+    }
     double most = 0;
     for (size_t scope = 1; scope < streamed.size(); ++scope)
       most = std::max(most, streamed[scope] += streamed[program_.scopes[scope].parent]);
@@ -409,7 +416,7 @@ class KernelModel {
     for (const int buffer : {dot.left, dot.right}) {
       const VarSet axes = kernel_.axes(program_.buffers[buffer].vars);
       // One of more than two axes is loaded through registers, beside its addresses and masks.
-      if (is_loaded_[buffer] && std::popcount(axes) > 2) words += 4 * kernel_.elements(axes);
+      if (std::popcount(axes) > 2) words += 4 * kernel_.elements(axes);
     }
     // An engine that serves one warp takes its rows from registers, where they stay between steps.
     const bool stays = is_loaded_[dot.left] && !is_in_loop(program_.buffers[dot.left].scope);
