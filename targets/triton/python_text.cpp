@@ -24,10 +24,13 @@ bool is_reserved(const std::string& name) {
       "IndexError TypeError ValueError abs all any bool enumerate float int isinstance len list "
       "max "
       "min next range self sorted sum tuple type zip "
-      "INDEX ON_NVIDIA PRECISION TensorDescriptor libdevice out params plan program programs run "
+      "INDEX ON_NVIDIA PRECISION TensorDescriptor EIGHTS libdevice out params plan program "
+      "programs "
+      "run "
       "tl "
       "torch triton "
-      "backend debug enable_fp_fusion grid num_ctas num_stages num_warps options sanitize_overflow "
+      "backend debug enable_fp_fusion enable_reflect_ftz grid num_ctas num_stages num_warps "
+      "options sanitize_overflow "
       "specialization specialize_impl stream warmup");
   return reserved.contains(name);
 }

@@ -194,6 +194,12 @@ std::string KernelScope::text(const IndexExpr& expr) {
                          .choice = "tl.where({}, {}, {})"});
 }
 
+std::vector<std::string> KernelScope::extent_names() {
+  std::vector<std::string> texts;
+  for (const IndexExpr& extent : extents) texts.push_back(text(extent));
+  return texts;
+}
+
 int KernelScope::parts_var(int var) const {
   return static_cast<int>(graph.vars.size()) + std::popcount(kernels.split & (bit(var) - 1));
 }

@@ -89,6 +89,7 @@ class KernelScope {
   std::string mask_text(const std::vector<std::string>& conditions) const;
   /// An index of a tensor, for where it lies in memory.
   std::vector<Affine> stored_index(const Window& window) const;
+  std::vector<std::string> extent_names();
   /// The variable that runs over the parts of a split one, where they are merged.
   int parts_var(int var) const;
 

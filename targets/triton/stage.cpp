@@ -133,6 +133,22 @@ class StagePrinter {
     const std::set<std::string> used = identifiers_in(rest.text());
     std::erase_if(arguments,
                   [&](const Argument& argument) { return !used.contains(argument.names[0]); });
+    std::vector<std::string> numbers, values;
+    for (const Argument& argument : arguments) {
+      if (argument.kind == Argument::Kind::Tensor && argument.names.size() > 1) {
+        numbers.insert(numbers.end(), argument.names.begin() + 1, argument.names.end());
+        values.push_back(fmt::format("*{}.stride()", argument.names[0]));
+      } else if (argument.kind == Argument::Kind::Size &&
+                 std::ranges::count(scope.extent_names(), argument.names[0]) > 0) {
+        numbers.push_back(argument.names[0]);
+        values.push_back(fmt::format("plan.if_dense({})", argument.value));
+      }
+    }
+    if (!numbers.empty()) {
+      code.line(fmt::format("{0} = _multiples({0}, EIGHTS)", tuple_of(numbers)));
+      arguments.push_back(
+          {Argument::Kind::Constant, {"EIGHTS"}, fmt::format("_eights({})", join(values))});
+    }
     // Triton passes an argument that is 1 as a Python number, and a small one in 32 bits.
     std::vector<std::string> sizes;
     for (const Argument& argument : arguments) {

@@ -77,6 +77,12 @@ const char* exact_format_of(Op op) {
   return op == Op::Exp ? "_exp({})" : nullptr;
 }
 
+bool may_be_product(const Graph& graph, NodeId id) {
+  if (!graph.is_map(id, Op::Select)) return graph.is_map(id, Op::Mul);
+  return may_be_product(graph, graph[id].operands[1]) ||
+         may_be_product(graph, graph[id].operands[2]);
+}
+
 Term formatted(std::string_view format, DType type, const std::vector<Term>& operands) {
   Term result{"", type, 0, format.ends_with(')')};
   std::array<std::string, 3> texts;
@@ -186,8 +192,7 @@ Term TermPrinter::print_map(NodeId id) {
   for (const NodeId operand : node.operands) operands.push_back(plain(print(operand)));
   // What is subtracted from each of a row's products may be their maximum.
   if (node.op == Op::Sub && is_float(node.type) && graph_[node.operands[1]].has_data &&
-      graph_[node.operands[1]].free != node.free &&
-      (graph_.is_map(node.operands[0], Op::Mul) || graph_.is_map(node.operands[0], Op::Select))) {
+      graph_[node.operands[1]].free != node.free && may_be_product(graph_, node.operands[0])) {
     operands[0] = formatted("_rounded({})", DType::F32, {as_float(operands[0])});
   }
   return apply(node.op, operands);

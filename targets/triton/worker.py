@@ -95,6 +95,7 @@ class Worker:
                 break
             if at % batch == 0 and DEVICE == "cuda":
                 self.compile_together(loaded[at : at + batch])
+            call: Callable[[], object]
             call = partial(module.run, *self.inputs, **named(module, self.params))
             try:
                 call()

@@ -61,6 +61,7 @@ def describe(kernel, architecture):
         "registers": registers,
         "spilled": spilled,
         "tensor_cores": sorted(set(re.findall(mark, code))),
+        "narrow_loads": bool(re.search(r"ld\.global\.[bu]16", code)),
         "tma": "cp.async.bulk.tensor" in code,
     }
 

@@ -70,3 +70,9 @@ def test_ready_kernels_fit_and_use_the_tensor_cores(architecture):
         assert kernel["spilled"] == 0
         assert kernel["tma"] == (architecture == "sm_90")
         assert ("wgmma.mma_async" in kernel["tensor_cores"]) == (architecture == "sm_90")
+
+
+def test_rows_that_are_a_multiple_of_16_bytes_get_wide_loads():
+    softmax = kt.kernels.softmax()
+    modules = [with_inputs(softmax, {"i": 4096, "j": width}, "h100") for width in (1000, 1001)]
+    assert [kernel["narrow_loads"] for (kernel,) in compiled("sm_90", modules)] == [False, True]

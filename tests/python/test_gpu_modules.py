@@ -333,4 +333,4 @@ def test_a_large_temporary_exists_one_slab_at_a_time(dtype):
     for ours, theirs in zip(emitted(*small), wanted, strict=True):
         assert_close(ours, theirs.numpy(), tolerance)
     (plan,) = emitted.module._call.plans.values()
-    assert len(plan.launches) > 10
+    assert len(plan.launches) > len({launch.kernel for launch in plan.launches})

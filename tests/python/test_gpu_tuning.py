@@ -51,7 +51,7 @@ def driver(tmp_path):
 def card(driver, monkeypatch, fresh_cache):
     """For the processes that a test starts."""
     if not HAS_CARD:
-        monkeypatch.setenv("LD_LIBRARY_PATH", driver.removesuffix("/libcuda.so.1"))
+        monkeypatch.setenv("LD_LIBRARY_PATH", driver.removesuffix("/libcuda.so.1"), prepend=":")
 
 
 def test_the_machine_gpu_is_what_the_driver_describes(python, driver, tmp_path):

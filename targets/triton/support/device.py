@@ -11,6 +11,15 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
+def _multiples(numbers, EIGHTS: tl.constexpr):
+    """Triton notices only multiples of 16, but those of 8 already allow its widest loads."""
+    known = ()
+    for at in tl.static_range(len(numbers)):
+        known += (numbers[at] // 8 * 8 if EIGHTS >> at & 1 else numbers[at],)
+    return known
+
+
+@triton.jit
 def _load(blocks, FLIPPED: tl.constexpr, corner, pointers, mask):
     """One block, by the tensor memory accelerator if the host could describe its tensor."""
     if blocks is None:

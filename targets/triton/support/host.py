@@ -31,6 +31,11 @@ def _divides(block, size):
     return size > 0 and size % block == 0
 
 
+def _eights(*numbers):
+    """A bit for each that is a multiple of 8, but not of 16."""
+    return sum(1 << at for at, number in enumerate(numbers) if number % 16 == 8)
+
+
 def _split(size, block, most):
     """Cuts a reduction into parts. Returns their number, and the blocks of each."""
     each = triton.cdiv(_blocks(size, block), max(most, 1))
@@ -152,7 +157,12 @@ class _Plan:
         is_aligned = tensor.data_ptr() % 16 == 0 and all(n > 0 and n % unit == 0 for n in outer)
         fits = all(0 < size < 2**31 for size in shape) and block[-1] >= unit and max(block) <= 256
         can = self.has_tma and is_aligned and steps[-1] == 1 and fits
-        return (self.place(tensor), shape, [*outer, 1], block) if can else None, is_flipped
+        return [self.place(tensor), shape, [*outer, 1], block] if can else None, is_flipped
+
+    def if_dense(self, size):
+        """Only a dense axis gains from its size's divisors, and each new one is compiled for."""
+        axes = (axis for x in self.tensors for axis in zip(x.shape, x.stride(), strict=True))
+        return size if (size, 1) in axes else 1
 
     def index_type(self, *sizes):
         """Kernels may add up to 256 sizes in it."""
@@ -168,8 +178,8 @@ class _Plan:
 
     def launch(self, kernel, programs, *arguments, **options):
         self.require(programs < 2**31, "a kernel has fewer than 2^31 programs")
-        places = {at: x for at, x in enumerate(arguments) if isinstance(x, tuple)}
-        places |= {at: (self.place(x),) for at, x in enumerate(arguments) if torch.is_tensor(x)}
+        places = {at: x for at, x in enumerate(arguments) if isinstance(x, list)}
+        places |= {at: [self.place(x)] for at, x in enumerate(arguments) if torch.is_tensor(x)}
         values = [None if at in places else x for at, x in enumerate(arguments)]
         options["num_warps"] = min(options["num_warps"], self.most_warps)
         options["enable_fp_fusion"] = True
