@@ -79,7 +79,7 @@ def test_the_machine_gpu_is_pytorchs_device():
     assert machine.sram_bytes == card.shared_memory_per_block_optin
 
 
-SMALL = ["--op", "matmul", "--size", "i=40,j=48,k=100", "--machine", "gpu", "--budget", 10]
+SMALL = ["--op", "matmul", "--size", "i=16,j=24,k=40", "--machine", "gpu"]
 
 
 def test_the_winner_is_timed_checked_stored_and_used(card, autotune, python, tmp_path):
@@ -92,10 +92,10 @@ def test_the_winner_is_timed_checked_stored_and_used(card, autotune, python, tmp
     assert "in an earlier run" in autotune(*SMALL).stdout
     script = f"""
 import torch
-a = torch.ones(1, 40, 100, dtype=torch.bfloat16, device={DEVICE!r})
-b = a.new_ones(1, 100, 48)
+a = torch.ones(1, 16, 40, dtype=torch.bfloat16, device={DEVICE!r})
+b = a.new_ones(1, 40, 24)
 kernel = kt.compile(kt.kernels.matmul(), "gpu")
-assert (kernel(a, b) == 100).all()
+assert (kernel(a, b) == 40).all()
 path = {str(tmp_path / "out/schedule.json")!r}
 assert kernel.schedule == kt.Schedule.load(path, kernel.algorithm)
 """
