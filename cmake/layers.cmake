@@ -6,6 +6,9 @@
 file(GLOB generator_sources CONFIGURE_DEPENDS targets/cpu/codegen/*.cpp)
 list(FILTER generator_sources EXCLUDE REGEX "/(kernel_spec|loader)\\.cpp$")
 
+set(common_headers <algorithm> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
+                   <ranges> <set> <unordered_map> <variant> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+
 function(add_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   list(REMOVE_ITEM sources ${generator_sources})
@@ -14,6 +17,13 @@ function(add_layer name)
   target_compile_options(kintile_${name} PRIVATE -fno-semantic-interposition)
   target_include_directories(kintile_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(kintile_${name} PRIVATE kintile_private)
+  # Without optimisation, most of the time goes on these headers. The usual build cannot share them,
+  # as clang-tidy reads its commands, and not GCC's precompiled headers.
+  if(KINTILE_SANITIZERS AND name STREQUAL "support")
+    target_precompile_headers(kintile_support PRIVATE ${common_headers})
+  elseif(KINTILE_SANITIZERS AND NOT name STREQUAL "machine")
+    target_precompile_headers(kintile_${name} REUSE_FROM kintile_support)
+  endif()
   target_sources(kintile PRIVATE $<TARGET_OBJECTS:kintile_${name}>)
 endfunction()
 

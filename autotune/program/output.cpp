@@ -56,7 +56,7 @@ std::string catalog_text() {
   return text + fmt::format("dataflows (--schedule)\n  {}\nmachines (--machine)\n  {}\n",
                             join_as(dataflow_catalog(),
                                     [](const DataflowEntry& entry) { return entry.name; }),
-                            join(Machine::presets()));
+                            join(Machine::presets()) + ", gpu");
 }
 
 void write_files(const Tuned& tuned, const std::string& folder) {

@@ -14,6 +14,8 @@ constexpr double kRegisterFile = 65536;
 constexpr double kMostRegisters = 255;
 constexpr double kMostThreads = 2048;
 constexpr double kMostPrograms = 32;
+/// Of a product, on the matrix engine.
+constexpr double kWarpRows = 16;
 /// Shared memory that each program takes besides its own.
 constexpr double kReservedBytes = 1024;
 
@@ -281,13 +283,14 @@ class KernelModel {
     return resident + most;
   }
 
+  bool serves_one_warp() const { return static_cast<double>(machine_.matrix.rows) <= kWarpRows; }
+
   bool is_narrow(const Dot& dot) const {
     const DType type = program_.buffers[dot.left].type;
     return element_bytes(type) == 2 && program_.buffers[dot.right].type == type;
   }
 
   void add_dot(const Dot& dot, int warps, double count, Work& work) const {
-    constexpr double kWarpRows = 16;
     constexpr double kReshapeCost = 1.5;
     const ContractionRate rate =
         contraction_rate(machine_, is_narrow(dot) ? program_.buffers[dot.left].type : DType::F32);
@@ -299,13 +302,13 @@ class KernelModel {
     if (dot_count_ > 1 && rows >= 4 * kWarpRows) rows = std::max(rows, kWarpRows * warps);
     const double flops = 2 * rows * cols * depth;
     double cycles = flops / rate.flops_per_cycle;
-    if (rate.engine == Engine::Matrix && is_tall && rate.rows > kWarpRows) {
+    if (rate.engine == Engine::Matrix && is_tall && !serves_one_warp()) {
       const double slabs = rows / static_cast<double>(rate.rows);
       const double fed = (slabs * cols + (is_loaded_[dot.left] ? rows : 0)) * depth * 2;
       cycles = std::max(cycles, fed / machine_.sram_bytes_per_cycle);
     } else {
       const double fed = 2 * std::sqrt(rows * cols * warps) * depth * (is_narrow(dot) ? 2 : 4);
-      const bool is_full_rate = rate.engine == Engine::Matrix && rate.rows <= kWarpRows;
+      const bool is_full_rate = rate.engine == Engine::Matrix && serves_one_warp();
       cycles = std::max(cycles / (is_full_rate ? 1 : kShortRowsShare),
                         fed / machine_.sram_bytes_per_cycle);
     }
@@ -420,7 +423,7 @@ class KernelModel {
     }
     // An engine that serves one warp takes its rows from registers, where they stay between steps.
     const bool stays = is_loaded_[dot.left] && !is_in_loop(program_.buffers[dot.left].scope);
-    return (words + (stays && machine_.matrix.rows <= 16 ? bytes_of(dot.left) / 4 : 0)) / threads;
+    return (words + (stays && serves_one_warp() ? bytes_of(dot.left) / 4 : 0)) / threads;
   }
 
   Launch needs(int warps, int stages, double held) const {

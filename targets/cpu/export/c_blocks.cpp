@@ -62,7 +62,7 @@ std::string BlockPrinter::address_at(const Address& address, const BoxExpr& box)
   for (const auto& [dim, bytes] : address.steps) offset += box[dim].begin * bytes;
   if (buffer == kNone) return scope_.text(offset);
 
-  const std::string base = scope_.text(is_in_slot ? slots_[buffer].address : tensors_[tensor]);
+  std::string base = scope_.text(is_in_slot ? slots_[buffer].address : tensors_[tensor]);
   if (offset == 0) return base;
   const int64_t unit = element_bytes(is_in_slot ? stage_.layout.buffers[buffer].type
                                                 : stage_.pipeline.tensors[tensor].type);
