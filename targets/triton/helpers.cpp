@@ -42,8 +42,9 @@ Helpers helpers_for(const std::string& code) {
       if (used.contains(name)) used.merge(identifiers_in(text));
     }
   }
-  Helpers helpers{"import torch\nimport triton\nimport triton.language as tl\n",
-                  "_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)\n"};
+  Helpers helpers{
+      "from typing import Any\n\nimport torch\nimport triton\nimport triton.language as tl\n",
+      "_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)\n"};
   if (used.contains("libdevice"))
     helpers.imports += "from triton.language.extra import libdevice\n";
   helpers.imports += "from triton.tools.tensor_descriptor import TensorDescriptor\n";

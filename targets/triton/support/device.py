@@ -11,7 +11,7 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def _multiples(numbers, EIGHTS: tl.constexpr):
+def _multiples(numbers: tl.tuple, EIGHTS: tl.constexpr) -> tl.tuple:
     """Triton notices only multiples of 16, but those of 8 already allow its widest loads."""
     known = ()
     for at in tl.static_range(len(numbers)):
@@ -20,7 +20,13 @@ def _multiples(numbers, EIGHTS: tl.constexpr):
 
 
 @triton.jit
-def _load(blocks, FLIPPED: tl.constexpr, corner, pointers, mask):
+def _load(
+    blocks: "tl.tensor_descriptor | None",
+    FLIPPED: tl.constexpr,
+    corner: tl.tuple,
+    pointers: tl.tensor,
+    mask: tl.tensor,
+) -> tl.tensor:
     """One block, by the tensor memory accelerator if the host could describe its tensor."""
     if blocks is None:
         return tl.load(pointers, mask, 0)
@@ -33,13 +39,15 @@ def _load(blocks, FLIPPED: tl.constexpr, corner, pointers, mask):
 
 
 @triton.jit
-def _mask(holds):
+def _mask(holds: tl.tensor) -> tl.tensor:
     """The interpreter gives a comparison of scalars their type, and then refuses it as a mask."""
     return tl.where(holds, True, False) if _INTERPRETED else holds
 
 
 @triton.jit
-def _dot(a, b, total, PRECISION: tl.constexpr):
+def _dot(
+    a: tl.tensor, b: tl.tensor, total: "tl.tensor | None", PRECISION: tl.constexpr
+) -> tl.tensor:
     if _INTERPRETED:
         a, b = a.to(tl.float32), b.to(tl.float32)
     if a.dtype == tl.float32:
@@ -49,13 +57,13 @@ def _dot(a, b, total, PRECISION: tl.constexpr):
 
 
 @triton.jit
-def _flattened(operand, SHAPE: tl.constexpr):
+def _flattened(operand: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
     """The sum keeps Triton from reshaping it in shared memory, which fails for a short axis."""
     return (operand.to(tl.float32).reshape(SHAPE) + 0.0).to(operand.dtype)
 
 
 @triton.jit
-def _to_bf16(x):
+def _to_bf16(x: tl.tensor) -> tl.tensor:
     if _INTERPRETED:
         bits = x.to(tl.uint32, bitcast=True)
         bits = tl.where(x == x, bits + 0x7FFF + (bits >> 16 & 1), bits | 0x400000)
@@ -65,7 +73,7 @@ def _to_bf16(x):
 
 
 @triton.jit
-def _to_integer(x, TYPE: tl.constexpr):
+def _to_integer(x: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
     """It saturates, and NaN gives zero."""
     LARGEST: tl.constexpr = 2 ** (TYPE.primitive_bitwidth - 1) - 1
     is_inside = tl.abs(x) < LARGEST + 1.0
@@ -74,7 +82,7 @@ def _to_integer(x, TYPE: tl.constexpr):
 
 
 @triton.jit
-def _float_difference(a, b):
+def _float_difference(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Of two indices. Small ones convert exactly, and each need convert only along its own axis."""
     if a.dtype == tl.int32 and b.dtype == tl.int32:
         return a.to(tl.float32) - b.to(tl.float32)
@@ -83,23 +91,23 @@ def _float_difference(a, b):
 
 
 @triton.jit
-def _rounded(product):
+def _rounded(product: tl.tensor) -> tl.tensor:
     """Keeps a product from fusing with a subtraction, which would then miss its own maximum."""
     return product + 0.0
 
 
 @triton.jit
-def _maximum(a, b):
+def _maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _minimum(a, b):
+def _minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _max(x, axis: tl.constexpr):
+def _max(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     """Unlike tl.max, it lets a NaN win."""
     if _INTERPRETED:
         return tl.where(tl.sum(tl.where(x == x, 0, 1), axis) > 0, float("nan"), tl.max(x, axis))
@@ -108,7 +116,7 @@ def _max(x, axis: tl.constexpr):
 
 
 @triton.jit
-def _min(x, axis: tl.constexpr):
+def _min(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
     if _INTERPRETED:
         return tl.where(tl.sum(tl.where(x == x, 0, 1), axis) > 0, float("nan"), tl.min(x, axis))
     else:
@@ -116,7 +124,7 @@ def _min(x, axis: tl.constexpr):
 
 
 @triton.jit
-def _add_carrying(total, carry, part):
+def _add_carrying(total: tl.tensor, carry: tl.tensor, part: tl.tensor) -> tl.tuple:
     """A compensated sum. The carry is what rounding lost, as a fraction of the total."""
     part += tl.where(carry == 0, 0.0, carry * total)
     result = total + part
@@ -125,7 +133,7 @@ def _add_carrying(total, carry, part):
 
 
 @triton.jit
-def _floor_div(a, b):
+def _floor_div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """It rounds down, and a division by zero gives zero."""
     safe = tl.where((b == 0) | (b == -1), 1, b)
     wraps = (a % safe != 0) & ((a < 0) != (safe < 0))
@@ -133,14 +141,14 @@ def _floor_div(a, b):
 
 
 @triton.jit
-def _mod(a, b):
+def _mod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     safe = tl.where((b == 0) | (b == -1), 1, b)
     rest = a % safe
     return tl.where((rest != 0) & ((rest < 0) != (safe < 0)), rest + safe, rest)
 
 
 @triton.jit
-def _remainder(a, b):
+def _remainder(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     if _INTERPRETED:
         return a % b
     else:
@@ -148,14 +156,14 @@ def _remainder(a, b):
 
 
 @triton.jit
-def _float_mod(a, b):
+def _float_mod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     rest = _remainder(a, b)
     rest = tl.abs(tl.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest))
     return tl.where(b < 0, rest * -1.0, rest)
 
 
 @triton.jit
-def _float_floor_div(a, b):
+def _float_floor_div(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     rest = _remainder(a, b)
     whole = tl.floor((a - rest).to(tl.float64) / b + 0.5)
     whole -= tl.where((rest != 0) & ((rest < 0) != (b < 0)), 1.0, 0.0)
@@ -163,7 +171,7 @@ def _float_floor_div(a, b):
 
 
 @triton.jit
-def _pow(a, b):
+def _pow(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     if _INTERPRETED:
         a, b = tl.broadcast(a, b)
         size = tl.exp(tl.log(tl.abs(a.to(tl.float64))) * b).to(a.dtype)
@@ -177,13 +185,13 @@ def _pow(a, b):
 
 
 @triton.jit
-def _exp(x):
+def _exp(x: tl.tensor) -> tl.tensor:
     """tl.exp rounds its exponent first, and so loses as many digits as that has."""
     return tl.exp(x) if _INTERPRETED else libdevice.exp(x)
 
 
 @triton.jit
-def _shifted_exp2(x, factor, shift):
+def _shifted_exp2(x: tl.tensor, factor: tl.tensor, shift: tl.tensor) -> tl.tensor:
     """exp2(x * factor - shift * log2(e)), in one multiply-add for each element.
 
     The product is exact and the shift is rounded, so a huge shift would miss its own maximum and
@@ -195,7 +203,7 @@ def _shifted_exp2(x, factor, shift):
 
 
 @triton.jit
-def _log10(x):
+def _log10(x: tl.tensor) -> tl.tensor:
     if _INTERPRETED:
         return (tl.log(x.to(tl.float64)) / 2.302585092994046).to(x.dtype)
     else:
@@ -203,7 +211,7 @@ def _log10(x):
 
 
 @triton.jit
-def _tanh(x):
+def _tanh(x: tl.tensor) -> tl.tensor:
     if _INTERPRETED:
         wide = x.to(tl.float64)
         return tl.where(tl.abs(x) < 1e-5, x, (1 - 2 / (tl.exp(2 * wide) + 1)).to(x.dtype))
@@ -212,7 +220,7 @@ def _tanh(x):
 
 
 @triton.jit
-def _short_tanh(x, ON_NVIDIA: tl.constexpr):
+def _short_tanh(x: tl.tensor, ON_NVIDIA: tl.constexpr) -> tl.tensor:
     """Good to 11 bits, so only for results of 16."""
     if ON_NVIDIA:
         return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], x.dtype, True, 1)
@@ -221,21 +229,21 @@ def _short_tanh(x, ON_NVIDIA: tl.constexpr):
 
 
 @triton.jit
-def _mixed(word):
+def _mixed(word: tl.tensor) -> tl.tensor:
     word = (word ^ word >> 16) * 0x85EBCA6B
     word = (word ^ word >> 13) * 0xC2B2AE35
     return word ^ word >> 16
 
 
 @triton.jit
-def _hash(seed, counter):
+def _hash(seed: tl.tensor, counter: tl.tensor) -> tl.tensor:
     key = _mixed(seed.to(tl.uint32) + 1)
     other = _mixed(key + (seed >> 32).to(tl.uint32)) + (counter >> 32).to(tl.uint32)
     return (_mixed(_mixed(counter.to(tl.uint32) ^ key) + other) >> 8).to(tl.int64)
 
 
 @triton.jit
-def _check_index(holds, MESSAGE: tl.constexpr):
+def _check_index(holds: tl.tensor, MESSAGE: tl.constexpr) -> None:
     if _INTERPRETED:
         if tl.min(tl.ravel(tl.where(holds, 1, 0) + tl.zeros([1], tl.int32))) == 0:
             raise IndexError(MESSAGE)

@@ -1,6 +1,8 @@
 """What a module's host code calls. It checks a call and works out its launches once for each layout
 of the arguments, since that takes longer than a short kernel does."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -9,70 +11,77 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
-def _quotient(a, b):
+def _quotient(a: int, b: int) -> int:
     return a // b if b else 0
 
 
-def _rest(a, b):
+def _rest(a: int, b: int) -> int:
     return a % b if b else 0
 
 
-def _lanes(size, most):
+def _lanes(size: int, most: int) -> int:
     """The length of a block that holds a whole dim, if `most` is enough."""
-    return min(most, max(16, triton.next_power_of_2(size)))
+    return min(most, max(16, 1 << (size - 1).bit_length()))
 
 
-def _blocks(size, block):
+def _blocks(size: int, block: int) -> int:
     """An empty dim has one too, as some output may lack that dim."""
-    return max(1, triton.cdiv(size, block))
+    return max(1, -(-size // block))
 
 
-def _divides(block, size):
+def _divides(block: int, size: int) -> bool:
     return size > 0 and size % block == 0
 
 
-def _eights(*numbers):
+def _eights(*numbers: int) -> int:
     """A bit for each that is a multiple of 8, but not of 16."""
     return sum(1 << at for at, number in enumerate(numbers) if number % 16 == 8)
 
 
-def _split(size, block, most):
+def _split(size: int, block: int, most: int) -> tuple[int, int]:
     """Cuts a reduction into parts. Returns their number, and the blocks of each."""
-    each = triton.cdiv(_blocks(size, block), max(most, 1))
-    return triton.cdiv(_blocks(size, block), each), each
+    each = _blocks(_blocks(size, block), max(most, 1))
+    return _blocks(_blocks(size, block), each), each
 
 
 _SLAB_BYTES = 128 << 20
 
 
-def _slab(size, grain, bytes_of_one):
+def _slab(size: int, grain: int, bytes_of_one: int) -> int:
     """How much of a dim its temporaries hold at a time. The slabs are about equally long."""
     grains = _blocks(size, grain)
-    count = triton.cdiv(grains, max(1, _SLAB_BYTES // max(1, grain * bytes_of_one)))
-    return min(size, grain * triton.cdiv(grains, count))
+    count = _blocks(grains, max(1, _SLAB_BYTES // max(1, grain * bytes_of_one)))
+    return min(size, grain * _blocks(grains, count))
 
 
-def _slabs(size, length):
+def _slabs(size: int, length: int) -> list[tuple[int, int]]:
     """An empty dim has one too, so that sums over it are written."""
     return [(at, min(length, size - at)) for at in range(0, max(size, 1), max(length, 1))]
 
 
 class _Launch:
-    def __init__(self, kernel, programs, arguments, places, options):
+    def __init__(
+        self,
+        kernel: Any,
+        programs: int,
+        arguments: list[Any],
+        places: dict[int, list[Any]],
+        options: dict[str, Any],
+    ) -> None:
         self.kernel, self.grid, self.options = kernel, (programs, 1, 1), options
         self.arguments, self.places = arguments, places
-        self.compiled = None
+        self.compiled: Any = None
 
-    def bind(self, tensors):
+    def bind(self, tensors: list[torch.Tensor]) -> list[Any]:
         arguments = self.arguments.copy()
         for at, (place, *layout) in self.places.items():
             arguments[at] = TensorDescriptor(tensors[place], *layout) if layout else tensors[place]
         return arguments
 
-    def compile(self, tensors):
+    def compile(self, tensors: list[torch.Tensor]) -> Any:
         return self.kernel.warmup(*self.bind(tensors), grid=self.grid, **self.options)
 
-    def __call__(self, tensors):
+    def __call__(self, tensors: list[torch.Tensor]) -> Any:
         arguments = self.bind(tensors)
         if self.compiled:
             return self.compiled(*arguments)
@@ -94,20 +103,27 @@ class _Launch:
 class _Plan:
     """The allocations and launches of one call."""
 
-    def __init__(self, name, inputs, out, precision):
+    def __init__(
+        self, name: str, inputs: list[torch.Tensor], out: list[torch.Tensor], precision: str
+    ) -> None:
         self.name, self.precision = name, precision
         self.tensors, self.out = [*inputs, *out], list(out)
-        self.sizes, self.allocations, self.results, self.launches = {}, [], [], []
+        self.sizes: dict[str, int] = {}
+        self.allocations: list[tuple[tuple[int, ...], torch.dtype]] = []
+        self.results: list[int] = []
+        self.launches: list[_Launch] = []
         target = None if _INTERPRETED else triton.runtime.driver.active.get_current_target()
-        self.on_nvidia = bool(target) and target.backend == "cuda"
+        self.on_nvidia = target is not None and target.backend == "cuda"
         self.most_warps = 1024 // target.warp_size if target else 32
         self.has_tma = not target or (self.on_nvidia and target.arch >= 90)
 
-    def require(self, holds, text):
+    def require(self, holds: bool, text: str) -> None:
         if not holds:
             raise ValueError(f"{self.name} requires that {text}, but the sizes are {self.sizes}")
 
-    def shape(self, tensor, name, dims, dtype):
+    def shape(
+        self, tensor: torch.Tensor, name: str, dims: tuple[str, ...], dtype: torch.dtype
+    ) -> torch.Size:
         if tensor.dtype != dtype:
             raise TypeError(f"{self.name}: '{name}' must be {dtype}, not {tensor.dtype}")
         if tensor.ndim != len(dims):
@@ -119,15 +135,15 @@ class _Plan:
                 )
         return tensor.shape
 
-    def place(self, tensor):
+    def place(self, tensor: torch.Tensor) -> int:
         return next(at for at, known in enumerate(self.tensors) if known is tensor)
 
-    def temporary(self, shape, dtype):
+    def temporary(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         self.allocations.append((shape, dtype))
         self.tensors.append(torch.empty(shape, dtype=dtype, device="meta"))
         return self.tensors[-1]
 
-    def output(self, name, shape, dtype):
+    def output(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         tensor = self.out.pop(0) if self.out else self.temporary(shape, dtype)
         if tensor.dtype != dtype:
             raise TypeError(f"{self.name}: out for '{name}' must be {dtype}, not {tensor.dtype}")
@@ -143,15 +159,17 @@ class _Plan:
         self.results.append(self.place(tensor))
         return tensor
 
-    def blocks(self, tensor, block, filled=()):
+    def blocks(
+        self, tensor: torch.Tensor, block: list[int], filled: dict[int, int] | None = None
+    ) -> tuple[list[Any] | None, bool]:
         """What the tensor memory accelerator needs to load such blocks, if it can. Their two axes
         go last, and the second result says whether the dense one is the first of them."""
         rows, cols = (axis for axis, size in enumerate(block) if size > 1)
         is_flipped = tensor.stride(cols) != 1
         order = [axis for axis, size in enumerate(block) if size == 1]
         order += [cols, rows] if is_flipped else [rows, cols]
-        shape = dict(enumerate(tensor.shape)) | dict(filled)
-        shape, steps, block = ([x[at] for at in order] for x in (shape, tensor.stride(), block))
+        sizes = dict(enumerate(tensor.shape)) | (filled or {})
+        shape, steps, block = ([x[at] for at in order] for x in (sizes, tensor.stride(), block))
         unit = 16 // tensor.itemsize
         outer = [step if size > 1 else unit for size, step in zip(shape[:-1], steps, strict=False)]
         is_aligned = tensor.data_ptr() % 16 == 0 and all(n > 0 and n % unit == 0 for n in outer)
@@ -159,12 +177,12 @@ class _Plan:
         can = self.has_tma and is_aligned and steps[-1] == 1 and fits
         return [self.place(tensor), shape, [*outer, 1], block] if can else None, is_flipped
 
-    def if_dense(self, size):
+    def if_dense(self, size: int) -> int:
         """Only a dense axis gains from its size's divisors, and each new one is compiled for."""
         axes = (axis for x in self.tensors for axis in zip(x.shape, x.stride(), strict=True))
         return size if (size, 1) in axes else 1
 
-    def index_type(self, *sizes):
+    def index_type(self, *sizes: int) -> Any:
         """Kernels may add up to 256 sizes in it."""
         reach = (
             sum(step * (size - 1) for step, size in zip(x.stride(), x.shape, strict=True))
@@ -173,10 +191,10 @@ class _Plan:
         is_small = all(abs(size) <= 2**22 for size in sizes) and all(n < 2**31 for n in reach)
         return tl.int32 if is_small else tl.int64
 
-    def has_short_floats(self):
+    def has_short_floats(self) -> bool:
         return any(x.dtype in (torch.bfloat16, torch.float16) for x in self.tensors)
 
-    def launch(self, kernel, programs, *arguments, **options):
+    def launch(self, kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
         self.require(programs < 2**31, "a kernel has fewer than 2^31 programs")
         places = {at: x for at, x in enumerate(arguments) if isinstance(x, list)}
         places |= {at: [self.place(x)] for at, x in enumerate(arguments) if torch.is_tensor(x)}
@@ -188,7 +206,7 @@ class _Plan:
             options["enable_reflect_ftz"] = self.has_short_floats()
         self.launches.append(_Launch(kernel, programs, values, places, options))
 
-    def __call__(self, tensors, device):
+    def __call__(self, tensors: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
         for shape, dtype in self.allocations:
             tensors.append(torch.empty(shape, dtype=dtype, device=device))
         for launch in self.launches:
@@ -197,11 +215,14 @@ class _Plan:
 
 
 class _Caller:
-    def __init__(self, name, describe, output_count, defaults):
+    def __init__(
+        self, name: str, describe: Any, output_count: int, defaults: dict[str, Any]
+    ) -> None:
         self.name, self.describe, self.output_count = name, describe, output_count
-        self.defaults, self.plans = defaults, {}
+        self.defaults = defaults
+        self.plans: dict[Any, _Plan] = {}
 
-    def values_of(self, params):
+    def values_of(self, params: dict[str, Any]) -> list[float]:
         values = self.defaults | params
         for name, value in values.items():
             if name not in self.defaults:
@@ -210,7 +231,13 @@ class _Caller:
                 raise TypeError(f"{self.name} needs a value for the param '{name}'")
         return [float(value) for value in values.values()]
 
-    def plan(self, inputs, out, values, precision):
+    def plan(
+        self,
+        inputs: list[torch.Tensor],
+        out: list[torch.Tensor],
+        values: list[float],
+        precision: str,
+    ) -> _Plan:
         if out and len(out) != self.output_count:
             raise ValueError(f"{self.name} has {self.output_count} outputs, but out has {len(out)}")
         # One tensor may be passed twice, and the next call's may differ.
@@ -219,12 +246,12 @@ class _Caller:
         self.describe(plan, *inputs, *values)
         return plan
 
-    def compile(self, inputs, params):
+    def compile(self, inputs: list[torch.Tensor], params: dict[str, Any]) -> list[Any]:
         """The kernels that a call would launch. It runs nothing, so meta tensors will do."""
         plan = self.plan(inputs, [], self.values_of(params), "ieee")
         return [launch.compile(plan.tensors) for launch in plan.launches]
 
-    def device_of(self, tensors):
+    def device_of(self, tensors: list[torch.Tensor]) -> torch.device:
         for x in tensors:
             if not torch.is_tensor(x):
                 raise TypeError(f"{self.name} takes PyTorch tensors, not {type(x).__name__}")
@@ -234,7 +261,7 @@ class _Caller:
                 raise ValueError(f"{self.name} runs on a GPU, but got a tensor on {x.device}")
         return tensors[0].device if tensors else torch.device("cpu" if _INTERPRETED else "cuda")
 
-    def __call__(self, inputs, out, params):
+    def __call__(self, inputs: Any, out: Any, params: dict[str, Any]) -> Any:
         out = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         device = self.device_of([*inputs, *out])
         if device.type == "cuda" and device.index not in (None, torch.cuda.current_device()):
