@@ -20,6 +20,8 @@ constexpr double kStartCycles = 800;
 constexpr double kStepCycles = 30;
 constexpr double kDotCycles = 70;
 constexpr double kShuffleCycles = 25;
+/// What a multiprocessor loses for each program that it is given.
+constexpr double kDispatchCycles = 20;
 /// The share of a program's lesser loads and waits that others on its multiprocessor cannot hide.
 constexpr double kUnhidden = 0.6;
 
@@ -326,8 +328,8 @@ class KernelModel : KernelFootprint {
     // DRAM idles while the first programs start and the last ones end.
     const double moving = dram_bytes / kDramShare / dram_rate_ + std::min(alone, kLongestRamp) / 2;
     Usage& usage = launch.usage;
-    usage.cycles = machine_.launch_cycles + std::max(rounds * round, moving) +
-                   kTieBreak * std::min(rounds * round, moving);
+    usage.cycles = machine_.launch_cycles + each * kDispatchCycles +
+                   std::max(rounds * round, moving) + kTieBreak * std::min(rounds * round, moving);
     usage.busy(Engine::Matrix) = each * work.matrix;
     usage.busy(Engine::Vector) = each * work.vector;
     usage.port_cycles = each * work.port;

@@ -1,5 +1,6 @@
 """Modules that are emitted for a GPU, against NumPy and PyTorch in float64."""
 
+import re
 import subprocess
 import sys
 
@@ -334,3 +335,8 @@ def test_a_large_temporary_exists_one_slab_at_a_time(dtype):
         assert_close(ours, theirs.numpy(), tolerance)
     (plan,) = emitted.module._call.plans.values()
     assert len(plan.launches) > len({launch.kernel for launch in plan.launches})
+
+
+def test_a_small_problem_is_not_cut_into_more_programs_than_it_needs():
+    text = kt.lower(lookup(), "h100", "default", {"i": 300, "r": 50, "d": 32}, "f32")
+    assert int(re.search(r"(\d+) programs", text)[1]) <= 2 * 132
