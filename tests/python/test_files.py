@@ -87,7 +87,7 @@ def test_a_bad_machine_file_names_the_line_and_the_key(machine_from, old, new, m
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (dict(name="dojjo"), "unknown machine 'dojjo'; give a .toml file, or one of dojo, "),
+        (dict(name="dojjo"), "unknown machine 'dojjo'; give a .toml file, or one of a100, "),
         (dict(name="missing.toml"), "missing.toml: cannot be read"),
         (dict(name="/dev/zero"), "larger than the limit of 16 MB"),
         (dict(mesh=(0, 5)), "0x5 is not allowed"),
