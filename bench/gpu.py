@@ -77,7 +77,7 @@ def calls_of(case: Case) -> dict[str, Call]:
             call()
             calls[name] = call
         except RuntimeError as error:
-            if "No available kernel" not in str(error):
+            if not str(error).startswith(("No available kernel", "No viable backend")):
                 raise
     return calls
 
