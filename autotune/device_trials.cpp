@@ -99,10 +99,11 @@ void race_trials(const Problem& problem, const Backend& backend, DeviceTimer& ti
       const Estimate estimate = model_plan(*merged);
       race.run({{merged->schedule, estimate.usage.cycles, estimate.steps}});
     }
+    if (walk == kMostWalks) break;
     base = race.timed[0];
     entrants = neighbours_of(make_plan(problem, backend, base.schedule), kept);
     std::ranges::stable_sort(entrants, {}, &Trial::model_cycles);
-    if (walk == kMostWalks || !race.run(entrants)) break;
+    if (!race.run(entrants)) break;
   }
   trials = std::move(race.timed);
 }

@@ -42,7 +42,7 @@ class StagePrinter {
   std::string count_programs(int number, VarSet split) const {
     const KernelScope scope(plan_, at_, kernels_, number, module_, slab_);
     std::vector<std::string> counts;
-    for (const int var : Members{split}) counts.push_back(splits_.at(var).parts);
+    if (split != 0) counts.push_back(count_parts(split));
     for (const int var : Members{scope.kernel.kept}) counts.push_back(blocks_along(scope, var));
     return counts.empty() ? "1" : join(counts, " * ");
   }
@@ -133,13 +133,14 @@ class StagePrinter {
     const std::set<std::string> used = identifiers_in(rest.text());
     std::erase_if(arguments,
                   [&](const Argument& argument) { return !used.contains(argument.names[0]); });
+    const std::vector<std::string> extents = scope.extent_names();
     std::vector<std::string> numbers, values;
     for (const Argument& argument : arguments) {
       if (argument.kind == Argument::Kind::Tensor && argument.names.size() > 1) {
         numbers.insert(numbers.end(), argument.names.begin() + 1, argument.names.end());
         values.push_back(fmt::format("*{}.stride()", argument.names[0]));
       } else if (argument.kind == Argument::Kind::Size &&
-                 std::ranges::count(scope.extent_names(), argument.names[0]) > 0) {
+                 std::ranges::count(extents, argument.names[0]) > 0) {
         numbers.push_back(argument.names[0]);
         values.push_back(fmt::format("plan.if_dense({})", argument.value));
       }

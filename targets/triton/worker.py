@@ -23,9 +23,8 @@ DEVICE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 FLUSHED_BYTES = 128 << 20
 # The GPU spins for these, while the host queues a call.
 HEAD_START_CYCLES = 400_000
-# After each round of samples, a module stays only if it is within this of the best.
-MARGINS = (1.5, 1.15, 1.05, 1.03, 1.02)
-SAMPLES = 5
+# The samples of each round, after which a module stays only if it is within this of the best.
+ROUNDS = (1, 1.5), (5, 1.15), (5, 1.05), (5, 1.03), (5, 1.02)
 
 
 @cache
@@ -103,7 +102,7 @@ class Worker:
                 continue
             calls[at] = call
         samples: dict[int, list[float]] = {at: [] for at in calls}
-        for count, margin in zip([1] + [SAMPLES] * len(MARGINS), MARGINS, strict=False):
+        for count, margin in ROUNDS:
             for _ in range(count):
                 for at, call in calls.items():
                     samples[at].append(seconds_of(call))
