@@ -17,15 +17,21 @@ struct Precision {
   double tolerance;  ///< A few roundings of a narrow type, or many of f32.
 };
 
+int fraction_bits(DType type) {
+  if (element_bytes(type) == 1) return byte_float(type).fraction_bits;
+  return type == DType::BF16 ? 7 : type == DType::F16 ? 10 : 23;
+}
+
 /// Of the narrowest float type that the problem uses.
 Precision precision_of(const Problem& problem) {
   DType coarsest = problem.float_type;
   for (const Tensor& func : problem.algorithm.data().funcs) {
     for_each_node(*func.node().body, [&](const ExprNode& node) {
-      if (node.type == DType::BF16 || (node.type == DType::F16 && coarsest == DType::F32))
+      if (is_float(node.type) && fraction_bits(node.type) < fraction_bits(coarsest))
         coarsest = node.type;
     });
   }
+  if (element_bytes(coarsest) == 1) return {std::ldexp(0.5, -fraction_bits(coarsest)), 0.3};
   if (coarsest == DType::BF16) return {0x1p-8, 4e-2};
   return coarsest == DType::F16 ? Precision{0x1p-11, 5e-3} : Precision{0x1p-24, 2e-4};
 }

@@ -49,7 +49,13 @@ Printed GraphPrinter::expression(const Node& node, const std::vector<Printed>& o
     case Kind::Gather:
       return {fmt::format("gather({}({}), where {})", pipeline_.tensors[node.ref].name,
                           join_as(std::span(operands).subspan(1), text_of), operands[0].text)};
+    case Kind::Scan:
+      return print_scan(node.op, graph_.vars[node.ref].name, node.reverse, node.exclusive,
+                        operands);
     case Kind::Reduce:
+      if (node.rank() != kNone)
+        return {fmt::format("top({}, {}, {})", names(node.bound), names(bit(node.rank())),
+                            operands[0].text)};
       return {fmt::format("{}({}, {}{})", node.contraction ? "contract" : reduction_name(node.op),
                           names(node.bound), operands[0].text,
                           node.rescale() == kNone ? "" : ", rescaled to " + operands[1].text)};

@@ -72,6 +72,18 @@ std::string ProgramPrinter::text_of(const Compute& compute) {
   Printed value = formula(compute, compute.term, {});
   if (compute.term_out() != kNone)
     value.text = fmt::format("{} = {}", name_of(compute.term_out()), value.text);
+  if (const auto* scan = compute.as<Compute::Scan>()) {
+    std::vector operands{value, formula(compute, scan->initial, {})};
+    if (scan->decay != kNone) operands.push_back(formula(compute, scan->decay, {}));
+    value = print_scan(scan->op, graph_printer_.names(bit(scan->var)), scan->reverse,
+                       scan->exclusive, operands);
+  }
+  if (const auto* top = compute.as<Compute::Top>()) {
+    return fmt::format("{} = top({}, {}, {}{})", block(compute.out),
+                       graph_printer_.names(top->reduced), graph_printer_.names(bit(top->rank)),
+                       top->start == Compute::Start::Fresh ? "" : name_of(compute.out) + " and ",
+                       value.text);
+  }
   if (compute.reduced() != 0) {
     value = {fmt::format("{}({}, {})",
                          compute.is_contraction() ? "contract" : reduction_name(compute.op()),
@@ -89,8 +101,12 @@ std::string ProgramPrinter::text_of(const Compute& compute) {
 
 std::string ProgramPrinter::text_of(const Reduce& reduce) const {
   return fmt::format("combine {} by {} over {}, to {}", name_of(reduce.buffer),
-                     reduction_name(reduce.op), graph_printer_.names(reduce.vars),
-                     reduce.to_all ? "all" : "the first");
+                     reduce.rank == kNone ? reduction_name(reduce.op) : "top",
+                     graph_printer_.names(reduce.vars), reduce.to_all ? "all" : "the first");
+}
+
+std::string ProgramPrinter::text_of(const SkipUnless& skip) const {
+  return fmt::format("skip this block unless {} > 0", name_of(skip.buffer));
 }
 
 std::string ProgramPrinter::text_of(const LoopBegin& begin) {

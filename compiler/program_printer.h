@@ -40,6 +40,7 @@ class ProgramPrinter {
   std::string text_of(const Gather& gather) const;
   std::string text_of(const Compute& compute);
   std::string text_of(const Reduce& reduce) const;
+  std::string text_of(const SkipUnless& skip) const;
   std::string text_of(const LoopBegin& begin);
   static std::string text_of(const LoopEnd&) { return ""; }
   Printed formula(const Compute& compute, NodeId id, const Printed& accumulator);

@@ -39,7 +39,8 @@ void verify_program(const Program& program, const Nest& nest) {
               "'{}' is added to before it is written", program.buffers[buffer].name);
       written[buffer] = true;
     }
-    if (compute) unreduced[compute->out] |= compute->reduced() & nest.distributed;
+    if (compute && !compute->is_in_block())
+      unreduced[compute->out] |= compute->reduced() & nest.distributed;
     if (const auto* reduce = instruction.as<Reduce>()) unreduced[reduce->buffer] &= ~reduce->vars;
   }
   for (size_t buffer = 0; buffer < unreduced.size(); ++buffer) {

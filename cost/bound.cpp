@@ -2,13 +2,14 @@
 
 #include <kintile/errors.h>
 
+#include "compiler/analysis/affine.h"
 #include "compiler/analysis/intervals.h"
 #include "compiler/analysis/masks.h"
 #include "compiler/analysis/price.h"
 #include "compiler/analysis/scatter.h"
 #include "compiler/fuse/fuse.h"
 #include "compiler/lower/online.h"
-#include "dsl/nodes.h"
+#include "dsl/arrays.h"
 
 namespace kintile {
 namespace {
@@ -62,6 +63,18 @@ double elements_touched(const Graph& graph, const std::vector<Affine>& index) {
   return elements;
 }
 
+/// An index that is neither affine nor data may repeat, so it counts once.
+double elements_gathered(const Graph& graph, const Node& gather) {
+  std::vector<Affine> index;
+  for (const NodeId axis : std::span(gather.operands).subspan(1)) {
+    const std::optional<Affine> form = affine_of(graph, axis);
+    if (form) index.push_back(*form);
+    for (const int var : Members{!form && graph[axis].has_data ? graph[axis].free : 0})
+      index.push_back(Affine::of(var));
+  }
+  return elements_touched(graph, index);
+}
+
 Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
   Work work{.elements = std::vector<double>(pipeline.tensors.size())};
   for (const Stage& stage : pipeline.stages) {
@@ -76,12 +89,19 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
     for (const NodeId id : live) {
       const Node& node = graph[id];
       const std::optional<Scatter> scatter = as_scatter(graph, id);
+      const int written = scatter ? scatter->var : node.rank();
       const double count =
-          volume(whole, (node.free | node.bound) & ~(scatter ? bit(scatter->var) : 0)) *
+          volume(whole, (node.free | node.bound) & ~(written == kNone ? 0 : bit(written))) *
           fractions[id];
       if (node.kind == Kind::Read && !node.clipped) {
         work.elements[node.ref] =
             std::max(work.elements[node.ref], elements_touched(graph, node.index) * fractions[id]);
+      }
+      if (node.kind == Kind::Gather) {
+        // Indices from data are taken to differ, until the tensor runs out of elements.
+        const auto all = static_cast<double>(element_count(pipeline.tensors[node.ref].shape));
+        work.elements[node.ref] = std::max(
+            work.elements[node.ref], std::min(elements_gathered(graph, node) * fractions[id], all));
       }
       if (node.contraction) work.matrix_flops += 2 * count;
       // Only what the formula does to every element counts, and not what going online added.
@@ -90,7 +110,9 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
                                 ? !graph[node.operands[0]].has_data
                                 : id >= stage.graph.size() && !node.is_running;
       if (!per_element || is_added || !node.has_data) continue;
-      if (node.kind == Kind::Reduce && !node.contraction) work.vector_ops += count;
+      if ((node.kind == Kind::Scan ||
+           (node.kind == Kind::Reduce && !node.contraction && !node.in_block)))
+        work.vector_ops += count;
       if (node.kind == Kind::Map && is_transcendental(node.op))
         work.vector_ops += count * op_cost(machine, node.op);
     }
@@ -104,13 +126,11 @@ Bound lower_bound(const Problem& problem, const Target& target,
                   const std::set<std::string>& placed) {
   const MachineSpec& machine = target.spec();
   // Fusing can skip work, and storing a Func can save repeating it.
-  std::set<std::string> every_func;
-  for (const Tensor& func : problem.algorithm.data().funcs) every_func.insert(func.name());
   const Pipeline pipeline = fuse(problem, {});
   const Work fused = count_work(pipeline, machine);
   Work stored = fused;
   try {
-    stored = count_work(fuse(problem, every_func), machine);
+    stored = count_work(fuse_nothing(problem), machine);
   } catch (const ValueError&) {
     // Some Func is valid only where it is read.
   }

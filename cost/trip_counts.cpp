@@ -133,6 +133,46 @@ TripCounts::TripCounts(const MappedStage& stage, const TileSample::Part& part)
     weights_[begin->body] =
         part.count * std::min(visible * stretch_in_step(stage, begin->fully_masked), 1.0);
   }
+  for (int at = 0; stage.traits.shared_memory && at < std::ssize(program.code); ++at) {
+    if (const auto* skip = program.code[at].as<SkipUnless>()) weigh_skip(*skip, at);
+  }
+}
+
+/// The data is not known, so this takes it to be usual: a length that hides the last part of a dim,
+/// or segments that leave a narrow band of pairs. Large blocks blur the edge of either.
+void TripCounts::weigh_skip(const SkipUnless& skip, int position) {
+  constexpr double kUsualLength = 0.7;
+  constexpr double kUsualBand = 1.0 / 16;
+  const Program& program = stage_.program;
+  const int scope = program.code[position].scope;
+  const auto blur = [&](VarSet vars) {
+    double share = 1;
+    for (const int var : Members{vars}) {
+      const int loop = program.scopes[scope].innermost[var];
+      share *= static_cast<double>(loop == kNone ? box_[var].size() : loops_[loop].extents[0]) /
+               static_cast<double>(program.graph.vars[var].size);
+    }
+    return share;
+  };
+  constexpr double kFewRows = 64;
+  const VarSet rows = skip.kept & ~stage_.source.batch;
+  const bool is_band = volume(program.graph.whole_box(), rows) > kFewRows;
+  const double passes = std::min(is_band ? kUsualBand + blur(rows) + blur(skip.reduced)
+                                         : kUsualLength + blur(skip.reduced) / 2,
+                                 1.0);
+  if (skip.reduced == 0) return;
+  skips_.emplace_back(position, passes);
+  for (int inner = 0; inner < std::ssize(weights_); ++inner) {
+    if (program.is_within(inner, scope)) weights_[inner] *= passes;
+  }
+}
+
+double TripCounts::runs_before_skip(int position) const {
+  const std::vector<Instruction>& code = stage_.program.code;
+  for (const auto& [test, passes] : skips_) {
+    if (position < test && code[position].scope == code[test].scope) return 1 / passes;
+  }
+  return 1;
 }
 
 double block_elements(const Buffer& buffer, const Extents& extents) {

@@ -50,7 +50,13 @@ class TripCounts {
     expand(innermost, ragged, extents, count, visit);
   }
 
+  /// How much more often than the rest of its scope an instruction runs, if it is part of a test
+  /// that skips blocks.
+  double runs_before_skip(int position) const;
+
  private:
+  void weigh_skip(const SkipUnless& skip, int position);
+
   /// The sizes of a loop's blocks, and how many there are of each.
   struct Sizes {
     static constexpr int kMostKinds = 3;
@@ -78,6 +84,8 @@ class TripCounts {
   const MappedStage& stage_;
   const Box& box_;
   std::vector<Sizes> loops_;
+  std::vector<std::pair<int, double>>
+      skips_;  ///< Each test's position, and the fraction that passes it.
   std::vector<double>
       weights_;  ///< By scope: the like items, times the fraction that is not masked.
 };

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "dsl/nodes.h"
+#include "support/limits.h"
 #include "support/text.h"
 
 namespace kintile {
@@ -82,13 +83,22 @@ class Collector {
   void add_expr(const Expr& expr) {
     for_each_node(expr, [this](const ExprNode& node) {
       if (const auto* read = node.as<TensorRead>()) add_func(read->tensor);
-      if (const auto* index = node.as<DimIndex>()) add_dim(index->dim);
+      if (const Dim* own = own_dim(node)) add_dim(*own);
       if (const auto* size = node.as<DimSize>()) add_dim(size->dim);
       if (const auto* value = node.as<ParamValue>()) add_param(value->param);
-      if (const auto* reduction = node.as<Reduction>()) {
-        for (const Dim& dim : reduction->dims) add_dim(dim);
+      for (const Dim& dim : bound_dims(node)) add_dim(dim);
+      if (const auto* selection = node.as<Selection>()) {
+        const Expr size = selection->dim.size();
+        require((selection->rank ? selection->rank->size() : Expr(1)) <= size);
+        require(size <= kMaxSelectedDimSize);
       }
     });
+  }
+
+  void require(const Expr& condition) {
+    std::vector<Expr>& known = data_.size_rules.requirements;
+    const auto text = [](const Expr& expr) { return to_string(expr); };
+    if (std::ranges::count(known, text(condition), text) == 0) known.push_back(condition);
   }
 
   /// A derived dim goes after those that its size reads.
@@ -131,6 +141,8 @@ Algorithm::Algorithm(std::string name, std::vector<Input> inputs, std::vector<Fu
   data->inputs = std::move(inputs);
   data->outputs = std::move(outputs);
 
+  data->size_rules = std::move(sizes);
+
   Collector collector(*data);
   for (const Input& input : data->inputs) collector.add_input(input);
   for (const Func& output : data->outputs) {
@@ -139,8 +151,7 @@ Algorithm::Algorithm(std::string name, std::vector<Input> inputs, std::vector<Fu
       fail<ValueError>("output '{}' is listed twice", output.name());
     }
   }
-  collector.add_rules(sizes);
-  data->size_rules = std::move(sizes);
+  collector.add_rules(data->size_rules);
   collector.check_sizes();
   data_ = std::move(data);
 }

@@ -36,6 +36,17 @@ Json expr_to_json(const Expr& expr) {
                  },
                  [](const Reduction& reduction) {
                    return Json::array({reduction_name(reduction.op), dim_names(reduction.dims)});
+                 },
+                 [](const Selection& selection) {
+                   Json head = Json::array({name_of(selection.kind), selection.dim.name()});
+                   if (selection.rank) head.push_back(selection.rank->name());
+                   return head;
+                 },
+                 [](const Scan& scan) {
+                   return Json::array({"scan", Json{{"by", reduction_name(scan.op)},
+                                                    {"dim", scan.dim.name()},
+                                                    {"reverse", scan.reverse},
+                                                    {"exclusive", scan.exclusive}}});
                  }},
       node.kind);
   for (const Expr& operand : node.operands) json.push_back(expr_to_json(operand));
@@ -150,6 +161,16 @@ class Reader {
     funcs_.emplace(name, func);
   }
 
+  Scan read_scan(const JsonValue& json) const {
+    json.allow_keys({"by", "dim", "reverse", "exclusive"});
+    for (const Op op : {Op::Add, Op::Maximum, Op::Minimum}) {
+      if (json.at("by").text() != reduction_name(op)) continue;
+      return {op, look_up(dims_, json.at("dim"), "dim"), json.at("reverse").boolean(),
+              json.at("exclusive").boolean()};
+    }
+    json.at("by").refuse(R"(must be "sum", "max" or "min")");
+  }
+
   Expr read_expr(const JsonValue& json) const {
     if (json.raw().is_boolean()) return json.boolean();
     if (json.raw().is_string()) return look_up(dims_, json, "dim");
@@ -187,6 +208,19 @@ class Reader {
         return make_reduction(op, dims, term);
       });
     }
+    using enum Selection::Kind;
+    for (const Selection::Kind kind : {ArgMax, ArgMin, Top, ArgTop}) {
+      if (head != name_of(kind)) continue;
+      const Expr term = operands(kind < Top ? 2 : 3, 1)[0];
+      Selection selection{kind, look_up(dims_, items[1], "dim")};
+      if (kind >= Top) selection.rank = look_up(dims_, items[2], "dim");
+      return located(json, [&] { return make_selection(selection, term); });
+    }
+    if (head == "scan") {
+      const Scan scan = read_scan(items[1]);
+      const size_t count = scan.op == Op::Add && items.size() > 4 ? 3 : 2;
+      return located(json, [&, values = operands(2, count)] { return make_scan(scan, values); });
+    }
     const std::optional<Op> op = find_op(head);
     if (!op)
       json.refuse(fmt::format("unknown operation '{}'; the operations are {}", head, operations()));
@@ -195,9 +229,10 @@ class Reader {
   }
 
   static std::string operations() {
-    std::string names = "float size param read sum max min";
+    std::string names = "float size param read sum max min argmax argmin top argtop scan";
     for (int op = 0; op <= static_cast<int>(Op::Select); ++op) {
-      names += fmt::format(" {}", op_name(static_cast<Op>(op)));
+      const std::string_view name = op_name(static_cast<Op>(op));
+      if (find_op(name) == static_cast<Op>(op)) names += fmt::format(" {}", name);
     }
     return names;
   }

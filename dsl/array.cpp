@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "dsl/arrays.h"
 #include "dsl/scalar.h"
@@ -69,6 +70,19 @@ void copy_elements(const Array& from, const Array& to) {
   if (from.dtype() == to.dtype() && from.strides() == to.strides() &&
       to.strides() == row_major_strides(to.shape())) {
     std::memcpy(to.raw_data(), from.raw_data(), from.size() * element_bytes(from.dtype()));
+    return;
+  }
+  if (from.dtype() == to.dtype() && from.rank() > 0 && from.strides().back() == 1 &&
+      to.strides().back() == 1) {
+    const int64_t bytes = element_bytes(from.dtype());
+    Shape rows = from.shape();
+    const int64_t length = std::exchange(rows.back(), 1);
+    Shape row(rows.size());
+    do {
+      std::memcpy(static_cast<char*>(to.raw_data()) + offset_of(row, to.strides()) * bytes,
+                  static_cast<char*>(from.raw_data()) + offset_of(row, from.strides()) * bytes,
+                  length * bytes);
+    } while (advance(row, rows));
     return;
   }
   Shape index(from.shape().size());

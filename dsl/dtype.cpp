@@ -9,7 +9,7 @@ namespace kintile {
 namespace {
 
 /// In the order of DType; the first spelling is the one that is printed.
-constexpr std::array<std::array<std::string_view, 4>, 7> kSpellings{{
+constexpr std::array<std::array<std::string_view, 4>, 11> kSpellings{{
     {"f32", "float32", "fp32", "float"},
     {"bf16", "bfloat16"},
     {"f16", "float16", "fp16", "half"},
@@ -17,6 +17,10 @@ constexpr std::array<std::array<std::string_view, 4>, 7> kSpellings{{
     {"int64", "i64"},
     {"bool"},
     {"f64", "float64", "fp64", "double"},
+    {"int8", "i8"},
+    {"uint8", "u8"},
+    {"f8e4m3", "float8_e4m3fn"},
+    {"f8e5m2", "float8_e5m2"},
 }};
 
 }  // namespace
@@ -30,7 +34,10 @@ DType parse_dtype(std::string_view name) {
       if (!lower.empty() && spelling == lower) return static_cast<DType>(type);
     }
   }
-  fail<ValueError>("unknown type '{}'; the types are f32, bf16, f16, int32, int64 and bool", name);
+  fail<ValueError>(
+      "unknown type '{}'; the types are f32, bf16, f16, f8e4m3, f8e5m2, int8, uint8, int32, int64 "
+      "and bool",
+      name);
 }
 
 }  // namespace kintile

@@ -7,10 +7,13 @@
 #include <bit>
 #include <bitset>
 #include <cmath>
+#include <numeric>
+#include <span>
 #include <unordered_map>
 
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
+#include "dsl/rewrite.h"
 #include "dsl/signature.h"
 #include "support/interrupt.h"
 #include "support/limits.h"
@@ -21,9 +24,17 @@ namespace {
 
 constexpr double kF32Rounding = 0x1p-24;
 
+/// The values of a selection or a scan, which are worked out a whole line at a time.
+struct Lines {
+  ExprKind kind;
+  std::optional<size_t> along;  ///< The variable that runs along a line.
+  std::vector<size_t> others;   ///< Those that say which line.
+  std::map<Shape, std::vector<Scalar>> known{};
+};
+
 /// An Expr with its names looked up.
 struct Step {
-  enum class Kind : uint8_t { Value, Variable, Read, Map, Reduce };
+  enum class Kind : uint8_t { Value, Variable, Read, Map, Reduce, Select, Scan };
 
   Kind kind = Kind::Value;
   Op op = Op::Add;
@@ -33,6 +44,7 @@ struct Step {
   size_t index = 0;  ///< Of the variable or the tensor.
   int64_t size = 0;  ///< Of the reduced dim.
   std::vector<Step> operands;
+  std::shared_ptr<Lines> lines{};
 };
 
 /// The elements of a Func that have been evaluated, in pages so that samples stay cheap.
@@ -125,12 +137,22 @@ class Evaluator::State {
   Step resolve(const Expr& expr, std::vector<std::string>& scope, size_t& variable_count) const {
     const ExprNode& node = expr.node();
     const size_t outer = scope.size();
-    if (const auto* reduction = node.as<Reduction>()) {
-      for (const Dim& dim : reduction->dims) scope.push_back(dim.name());
-      variable_count = std::max(variable_count, scope.size());
+    const auto variable_of = [&](const Dim& dim) -> size_t {
+      return scope.rend() - std::find(scope.rbegin(), scope.rend(), dim.name()) - 1;
+    };
+    std::shared_ptr<Lines> lines;
+    if (node.as<Selection>() || node.as<Scan>()) {
+      lines = std::make_shared<Lines>(Lines{node.kind, {}, {}});
+      if (const Dim* own = own_dim(node)) lines->along = variable_of(*own);
+      for (const Dim& dim : free_dims(expr)) {
+        if (variable_of(dim) != lines->along) lines->others.push_back(variable_of(dim));
+      }
     }
+    for (const Dim& dim : bound_dims(node)) scope.push_back(dim.name());
+    variable_count = std::max(variable_count, scope.size());
     Step step;
     step.type = node.type;
+    step.lines = lines;
     for (const Expr& operand : node.operands) {
       step.operands.push_back(resolve(operand, scope, variable_count));
     }
@@ -144,8 +166,18 @@ class Evaluator::State {
                    },
                    [&](const DimIndex& index) {
                      step.kind = Step::Kind::Variable;
-                     const auto found = std::find(scope.rbegin(), scope.rend(), index.dim.name());
-                     step.index = scope.rend() - found - 1;
+                     step.index = variable_of(index.dim);
+                   },
+                   [&](const Selection& selection) {
+                     step.kind = Step::Kind::Select;
+                     step.index = variable_of(selection.dim);
+                     step.size = sizes_.at(selection.dim.name());
+                   },
+                   [&](const Scan& scan) {
+                     step.kind = Step::Kind::Scan;
+                     step.operand_type = node.type;
+                     step.index = variable_of(scan.dim);
+                     step.size = sizes_.at(scan.dim.name());
                    },
                    [&](const TensorRead& read) {
                      step.kind = Step::Kind::Read;
@@ -231,6 +263,61 @@ class Evaluator::State {
     return disturbed(value, is_product ? noise_->product_rounding : kF32Rounding);
   }
 
+  void count_term() {
+    if (++terms_ % 65536 == 0) poll_interrupt();
+  }
+
+  std::vector<Scalar> selected(const Step& step, const Selection& selection, int64_t* variables) {
+    std::vector<Scalar> terms;
+    for (int64_t& at = variables[step.index] = 0; at < step.size; ++at, count_term())
+      terms.push_back(evaluate(step.operands[0], variables));
+    std::vector<int64_t> order(terms.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int64_t first, int64_t second) {
+      if (std::isnan(terms[first].real) || std::isnan(terms[second].real))
+        return !std::isnan(terms[second].real);
+      if (selection.kind == Selection::Kind::ArgMin) std::swap(first, second);
+      return apply_op(Op::Less, step.operands[0].type, terms[second], terms[first]).integer != 0;
+    });
+    std::vector<Scalar> line;
+    for (const int64_t at :
+         std::span(order).first(selection.rank ? sizes_.at(selection.rank->name()) : 1))
+      line.push_back(selection.kind == Selection::Kind::Top ? terms[at] : Scalar{.integer = at});
+    return line;
+  }
+
+  std::vector<Scalar> scanned(const Step& step, const Scan& scan, int64_t* variables) {
+    const int64_t asked = variables[step.index];
+    std::vector<Scalar> line(step.size);
+    Scalar value = operand(step, 1, variables);
+    for (int64_t done = 0; done < step.size; ++done, count_term()) {
+      const int64_t at = variables[step.index] = scan.reverse ? step.size - 1 - done : done;
+      line[at] = value;
+      if (step.operands.size() > 2)
+        value = apply_op(Op::Mul, step.type, value, operand(step, 2, variables));
+      const Scalar term = operand(step, 0, variables);
+      value =
+          apply_op(scan.op, step.type, value,
+                   noise_ && scan.op == Op::Add ? disturbed(term, noise_->product_rounding) : term);
+      if (!scan.exclusive) line[at] = value;
+    }
+    variables[step.index] = asked;
+    return line;
+  }
+
+  Scalar from_line(const Step& step, int64_t* variables) {
+    Lines& lines = *step.lines;
+    Shape key;
+    for (const size_t variable : lines.others) key.push_back(variables[variable]);
+    std::vector<Scalar>& line = lines.known[key];
+    if (line.empty()) {
+      line = step.kind == Step::Kind::Scan
+                 ? scanned(step, std::get<Scan>(lines.kind), variables)
+                 : selected(step, std::get<Selection>(lines.kind), variables);
+    }
+    return line[lines.along ? variables[*lines.along] : 0];
+  }
+
   Scalar evaluate(const Step& step, int64_t* variables) {
     switch (step.kind) {
       case Step::Kind::Value: return step.value;
@@ -245,12 +332,14 @@ class Evaluator::State {
         }
         return read(sources_[step.index], index.data());
       }
+      case Step::Kind::Select:
+      case Step::Kind::Scan: return from_line(step, variables);
       case Step::Kind::Reduce: break;
     }
     Scalar total = identity_of(step.op, step.type);
     for (int64_t& at = variables[step.index] = 0; at < step.size; ++at) {
       total = apply_op(step.op, step.type, total, term_of(step, variables));
-      if (++terms_ % 65536 == 0) poll_interrupt();
+      count_term();
     }
     return total;
   }

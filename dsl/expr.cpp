@@ -6,6 +6,7 @@
 #include <set>
 
 #include "dsl/nodes.h"
+#include "dsl/rewrite.h"
 #include "support/limits.h"
 #include "support/text.h"
 
@@ -16,6 +17,35 @@ void require_bool(Op op, const Expr& operand) {
   if (operand.node().type == DType::Bool) return;
   fail<TypeError>("{} needs a bool, but {} is {}; compare it, and put each comparison in brackets",
                   op_name(op), to_string(operand), to_string(operand.node().type));
+}
+
+/// `&`, `|` and `~` work on bools, or else on bits.
+Expr make_bitwise(Op op, std::vector<Expr> operands) {
+  const auto is_bool = [](const Expr& operand) { return operand.node().type == DType::Bool; };
+  if (op == Op::BitAnd || op == Op::BitOr) op = op == Op::BitAnd ? Op::And : Op::Or;
+  for (const Expr& operand : operands) {
+    // A bool beside a number is nearly always a comparison that lacks its brackets.
+    if (is_logic(op) && std::ranges::any_of(operands, is_bool)) require_bool(op, operand);
+    if (is_float(operand.node().type))
+      fail<TypeError>(
+          "{} needs {}, but {} is {}; cast it, or compare it and put each comparison in brackets",
+          op_name(op), is_logic(op) ? "a bool or an integer" : "an integer", to_string(operand),
+          to_string(operand.node().type));
+  }
+  const bool on_bools = std::ranges::all_of(operands, is_bool);
+  if (on_bools && is_logic(op)) return make_node(Elementwise{op}, std::move(operands), DType::Bool);
+  if (on_bools && op == Op::BitXor) return operands[0] != operands[1];
+  if (op == Op::Not) return operands[0] ^ -1;
+  if (is_logic(op)) op = op == Op::And ? Op::BitAnd : Op::BitOr;
+  return make_node(Elementwise{op}, std::move(operands), DType::Int64);
+}
+
+Expr extreme_so_far(Op op, const Dim& dim, const Expr& term, bool reverse) {
+  const DType type = term.node().type;
+  if (type == DType::Bool) return extreme_so_far(op, dim, cast(DType::Int64, term), reverse) > 0;
+  const Scalar nothing = identity_of(op, type);
+  return make_scan({op, dim, reverse},
+                   {term, is_float(type) ? Expr(nothing.real) : Expr(nothing.integer)});
 }
 
 }  // namespace
@@ -57,13 +87,12 @@ DType promoted_type(Op op, const std::vector<Expr>& operands) {
 
 Expr make_elementwise(Op op, std::vector<Expr> operands) {
   if (op == Op::Select) require_bool(op, operands[0]);
-  if (op == Op::Floor && !is_float(operands[0].node().type)) return operands[0];
+  if (is_logic(op) || is_bitwise(op)) return make_bitwise(op, std::move(operands));
+  if ((op == Op::Floor || op == Op::Round) && !is_float(operands[0].node().type))
+    return operands[0];
   if (op == Op::Hash && promoted_type(op, operands) != DType::Int64)
     fail<TypeError>("the seed and the counter of random must be integers, not {} and {}",
                     to_string(operands[0]), to_string(operands[1]));
-  if (is_logic(op)) {
-    for (const Expr& operand : operands) require_bool(op, operand);
-  }
   const DType type = is_comparison(op) ? DType::Bool : promoted_type(op, operands);
   return make_node(Elementwise{op}, std::move(operands), type);
 }
@@ -81,6 +110,45 @@ Expr make_reduction(Op op, const std::vector<Dim>& dims, const Expr& term) {
     return make_reduction(op, dims, cast(DType::Int64, term)) > 0;
   }
   return make_node(Reduction{op, dims}, {term}, is_float(type) ? DType::F32 : DType::Int64);
+}
+
+Expr make_selection(const Selection& selection, const Expr& term) {
+  const std::string_view name = name_of(selection.kind);
+  if (selection.rank && selection.rank->name() == selection.dim.name())
+    fail<ValueError>("{} needs two dims, but names '{}' twice", name, selection.dim.name());
+  if (selection.rank && uses_dim(term, *selection.rank))
+    fail<ValueError>("the term of {} cannot depend on its rank '{}'", name, selection.rank->name());
+  const bool is_value = selection.kind == Selection::Kind::Top;
+  const DType type = term.node().type;
+  if (is_value && type == DType::Bool)
+    return make_selection(selection, cast(DType::Int64, term)) > 0;
+  return make_node(selection, {term}, is_value && is_float(type) ? DType::F32 : DType::Int64);
+}
+
+Expr make_scan(const Scan& scan, std::vector<Expr> operands) {
+  if (uses_dim(operands[1], scan.dim))
+    fail<ValueError>(
+        "the initial value {} stands before the first '{}', so it cannot depend on that dim",
+        to_string(operands[1]), scan.dim.name());
+  const DType type = promoted_type(Op::Add, operands);
+  return make_node(scan, std::move(operands), type);
+}
+
+std::string_view name_of(Selection::Kind kind) {
+  constexpr std::array kNames{"argmax", "argmin", "top", "argtop"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+std::vector<Dim> bound_dims(const ExprNode& node) {
+  if (const auto* selection = node.as<Selection>()) return {selection->dim};
+  return node.as<Reduction>() ? node.as<Reduction>()->dims : std::vector<Dim>();
+}
+
+const Dim* own_dim(const ExprNode& node) {
+  if (const auto* index = node.as<DimIndex>()) return &index->dim;
+  if (const auto* scan = node.as<Scan>()) return &scan->dim;
+  const auto* selection = node.as<Selection>();
+  return selection && selection->rank ? &*selection->rank : nullptr;
 }
 
 void for_each_node(const Expr& expr, const std::function<void(const ExprNode&)>& visit) {
@@ -168,7 +236,14 @@ Expr operator!=(const Expr& a, const Expr& b) { return make_elementwise(Op::NotE
 
 Expr operator&(const Expr& a, const Expr& b) { return make_elementwise(Op::And, {a, b}); }
 Expr operator|(const Expr& a, const Expr& b) { return make_elementwise(Op::Or, {a, b}); }
+Expr operator^(const Expr& a, const Expr& b) { return make_elementwise(Op::BitXor, {a, b}); }
 Expr operator~(const Expr& a) { return make_elementwise(Op::Not, {a}); }
+Expr operator<<(const Expr& a, const Expr& count) {
+  return make_elementwise(Op::ShiftLeft, {a, count});
+}
+Expr operator>>(const Expr& a, const Expr& count) {
+  return make_elementwise(Op::ShiftRight, {a, count});
+}
 
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   return make_elementwise(Op::Select, {condition, if_true, if_false});
@@ -177,6 +252,7 @@ Expr maximum(const Expr& a, const Expr& b) { return make_elementwise(Op::Maximum
 Expr minimum(const Expr& a, const Expr& b) { return make_elementwise(Op::Minimum, {a, b}); }
 Expr abs(const Expr& a) { return make_elementwise(Op::Abs, {a}); }
 Expr floor(const Expr& a) { return make_elementwise(Op::Floor, {a}); }
+Expr round(const Expr& a) { return make_elementwise(Op::Round, {a}); }
 Expr exp(const Expr& a) { return make_elementwise(Op::Exp, {a}); }
 Expr log(const Expr& a) { return make_elementwise(Op::Log, {a}); }
 Expr log2(const Expr& a) { return make_elementwise(Op::Log2, {a}); }
@@ -215,6 +291,33 @@ Expr max(const std::vector<Dim>& dims, const Expr& term) {
 }
 Expr min(const std::vector<Dim>& dims, const Expr& term) {
   return make_reduction(Op::Minimum, dims, term);
+}
+
+Expr argmax(const Dim& dim, const Expr& term) {
+  return make_selection({Selection::Kind::ArgMax, dim}, term);
+}
+Expr argmin(const Dim& dim, const Expr& term) {
+  return make_selection({Selection::Kind::ArgMin, dim}, term);
+}
+Expr top(const Dim& dim, const Dim& rank, const Expr& term) {
+  return make_selection({Selection::Kind::Top, dim, rank}, term);
+}
+Expr argtop(const Dim& dim, const Dim& rank, const Expr& term) {
+  return make_selection({Selection::Kind::ArgTop, dim, rank}, term);
+}
+
+Expr cumsum(const Dim& dim, const Expr& term, bool reverse) {
+  return make_scan({Op::Add, dim, reverse}, {term, 0});
+}
+Expr cummax(const Dim& dim, const Expr& term, bool reverse) {
+  return extreme_so_far(Op::Maximum, dim, term, reverse);
+}
+Expr cummin(const Dim& dim, const Expr& term, bool reverse) {
+  return extreme_so_far(Op::Minimum, dim, term, reverse);
+}
+Expr recurrence(const Dim& dim, const Expr& decay, const Expr& term, const Expr& initial,
+                bool reverse) {
+  return make_scan({Op::Add, dim, reverse}, {term, initial, decay});
 }
 
 }  // namespace kintile

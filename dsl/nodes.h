@@ -35,8 +35,26 @@ struct Reduction {
   std::vector<Dim> dims;
 };
 
-using ExprKind =
-    std::variant<Constant, DimIndex, DimSize, ParamValue, TensorRead, Elementwise, Reduction>;
+/// Orders the terms along `dim`, and picks the first or, with a rank, each of the first few. The
+/// one operand is the term.
+struct Selection {
+  enum class Kind : uint8_t { ArgMax, ArgMin, Top, ArgTop };
+
+  Kind kind;
+  Dim dim;
+  std::optional<Dim> rank{};
+};
+/// A reduction that gives its result so far at each index of `dim`. The operands are the term, the
+/// value before the first step and, if there is one, the decay that scales the value at each step.
+struct Scan {
+  Op op;
+  Dim dim;
+  bool reverse = false;
+  bool exclusive = false;  ///< It gives the value before the step.
+};
+
+using ExprKind = std::variant<Constant, DimIndex, DimSize, ParamValue, TensorRead, Elementwise,
+                              Reduction, Selection, Scan>;
 
 struct ExprNode {
   ExprKind kind;
@@ -75,6 +93,15 @@ Expr make_node(ExprKind kind, std::vector<Expr> operands, DType type);
 /// Any Op but Cast.
 Expr make_elementwise(Op op, std::vector<Expr> operands);
 Expr make_reduction(Op op, const std::vector<Dim>& dims, const Expr& term);
+Expr make_selection(const Selection& selection, const Expr& term);
+Expr make_scan(const Scan& scan, std::vector<Expr> operands);
+
+/// "argmax", "argmin", "top" or "argtop".
+std::string_view name_of(Selection::Kind kind);
+/// The dims that a node reduces.
+std::vector<Dim> bound_dims(const ExprNode& node);
+/// The dim along which the node itself varies: that of an index, a rank or a scan. Otherwise null.
+const Dim* own_dim(const ExprNode& node);
 
 /// The type to which an elementwise node's operands are promoted: F32, Int64 or Bool. A select's
 /// condition stays as it is.

@@ -12,7 +12,7 @@ constexpr int kPrefix = 4;
 int infix_precedence(Op op) {
   if (op == Op::Add || op == Op::Sub) return 2;
   if (op >= Op::Mul && op <= Op::Mod) return 3;
-  return is_comparison(op) || op == Op::And || op == Op::Or ? 1 : 0;
+  return is_comparison(op) || op == Op::And || op == Op::Or || is_bitwise(op) ? 1 : 0;
 }
 
 std::string bracketed(const Printed& operand, int needed) {
@@ -41,6 +41,18 @@ Printed print(const Expr& expr) {
             operands.insert(operands.begin(),
                             {reduction.dims.size() > 1 ? "{" + dims + "}" : dims});
             return Printed{call_text(reduction_name(reduction.op), operands)};
+          },
+          [&](const Selection& selection) {
+            if (selection.rank) operands.insert(operands.begin(), {selection.rank->name()});
+            operands.insert(operands.begin(), {selection.dim.name()});
+            return Printed{call_text(name_of(selection.kind), operands)};
+          },
+          [&](const Scan& scan) {
+            const ExprNode& initial = node.operands[1].node();
+            if (initial.as<Constant>() &&
+                initial.as<Constant>()->value == identity_of(scan.op, initial.type))
+              operands[1].text.clear();
+            return print_scan(scan.op, scan.dim.name(), scan.reverse, scan.exclusive, operands);
           }},
       node.kind);
 }
@@ -68,6 +80,17 @@ Printed print_op(Op op, DType type, const std::vector<Printed>& operands) {
   return {fmt::format("{} {} {}", bracketed(operands[0], std::max(precedence, 2)), op_name(op),
                       bracketed(operands[1], precedence + 1)),
           precedence};
+}
+
+Printed print_scan(Op op, const std::string& dim, bool reverse, bool exclusive,
+                   const std::vector<Printed>& operands) {
+  const bool decays = operands.size() > 2;
+  std::vector<Printed> shown{{dim}, operands[0]};
+  if (decays) shown.insert(shown.begin() + 1, operands[2]);
+  if (!operands[1].text.empty()) shown.push_back({"initial=" + operands[1].text});
+  if (reverse) shown.push_back({"reverse"});
+  if (exclusive) shown.push_back({"exclusive"});
+  return {call_text(decays ? "recurrence" : fmt::format("cum{}", reduction_name(op)), shown)};
 }
 
 std::string to_string(const Expr& expr) { return print(expr).text; }

@@ -20,4 +20,8 @@ Printed print_constant(Scalar value, DType type);
 /// `type` matters only to a cast.
 Printed print_op(Op op, DType type, const std::vector<Printed>& operands);
 
+/// The operands are a Scan's. An initial value with no text is left out.
+Printed print_scan(Op op, const std::string& dim, bool reverse, bool exclusive,
+                   const std::vector<Printed>& operands);
+
 }  // namespace kintile

@@ -59,14 +59,14 @@ bool has_dim(const std::vector<Dim>& dims, const Dim& dim) {
 
 std::vector<Dim> free_dims(const Expr& expr) {
   const ExprNode& node = expr.node();
-  if (const auto* index = node.as<DimIndex>()) return {index->dim};
+  const std::vector<Dim> bound = bound_dims(node);
   std::vector<Dim> dims;
   for (const Expr& operand : node.operands) {
     for (const Dim& dim : free_dims(operand)) {
-      const bool is_bound = node.as<Reduction>() && has_dim(node.as<Reduction>()->dims, dim);
-      if (!is_bound && !has_dim(dims, dim)) dims.push_back(dim);
+      if (!has_dim(bound, dim) && !has_dim(dims, dim)) dims.push_back(dim);
     }
   }
+  if (const Dim* own = own_dim(node); own && !has_dim(dims, *own)) dims.push_back(*own);
   return dims;
 }
 
@@ -80,9 +80,89 @@ Expr substituted(const Expr& expr, const std::map<std::string, Expr>& indices) {
     const auto found = indices.find(index->dim.name());
     return found == indices.end() ? expr : found->second;
   }
+  for (const Dim& dim : bound_dims(node)) {
+    if (!indices.contains(dim.name())) continue;
+    std::map<std::string, Expr> others = indices;
+    others.erase(dim.name());
+    return substituted(expr, others);
+  }
   std::vector<Expr> operands;
   for (const Expr& operand : node.operands) operands.push_back(substituted(operand, indices));
   return operands.empty() ? expr : make_node(node.kind, std::move(operands), node.type);
+}
+
+bool has_node(const Expr& expr, const std::function<bool(const ExprNode&)>& matches) {
+  bool found = false;
+  for_each_node(expr, [&](const ExprNode& node) { found |= matches(node); });
+  return found;
+}
+
+std::optional<Expr> inlined(const Expr& read) {
+  const auto* source = read.node().as<TensorRead>();
+  if (!source || source->tensor.node().is_input) return {};
+  const Expr& body = *source->tensor.node().body;
+  const auto is_in_the_way = [&](const ExprNode& node) {
+    return node.as<Scan>() || node.as<Selection>() ||
+           std::ranges::any_of(bound_dims(node),
+                               [&](const Dim& dim) { return uses_dim(read, dim); });
+  };
+  if (has_node(body, is_in_the_way)) return {};
+  std::map<std::string, Expr> indices;
+  for (const Dim& dim : source->tensor.dims())
+    indices.emplace(dim.name(), read.node().operands[indices.size()]);
+  return substituted(body, indices);
+}
+
+Expr guarded(const std::vector<Expr>& guards, Expr term, const Expr& otherwise) {
+  for (auto guard = guards.rbegin(); guard != guards.rend(); ++guard)
+    term = select(*guard, term, otherwise);
+  return term;
+}
+
+Expr rebuilt(const Expr& expr, const NodeChange& change, std::vector<Expr> guards) {
+  const ExprNode& node = expr.node();
+  const std::vector<Expr> own = guards;
+  // Inside, such a dim has other values than the guard saw.
+  std::vector<Dim> swept = bound_dims(node);
+  if (node.as<Scan>()) swept.push_back(node.as<Scan>()->dim);
+  for (const Dim& dim : swept)
+    std::erase_if(guards, [&](const Expr& guard) { return uses_dim(guard, dim); });
+  const bool is_select = node.as<Elementwise>() && node.as<Elementwise>()->op == Op::Select;
+  std::vector<Expr> operands;
+  for (const Expr& operand : node.operands) {
+    std::vector<Expr> inner = guards;
+    if (is_select && !operands.empty())
+      inner.push_back(operands.size() == 1 ? operands[0] : ~operands[0]);
+    operands.push_back(rebuilt(operand, change, std::move(inner)));
+  }
+  return change(operands.empty() ? expr : make_node(node.kind, std::move(operands), node.type),
+                own);
+}
+
+Algorithm with_bodies(const Algorithm& algorithm,
+                      const std::function<Expr(const Tensor&, const Expr&)>& change) {
+  std::map<std::string, Func> funcs;
+  const auto reread = [&](const Expr& expr, const std::vector<Expr>&) {
+    const auto* read = expr.node().as<TensorRead>();
+    return read && !read->tensor.node().is_input
+               ? funcs.at(read->tensor.name()).read(expr.node().operands)
+               : expr;
+  };
+  for (const Tensor& func : algorithm.data().funcs) {
+    const Func copy(func.name());
+    copy.define(indices_of(func.dims()), change(func, rebuilt(*func.node().body, reread)));
+    funcs.emplace(func.name(), copy);
+  }
+  std::vector<Func> outputs;
+  for (const Func& output : algorithm.outputs()) outputs.push_back(funcs.at(output.name()));
+  return {algorithm.name(), algorithm.inputs(), outputs, algorithm.data().size_rules};
+}
+
+std::vector<Dim> ordered_like(const std::vector<Dim>& model, std::vector<Dim> dims) {
+  std::ranges::stable_sort(dims, {}, [&](const Dim& dim) {
+    return std::ranges::find(model, dim.name(), &Dim::name) - model.begin();
+  });
+  return dims;
 }
 
 Product factors_of(const Expr& product) {
@@ -161,6 +241,11 @@ Func NameSource::define(const std::string& wanted, const std::vector<Dim>& dims,
   Func func(fresh(wanted));
   func.define(indices_of(dims), body);
   return func;
+}
+
+Expr NameSource::name(const std::string& wanted, const std::vector<Dim>& model, const Expr& body) {
+  const std::vector<Dim> dims = ordered_like(model, free_dims(body));
+  return define(wanted, dims, body).read(indices_of(dims));
 }
 
 }  // namespace kintile

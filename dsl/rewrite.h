@@ -18,8 +18,31 @@ std::vector<Expr> indices_of(const std::vector<Dim>& dims);
 /// cannot keep other indices in range.
 bool may_protect(const Expr& guard, const Expr& expr);
 
-/// Puts a formula in the place of each named dim's index. `expr` must hold no reduction.
+/// Puts a formula in the place of each named dim's index. No reduction in `expr` may run over a dim
+/// of those formulas, and no named dim may be a rank or that of a scan.
 Expr substituted(const Expr& expr, const std::map<std::string, Expr>& indices);
+
+bool has_node(const Expr& expr, const std::function<bool(const ExprNode&)>& matches);
+
+/// A Func's formula at the indices of a read of it. Empty for any other node, and if the formula
+/// could not take those indices as `substituted` puts them.
+std::optional<Expr> inlined(const Expr& read);
+
+/// The term under its guards.
+Expr guarded(const std::vector<Expr>& guards, Expr term, const Expr& otherwise = 0);
+
+/// Gets a node whose operands are rebuilt, and the conditions under which it is evaluated,
+/// outermost first. Returns what stands for it.
+using NodeChange = std::function<Expr(const Expr&, const std::vector<Expr>& guards)>;
+Expr rebuilt(const Expr& expr, const NodeChange& change, std::vector<Expr> guards = {});
+
+/// The algorithm with each Func defined anew, in order. `change` gets the Func, and its formula
+/// with reads of the new Funcs.
+Algorithm with_bodies(const Algorithm& algorithm,
+                      const std::function<Expr(const Tensor&, const Expr&)>& change);
+
+/// The dims in the order that they have in `model`; the others come last.
+std::vector<Dim> ordered_like(const std::vector<Dim>& model, std::vector<Dim> dims);
 
 /// A product's factors, and whether each divides. Any other formula is its one factor.
 using Product = std::vector<std::pair<Expr, bool>>;
@@ -44,6 +67,8 @@ class NameSource {
   Dim member_of(const Expr& size, const std::vector<Dim>& taken);
   /// A new Func with a fresh name.
   Func define(const std::string& wanted, const std::vector<Dim>& dims, const Expr& body);
+  /// A read of a new Func, over the formula's dims in the order of `model`.
+  Expr name(const std::string& wanted, const std::vector<Dim>& model, const Expr& body);
 
  private:
   std::set<std::string> taken_;

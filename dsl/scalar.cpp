@@ -14,10 +14,11 @@ namespace {
 constexpr double kInf = std::numeric_limits<double>::infinity();
 
 constexpr auto kOpNames = std::to_array<std::string_view>(
-    {"+",    "-",     "*",    "/",     "//",   "%",   "minimum", "maximum", "pow",   "hash",  "<",
-     "<=",   "==",    "!=",   "&",     "|",    "~",   "neg",     "abs",     "floor", "exp",   "log",
-     "log2", "log10", "sqrt", "rsqrt", "tanh", "erf", "sin",     "cos",     "cast",  "select"});
-static_assert(kOpNames.size() == static_cast<size_t>(Op::Select) + 1);
+    {"+",    "-",     "*",    "/",   "//",    "%",     "minimum", "maximum", "pow",  "hash",
+     "&",    "|",     "^",    "<<",  ">>",    "<",     "<=",      "==",      "!=",   "&",
+     "|",    "~",     "neg",  "abs", "floor", "round", "exp",     "log",     "log2", "log10",
+     "sqrt", "rsqrt", "tanh", "erf", "sin",   "cos",   "cast",    "select",  "key",  "from_key"});
+static_assert(kOpNames.size() == static_cast<size_t>(Op::FromKey) + 1);
 
 uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
@@ -27,12 +28,36 @@ uint16_t to_bf16(float value) {
 
 float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
-template <typename Int>
-int64_t saturate(double value) {
-  using Limits = std::numeric_limits<Int>;
+uint8_t to_byte(float value, DType type) {
+  const ByteFloat format = byte_float(type);
+  const int sign = std::signbit(value) ? 0x80 : 0;
+  if (!std::isfinite(value)) return sign | (std::isnan(value) ? kByteNan : format.overflow);
+  const int exponent = std::max(std::ilogb(value), 1 - format.bias);
+  // Steps past a binade's last carry into the next.
+  const auto steps = static_cast<int>(
+      std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
+  const int code = ((exponent + format.bias - 1) << format.fraction_bits) + steps;
+  return sign | (code > format.largest ? format.overflow : code);
+}
+
+double from_byte(uint8_t bits, DType type) {
+  const ByteFloat format = byte_float(type);
+  const int code = bits & 0x7f;
+  const int binade = std::max(code >> format.fraction_bits, 1);
+  double size = std::ldexp(code - ((binade - 1) << format.fraction_bits),
+                           binade - format.bias - format.fraction_bits);
+  if (code > format.largest) size = code == format.overflow ? kInf : NAN;
+  return bits == code ? size : -size;
+}
+
+/// Negative floats order backwards as integers. This is its own inverse.
+int32_t reordered(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+int64_t saturate(double value, DType type) {
+  const auto [least, greatest] = limits_of(type);
   if (std::isnan(value)) return 0;
-  if (value >= static_cast<double>(Limits::max())) return Limits::max();
-  if (value <= static_cast<double>(Limits::min())) return Limits::min();
+  if (value >= static_cast<double>(greatest)) return greatest;
+  if (value <= static_cast<double>(least)) return least;
   return static_cast<int64_t>(value);
 }
 
@@ -67,6 +92,7 @@ double apply_real(Op op, double a, double b) {
     case Op::Neg: return -a;
     case Op::Abs: return std::abs(a);
     case Op::Floor: return std::floor(a);
+    case Op::Round: return std::nearbyint(a);
     case Op::Exp: return std::exp(a);
     case Op::Log: return std::log(a);
     case Op::Log2: return std::log2(a);
@@ -78,6 +104,13 @@ double apply_real(Op op, double a, double b) {
     case Op::Sin: return std::sin(a);
     case Op::Cos: return std::cos(a);
     case Op::Hash:
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
+    case Op::ToKey:
+    case Op::FromKey:
     case Op::Less:
     case Op::LessEqual:
     case Op::Equal:
@@ -115,14 +148,22 @@ int64_t apply_integer(Op op, int64_t a, int64_t b) {
     case Op::Minimum: return std::min(a, b);
     case Op::Maximum: return std::max(a, b);
     case Op::Hash: return hash_of(wrap_a, wrap_b);
+    case Op::BitAnd:
     case Op::And: return a & b;
+    case Op::BitOr:
     case Op::Or: return a | b;
+    case Op::BitXor: return a ^ b;
+    case Op::ShiftLeft: return wrap_b < 64 ? static_cast<int64_t>(wrap_a << wrap_b) : 0;
+    case Op::ShiftRight: return a >> std::min<uint64_t>(wrap_b, 63);
     case Op::Not: return a ^ 1;
     case Op::Neg: return static_cast<int64_t>(0 - wrap_a);
     case Op::Abs: return a < 0 ? static_cast<int64_t>(0 - wrap_a) : a;
     case Op::Div:
     case Op::Pow:
     case Op::Floor:
+    case Op::Round:
+    case Op::ToKey:
+    case Op::FromKey:
     case Op::Exp:
     case Op::Log:
     case Op::Log2:
@@ -153,9 +194,16 @@ void refuse_op(Op op, std::string_view operands) {
 }
 
 std::optional<Op> find_op(std::string_view name) {
-  const auto* found = std::ranges::find(kOpNames, name);
-  if (found == kOpNames.end()) return {};
-  return static_cast<Op>(found - kOpNames.begin());
+  const auto op = static_cast<Op>(std::ranges::find(kOpNames, name) - kOpNames.begin());
+  return op <= Op::Select ? std::optional(op) : std::nullopt;
+}
+
+std::pair<int64_t, int64_t> limits_of(DType type) {
+  if (type == DType::Bool) return {0, 1};
+  if (type == DType::Int8) return {INT8_MIN, INT8_MAX};
+  if (type == DType::UInt8) return {0, UINT8_MAX};
+  if (type == DType::Int32) return {INT32_MIN, INT32_MAX};
+  return {INT64_MIN, INT64_MAX};
 }
 
 std::string_view reduction_name(Op op) {
@@ -165,6 +213,12 @@ std::string_view reduction_name(Op op) {
 
 Scalar apply_op(Op op, DType operands, Scalar a, Scalar b) {
   const bool real = is_float(operands);
+  if (op == Op::ToKey) {
+    const auto bits = std::bit_cast<int32_t>(static_cast<float>(a.real) + 0.0F);
+    return {.integer = std::isnan(a.real) ? INT32_MAX : reordered(bits)};
+  }
+  if (op == Op::FromKey)
+    return {.real = std::bit_cast<float>(reordered(static_cast<int32_t>(a.integer)))};
   if (is_comparison(op)) {
     return {.integer = real ? compare(op, a.real, b.real) : compare(op, a.integer, b.integer)};
   }
@@ -180,12 +234,18 @@ Scalar convert(Scalar value, DType from, DType to) {
     case DType::BF16: return {.real = from_bf16(to_bf16(static_cast<float>(real)))};
     case DType::F16: return {.real = static_cast<double>(static_cast<_Float16>(real))};
     case DType::Bool: return {.integer = real != 0};
+    case DType::F8E4M3:
+    case DType::F8E5M2: return {.real = from_byte(to_byte(static_cast<float>(real), to), to)};
+    case DType::Int8:
+    case DType::UInt8:
     case DType::Int32:
-      return {.integer =
-                  is_float(from) ? saturate<int32_t>(real) : static_cast<int32_t>(value.integer)};
     case DType::Int64: break;
   }
-  return {.integer = is_float(from) ? saturate<int64_t>(real) : value.integer};
+  if (is_float(from)) return {.integer = saturate(real, to)};
+  if (to == DType::Int64) return {.integer = value.integer};
+  const auto [least, greatest] = limits_of(to);
+  const int64_t kept = value.integer & (greatest - least);
+  return {.integer = kept > greatest ? kept - (greatest - least + 1) : kept};
 }
 
 Scalar identity_of(Op op, DType type) {
@@ -202,6 +262,10 @@ Scalar load_element(const void* data, DType type, int64_t offset) {
     case DType::BF16: return {.real = from_bf16(static_cast<const uint16_t*>(data)[offset])};
     case DType::F16:
       return {.real = static_cast<float>(static_cast<const _Float16*>(data)[offset])};
+    case DType::F8E4M3:
+    case DType::F8E5M2: return {.real = from_byte(static_cast<const uint8_t*>(data)[offset], type)};
+    case DType::Int8: return {.integer = static_cast<const int8_t*>(data)[offset]};
+    case DType::UInt8: return {.integer = static_cast<const uint8_t*>(data)[offset]};
     case DType::Int32: return {.integer = static_cast<const int32_t*>(data)[offset]};
     case DType::Int64: return {.integer = static_cast<const int64_t*>(data)[offset]};
     case DType::Bool: break;
@@ -216,6 +280,12 @@ void store_element(void* data, DType type, int64_t offset, Scalar value) {
     case DType::F32: static_cast<float*>(data)[offset] = narrow; break;
     case DType::BF16: static_cast<uint16_t*>(data)[offset] = to_bf16(narrow); break;
     case DType::F16: static_cast<_Float16*>(data)[offset] = static_cast<_Float16>(narrow); break;
+    case DType::F8E4M3:
+    case DType::F8E5M2: static_cast<uint8_t*>(data)[offset] = to_byte(narrow, type); break;
+    case DType::Int8:
+    case DType::UInt8:
+      static_cast<uint8_t*>(data)[offset] = static_cast<uint8_t>(value.integer);
+      break;
     case DType::Int32:
       static_cast<int32_t*>(data)[offset] = static_cast<int32_t>(value.integer);
       break;

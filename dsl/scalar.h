@@ -22,6 +22,11 @@ enum class Op : uint8_t {
   Maximum,
   Pow,
   Hash,  ///< Of two integers, to kHashBits random bits.
+  BitAnd,
+  BitOr,
+  BitXor,
+  ShiftLeft,
+  ShiftRight,
   Less,
   LessEqual,
   Equal,
@@ -32,6 +37,7 @@ enum class Op : uint8_t {
   Neg,
   Abs,
   Floor,
+  Round,
   Exp,
   Log,
   Log2,
@@ -44,6 +50,9 @@ enum class Op : uint8_t {
   Cos,
   Cast,
   Select,
+  // Only the compiler writes these two.
+  ToKey,  ///< An int32 that orders as the f32 does. The zeros are equal, and NaN is the greatest.
+  FromKey,
 };
 
 inline constexpr int kHashBits = 24;
@@ -53,6 +62,7 @@ inline constexpr std::array<std::pair<int, uint32_t>, 3> kHashSteps{
 
 constexpr bool is_comparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
 constexpr bool is_logic(Op op) { return op >= Op::And && op <= Op::Not; }
+constexpr bool is_bitwise(Op op) { return op >= Op::BitAnd && op <= Op::ShiftRight; }
 /// Exp to Cos, Div and Pow: they work on floats only, and cost several simple operations.
 constexpr bool is_transcendental(Op op) {
   return op == Op::Div || op == Op::Pow || (op >= Op::Exp && op <= Op::Cos);
@@ -60,6 +70,26 @@ constexpr bool is_transcendental(Op op) {
 constexpr size_t arity(Op op) {
   if (op == Op::Select) return 3;
   return op < Op::Not ? 2 : 1;
+}
+
+/// The types that an input takes if it declares none.
+constexpr bool is_usual_float(DType type) {
+  return type == DType::F32 || type == DType::BF16 || type == DType::F16;
+}
+
+/// The least and the greatest value of an integer type, or of Bool.
+std::pair<int64_t, int64_t> limits_of(DType type);
+
+/// How an 8-bit float spends the seven bits after its sign.
+struct ByteFloat {
+  int fraction_bits;
+  int bias;
+  uint8_t largest;   ///< The code of the largest finite number.
+  uint8_t overflow;  ///< The code that a larger number rounds to.
+};
+inline constexpr uint8_t kByteNan = 0x7f;
+constexpr ByteFloat byte_float(DType type) {
+  return type == DType::F8E4M3 ? ByteFloat{3, 7, 0x7e, 0x7e} : ByteFloat{2, 15, 0x7b, 0x7c};
 }
 
 /// The symbol or the function's name, as printed and as stored in files.
@@ -81,7 +111,8 @@ struct Scalar {
 };
 
 /// Any Op but Cast and Select, on operands that both have the type `operands`. Integers wrap,
-/// and an integer division by zero gives zero.
+/// an integer division by zero gives zero, and a shift by a count outside 0 to 63 moves all bits
+/// out.
 Scalar apply_op(Op op, DType operands, Scalar a, Scalar b = {});
 
 Scalar convert(Scalar value, DType from, DType to);

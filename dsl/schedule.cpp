@@ -12,6 +12,12 @@ namespace {
 
 constexpr int64_t kMaxRegisterElements = 1024;
 
+/// The compiler names what it adds after a tensor or a dim, as in `state.carry` and `t.chunk`.
+bool is_derived_from(const std::vector<std::string>& known, const std::string& name) {
+  return std::ranges::any_of(known,
+                             [&](const std::string& own) { return name.starts_with(own + '.'); });
+}
+
 /// What can be checked of one call without sizes or a machine.
 class CallChecker {
  public:
@@ -47,7 +53,7 @@ class CallChecker {
   }
 
   void operator()(const FetchCall& call) const {
-    find_tensor(call.tensor);
+    if (!is_derived_tensor(call.tensor)) find_tensor(call.tensor);
     if (call.at) check_dims({*call.at});
     check_size(call.buffers, kMaxBuffers);
     check_once<FetchCall>("a tensor is fetched in one way",
@@ -73,7 +79,7 @@ class CallChecker {
   }
 
   void operator()(const StageCall& call) const {
-    if (find_tensor(call.func).node().is_input) {
+    if (!is_derived_tensor(call.func) && find_tensor(call.func).node().is_input) {
       reject(directive_, "'{}' is an input; the Funcs are {}", call.func,
              join_as(algorithm_.data().funcs, std::mem_fn(&Tensor::name)));
     }
@@ -105,7 +111,7 @@ class CallChecker {
     if (dims.empty()) reject(directive_, "name at least one of the dims {}", join(known));
     for (const std::string& dim : dims) {
       const std::string unprimed = dim.substr(0, dim.find_last_not_of('\'') + 1);
-      if (std::ranges::count(known, unprimed) == 0) {
+      if (std::ranges::count(known, unprimed) == 0 && !is_derived_from(known, dim)) {
         reject(directive_, "{} has no dim '{}'; its dims are {}", algorithm_.name(), dim,
                join(known));
       }
@@ -123,9 +129,20 @@ class CallChecker {
     }
   }
 
-  Tensor find_tensor(const std::string& name) const {
+  std::vector<Tensor> tensors() const {
     std::vector<Tensor> all(algorithm_.inputs().begin(), algorithm_.inputs().end());
     all.insert(all.end(), algorithm_.data().funcs.begin(), algorithm_.data().funcs.end());
+    return all;
+  }
+
+  bool is_derived_tensor(const std::string& name) const {
+    std::vector<std::string> known;
+    for (const Tensor& tensor : tensors()) known.push_back(tensor.name());
+    return std::ranges::count(known, name) == 0 && is_derived_from(known, name);
+  }
+
+  Tensor find_tensor(const std::string& name) const {
+    const std::vector<Tensor> all = tensors();
     const auto found = std::ranges::find(all, name, &Tensor::name);
     if (found != all.end()) return *found;
     reject(directive_, "{} has no tensor '{}'; its tensors are {}", algorithm_.name(), name,

@@ -140,10 +140,10 @@ DType float_type_of_call(const Algorithm& algorithm, const std::vector<Array>& i
     };
     if (const auto wanted = input.dtype()) {
       if (type != *wanted) refuse(fmt::format("is declared {}", to_string(*wanted)), *wanted);
-      if (is_float(type)) declared = declared.value_or(type) == type ? type : DType::F32;
+      if (is_usual_float(type)) declared = declared.value_or(type) == type ? type : DType::F32;
       continue;
     }
-    if (!is_float(type) || type == DType::F64) {
+    if (!is_usual_float(type)) {
       refuse("must be f32, bf16 or f16", shared.value_or(DType::F32));
     }
     if (shared && *shared != type) {

@@ -16,15 +16,12 @@ void check_rank(const std::string& name, size_t rank) {
 
 void check_bound(const std::string& func, const Expr& expr, std::vector<std::string>& bound) {
   const ExprNode& node = expr.node();
-  if (const auto* index = node.as<DimIndex>();
-      index && std::ranges::count(bound, index->dim.name()) == 0) {
+  if (const Dim* own = own_dim(node); own && std::ranges::count(bound, own->name()) == 0) {
     fail<ValueError>("'{}' uses dim '{}', which is neither one of its own nor reduced", func,
-                     index->dim.name());
+                     own->name());
   }
   const size_t outer = bound.size();
-  if (const auto* reduction = node.as<Reduction>()) {
-    for (const Dim& dim : reduction->dims) bound.push_back(dim.name());
-  }
+  for (const Dim& dim : bound_dims(node)) bound.push_back(dim.name());
   for (const Expr& operand : node.operands) check_bound(func, operand, bound);
   bound.resize(outer);
 }

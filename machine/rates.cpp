@@ -33,7 +33,8 @@ ContractionRate contraction_rate(const MachineSpec& machine, DType inputs) {
 }
 
 DType native_type(const MachineSpec& machine) {
-  const auto& rates = machine.matrix.flops_per_cycle;
+  std::map<DType, double> rates = machine.matrix.flops_per_cycle;
+  std::erase_if(rates, [](const auto& rate) { return element_bytes(rate.first) == 1; });
   const auto fastest =
       std::ranges::max_element(rates, {}, [](const auto& rate) { return rate.second; });
   return fastest == rates.end() ? DType::F32 : fastest->first;

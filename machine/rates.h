@@ -22,7 +22,7 @@ struct ContractionRate {
 /// A type with no rate runs as f32, on the vector engine if need be.
 ContractionRate contraction_rate(const MachineSpec& machine, DType inputs);
 
-/// The matrix engine's fastest type; f32 if it has none.
+/// The matrix engine's fastest type of 16 bits or more; f32 if it has none.
 DType native_type(const MachineSpec& machine);
 
 /// Cycles for one simple operation on each of `elements`, which are padded to whole vectors.

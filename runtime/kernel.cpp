@@ -3,6 +3,7 @@
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
 #include "dsl/signature.h"
+#include "runtime/in_place.h"
 #include "runtime/out_arrays.h"
 #include "runtime/planner.h"
 #include "runtime/rank_calls.h"
@@ -77,6 +78,27 @@ class Kernel::State {
     return out;
   }
 
+  /// A kernel for only what a call writes into its own inputs.
+  struct InPlace {
+    Updates updates;
+    Kernel kernel;
+  };
+
+  /// Null unless `out` holds inputs, of which the call writes short ranges. It checks `out`.
+  const InPlace* in_place(const Arrays& inputs, const Arrays& out) {
+    const std::map<size_t, size_t> sources = overwritten_inputs(inputs, out);
+    if (sources.empty() || !overlaps_inputs(algorithm_.name(), inputs, out)) return nullptr;
+    check_out(problem_of(inputs), out);
+    const std::scoped_lock lock(mutex_);
+    auto known = in_place_.find(sources);
+    if (known == in_place_.end()) {
+      std::optional<Updates> updates = find_updates(algorithm_, sources);
+      known = in_place_.emplace(sources, std::nullopt).first;
+      if (updates) known->second = {*updates, compile(updates->algorithm, machine_)};
+    }
+    return known->second ? &*known->second : nullptr;
+  }
+
  private:
   /// The host's mesh follows the number of threads.
   const Backend& backend() {
@@ -119,6 +141,7 @@ class Kernel::State {
   Planner planner_;
   std::shared_ptr<const Backend> backend_;
   std::optional<RankCalls> ranks_;
+  std::map<std::map<size_t, size_t>, std::optional<InPlace>> in_place_;
   std::vector<int64_t> key_;
   std::map<std::vector<int64_t>, std::shared_ptr<const Executable>> plans_;
   std::shared_ptr<const Executable> latest_;
@@ -130,6 +153,10 @@ Kernel compile(const Algorithm& algorithm, const Machine& machine,
 }
 
 Arrays Kernel::operator()(const Arrays& inputs, const Params& params, const Arrays& out) const {
+  if (const auto* in_place = state_->in_place(inputs, out)) {
+    write_updates(in_place->updates, in_place->kernel(inputs, params), out);
+    return out;
+  }
   if (RankCalls* ranks = state_->ranks())
     return call_with_whole_arrays(*ranks, inputs, params, out, false).outputs;
   return state_->call(
@@ -141,6 +168,11 @@ Arrays Kernel::operator()(const Arrays& inputs, const Params& params, const Arra
 
 Kernel::Profile Kernel::profile(const Arrays& inputs, const Params& params,
                                 const Arrays& out) const {
+  if (const auto* in_place = state_->in_place(inputs, out)) {
+    Profile profile = in_place->kernel.profile(inputs, params);
+    write_updates(in_place->updates, std::exchange(profile.outputs, out), out);
+    return profile;
+  }
   if (RankCalls* ranks = state_->ranks())
     return call_with_whole_arrays(*ranks, inputs, params, out, true);
   Profile profile;

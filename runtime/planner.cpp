@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "dsl/scalar.h"
 #include "dsl/signature.h"
 #include "runtime/defaults.h"
 #include "runtime/store.h"
@@ -104,7 +105,7 @@ Plan Planner::plan(const Problem& problem, const Backend& backend) {
 
 Problem describe_problem(const Algorithm& algorithm, const Machine& machine, const Sizes& sizes,
                          std::optional<DType> dtype) {
-  if (dtype && (!is_float(*dtype) || *dtype == DType::F64))
+  if (dtype && !is_usual_float(*dtype))
     fail<ValueError>("dtype must be f32, bf16 or f16, not {}", to_string(*dtype));
   return {algorithm,
           sizes_with_defaults(algorithm, sizes),

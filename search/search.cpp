@@ -4,6 +4,7 @@
 #include "compiler/pipeline.h"
 #include "cost/bound.h"
 #include "dsl/nodes.h"
+#include "dsl/signature.h"
 #include "search/sizing.h"
 #include "search/space.h"
 
@@ -192,8 +193,8 @@ Staging search_stages(const Problem& problem, const Target& target, const CostMo
 }
 
 /// Funcs whose storing may save more than it costs: those that a contraction makes or reads.
-std::vector<std::string> worth_storing(const Problem& problem, const std::set<std::string>& stored,
-                                       bool desperate) {
+std::vector<Tensor> worth_storing(const Problem& problem, const std::set<std::string>& stored,
+                                  bool desperate) {
   std::set<std::string> labels;
   const Pipeline pipeline = fuse(problem, stored);
   for (const Stage& stage : pipeline.stages) {
@@ -207,28 +208,37 @@ std::vector<std::string> worth_storing(const Problem& problem, const std::set<st
       }
     }
   }
-  std::vector<std::string> names;
-  for (const Tensor& func : problem.algorithm.data().funcs) {
-    if (labels.contains(func.name()) && pipeline.find_tensor(func.name()) == kNone)
-      names.push_back(func.name());
-  }
-  return names;
+  std::vector<Tensor> funcs = pipeline.funcs;
+  std::erase_if(funcs, [&](const Tensor& func) {
+    return !labels.contains(func.name()) || pipeline.find_tensor(func.name()) != kNone;
+  });
+  return funcs;
 }
 
 /// Outputs that could have a stage of their own, and so a grid of their own.
-std::vector<std::string> outputs_apart(const Problem& problem,
-                                       const std::set<std::string>& stored) {
-  std::vector<std::string> names;
+std::vector<Tensor> outputs_apart(const Problem& problem, const std::set<std::string>& stored) {
+  std::vector<Tensor> funcs;
   for (const Func& output : problem.algorithm.outputs()) {
-    if (!stored.contains(output.name())) names.push_back(output.name());
+    if (!stored.contains(output.name())) funcs.push_back(output);
   }
-  return names.size() > 1 ? names : std::vector<std::string>();
+  return funcs.size() > 1 ? funcs : std::vector<Tensor>();
+}
+
+/// The problem has no size for a dim that the compiler added.
+int64_t size_of(const Problem& problem, const Dim& dim) {
+  if (const auto known = problem.sizes.find(dim.name()); known != problem.sizes.end())
+    return known->second;
+  Sizes sizes;
+  for_each_node(*dim.derived_size(), [&](const ExprNode& node) {
+    if (const auto* size = node.as<DimSize>())
+      sizes[size->dim.name()] = size_of(problem, size->dim);
+  });
+  return evaluate_size(*dim.derived_size(), sizes);
 }
 
 double elements_of(const Problem& problem, const Tensor& tensor) {
   double elements = 1;
-  for (const Dim& dim : tensor.dims())
-    elements *= static_cast<double>(problem.sizes.at(dim.name()));
+  for (const Dim& dim : tensor.dims()) elements *= static_cast<double>(size_of(problem, dim));
   return elements;
 }
 
@@ -286,7 +296,7 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
   }
 
   // A program of a grid holds little, so it repeats whatever its neighbours need too.
-  std::vector<std::string> funcs = worth_storing(problem, parts.stored(), best == inf || is_grid);
+  std::vector<Tensor> funcs = worth_storing(problem, parts.stored(), best == inf || is_grid);
   if (is_grid) funcs = joined(outputs_apart(problem, parts.stored()), funcs);
   const double bound = funcs.empty() ? 0 : lower_bound(problem, target, {}).cycles;
   std::set<std::string> too_large, tried;
@@ -306,8 +316,8 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
       result.stagings.push_back(std::move(staging));
     return cycles;
   };
-  for (const std::string& name : funcs) {
-    const Tensor& func = *std::ranges::find(problem.algorithm.data().funcs, name, &Tensor::name);
+  for (const Tensor& func : funcs) {
+    const std::string& name = func.name();
     const bool is_free =
         best == inf || std::ranges::count(problem.algorithm.outputs(), name, &Func::name) > 0;
     if (!is_free && dwarfs_the_arrays(problem, func)) too_large.insert(name);
@@ -332,7 +342,8 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
   ScheduleParts all;
   for (const std::string& name : is_grid ? tried : std::set<std::string>()) all.stages[name];
   double cycles = all.stages.size() > 1 ? try_staging(all) : 0;
-  for (const std::string& name : all.stages.size() > 1 ? funcs : std::vector<std::string>()) {
+  for (const Tensor& func : all.stages.size() > 1 ? funcs : std::vector<Tensor>()) {
+    const std::string& name = func.name();
     ScheduleParts fewer = all;
     if (fewer.stages.erase(name) == 0) continue;
     const double without = try_staging(fewer);

@@ -38,6 +38,7 @@ Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structur
     auto* call = std::get_if<TileCall>(&calls_[at].call);
     if (!call || call->size) continue;
     int64_t span = 1;
+    int64_t unit = 1;  // Of the innermost part that can be cut.
     VarSet vars = 0;
     bool rotated = false;
     for (const Loop& loop : whole.nest.loops) {
@@ -45,16 +46,21 @@ Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structur
       // Until its size is known, a cyclic dim is one block on one tile.
       const int64_t shard =
           ceil_div(whole.mapping().spans[loop.var], whole.mapping().shard_count(loop));
-      span = vars != 0 && span > 1 ? span * stage.graph.vars[loop.var].size
-                                   : std::max<int64_t>(shard, 1);
+      if (vars == 0 || span == unit)
+        span = std::max<int64_t>(shard, 1) *
+               std::max<int64_t>(stage.graph.vars[loop.var].unit.value(), 1);
+      unit = std::max<int64_t>(stage.graph.vars[loop.var].unit.value(), 1);
       vars |= bit(loop.var);
       rotated |= !loop.rotation.empty();
     }
     const bool is_batch = vars != 0 && is_subset(vars, stage.batch);
     const int64_t grain = is_batch ? 1 : evaluator.traits().block_grain;
-    Open& open = open_.emplace_back(Open{
-        at, vars,
-        evaluator.traits().grid_of_blocks ? powers_of_two(span) : make_ladder(span, grain), kNone});
+    Open& open = open_.emplace_back(Open{at, vars,
+                                         evaluator.traits().grid_of_blocks
+                                             ? powers_of_two(span / unit)
+                                             : make_ladder(span / unit, ceil_div(grain, unit)),
+                                         kNone});
+    for (int64_t& size : open.ladder) size *= unit;
     // On a grid, a reduction is split into whole blocks of its loop.
     const bool is_split =
         evaluator.traits().grid_of_blocks && (vars & whole.nest.distributed & stage.reduced) != 0;

@@ -43,14 +43,14 @@ StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const Targe
   for (const NodeId id : live_) {
     const Node& node = stage.graph[id];
     if (node.kind != Kind::Reduce) continue;
-    const NodeId fully_masked = fully_masked_where(scratch, id);
+    const NodeId fully_masked = fully_masked_where(scratch, id, traits_.shared_memory);
     const VarSet tied = scratch[fully_masked].free;
     if (2 * volume(whole, tied & node.free) >= volume(whole, tied & node.bound)) masked_ |= tied;
   }
   const std::vector<Var>& vars = stage.graph.vars;
   for (int var = 0; var < std::ssize(vars); ++var) {
     const bool may_grow = traits_.grid_of_blocks && !has(stage.reduced, var);
-    if (vars[var].size <= 1 && !may_grow) continue;
+    if (has(stage.whole, var) || (vars[var].size <= 1 && !may_grow)) continue;
     const bool is_batch = is_subset(vars_of({vars[var].dim}), stage.batch);
     add_once(has(stage.reduced, var) ? reduced_ : is_batch ? batch_ : kept_, vars[var].dim);
   }
@@ -61,7 +61,7 @@ VarSet StageSpace::vars_of(const Dims& dims) const {
   for (int var = 0; var < std::ssize(stage_.graph.vars); ++var) {
     if (std::ranges::count(dims, stage_.graph.vars[var].dim) > 0) set |= bit(var);
   }
-  return set;
+  return set & ~stage_.whole;
 }
 
 StageSpace::Dims StageSpace::largest(Dims dims) const {

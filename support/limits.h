@@ -13,6 +13,8 @@ inline constexpr size_t kMaxRank = 12;
 inline constexpr int kMaxExprDepth = 1000;
 inline constexpr int64_t kMaxExprNodes = 100'000;
 inline constexpr int64_t kMaxDimSize = int64_t{1} << 40;
+/// An index shares a 64-bit key with its term.
+inline constexpr int64_t kMaxSelectedDimSize = int64_t{1} << 32;
 inline constexpr int64_t kMaxElements = int64_t{1} << 56;
 /// Block kernels count their loops in 32 bits.
 inline constexpr int64_t kMaxBlockExtent = int64_t{1} << 30;

@@ -12,14 +12,8 @@ using Wide = __int128;
 
 constexpr Interval kAnyInteger{std::numeric_limits<int64_t>::min(),
                                std::numeric_limits<int64_t>::max()};
-constexpr Interval kAnyInt32{std::numeric_limits<int32_t>::min(),
-                             std::numeric_limits<int32_t>::max()};
-constexpr Interval kAnyBool{0, 1};
 
-Interval any_of_type(DType type) {
-  if (type == DType::Bool) return kAnyBool;
-  return type == DType::Int32 ? kAnyInt32 : kAnyInteger;
-}
+Interval any_of_type(DType type) { return {limits_of(type).first, limits_of(type).second}; }
 
 Interval hull(std::initializer_list<Wide> values) {
   const auto [low, high] = std::minmax(values);
@@ -29,7 +23,28 @@ Interval hull(std::initializer_list<Wide> values) {
 
 Interval truth(bool certain, bool possible) { return {certain, possible}; }
 
+Interval bitwise(Op op, Interval a, Interval b) {
+  constexpr int64_t kLongestShift = 62;
+  if (op == Op::ShiftRight) {
+    const bool is_plain = b.is_inside(0, kLongestShift);
+    const int64_t least = is_plain ? b.low : 0, most = is_plain ? b.high : kLongestShift + 1;
+    return hull({a.low >> least, a.low >> most, a.high >> least, a.high >> most});
+  }
+  if (op == Op::ShiftLeft) {
+    if (!b.is_inside(0, kLongestShift)) return kAnyInteger;
+    return hull({Wide{a.low} << b.low, Wide{a.low} << b.high, Wide{a.high} << b.low,
+                 Wide{a.high} << b.high});
+  }
+  if (op == Op::BitAnd && (a.low >= 0 || b.low >= 0))
+    return {0, std::min(a.low < 0 ? b.high : a.high, b.low < 0 ? a.high : b.high)};
+  // Above the widest operand's bits there are only copies of a sign.
+  const auto widest = static_cast<uint64_t>(std::max({a.high, ~a.low, b.high, ~b.low}));
+  const Wide reach = Wide{1} << std::bit_width(widest);
+  return hull({a.low < 0 || b.low < 0 ? -reach : 0, reach - 1});
+}
+
 Interval binary(Op op, DType type, Interval a, Interval b) {
+  if (is_bitwise(op)) return bitwise(op, a, b);
   const bool same_point = a.low == a.high && b.low == b.high && a.low == b.low;
   const bool meet = a.low <= b.high && b.low <= a.high;
   switch (op) {
@@ -70,6 +85,8 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box, int64_t largest
     return {node.value.integer, node.value.integer};
   if (node.kind == Kind::Size) return {0, largest_size};
   if (node.kind == Kind::Index) return {box[node.ref].begin, box[node.ref].end - 1};
+  if (graph.is_map(id, Op::ToKey)) return any_of_type(DType::Int32);
+  if (node.in_block && node.op != Op::Add) return widest_interval(graph, node.operands[0]);
   if (node.kind != Kind::Map || node.tree_size > kLargestTree ||
       is_float(graph[node.operands[0]].type)) {
     return any_of_type(node.type);
@@ -105,6 +122,16 @@ Interval widest_interval(const Graph& graph, NodeId id, int64_t largest_size) {
   for (const Var& var : graph.vars)
     box.push_back({0, var.extent.is_constant() ? var.size : largest_size});
   return interval_of(graph, id, box, largest_size);
+}
+
+Interval interval_of_sum(const Graph& graph, NodeId term, VarSet vars, int64_t largest_size) {
+  Interval sum = widest_interval(graph, term, largest_size);
+  for (const int var : Members{vars}) {
+    const Var& own = graph.vars[var];
+    sum =
+        binary(Op::Mul, DType::Int64, sum, {0, own.extent.is_constant() ? own.size : largest_size});
+  }
+  return sum;
 }
 
 double unmasked_fraction(const Graph& graph, NodeId fully_masked, Box box,

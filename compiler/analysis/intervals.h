@@ -24,6 +24,9 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box, int64_t largest
 /// The same in the whole box, while no open size is above `largest_size`.
 Interval widest_interval(const Graph& graph, NodeId id, int64_t largest_size = kMaxDimSize);
 
+/// The same for every partial sum of an integer term over `vars`.
+Interval interval_of_sum(const Graph& graph, NodeId term, VarSet vars, int64_t largest_size);
+
 inline bool always(const Graph& graph, NodeId condition, BoxView box) {
   return interval_of(graph, condition, box).low == 1;
 }

@@ -9,10 +9,12 @@ namespace {
 
 bool on_indices(const Node& node) { return !node.has_data && !node.has_param; }
 
-/// Builds conditions on indices under which nodes are known to have a value.
+/// Builds conditions on indices, and if asked on stored data too, under which nodes are known to
+/// have a value.
 class Prover {
  public:
-  Prover(Graph& graph, VarSet reduced) : graph_(graph), reduced_(reduced) {}
+  Prover(Graph& graph, VarSet reduced, bool with_data)
+      : graph_(graph), reduced_(reduced), with_data_(with_data) {}
 
   NodeId equals(NodeId id, double value) {
     const auto [known, added] = memo_.emplace(std::pair(id, value), kNone);
@@ -27,7 +29,8 @@ class Prover {
   NodeId derive(NodeId id, double value) {
     const Node node = graph_[id];
     if (node.is_known()) return graph_.boolean(graph_.is_constant(id, value));
-    if (node.type == DType::Bool && on_indices(node))
+    if (node.type == DType::Bool &&
+        (on_indices(node) || (with_data_ && is_quick_to_test(graph_, id))))
       return value != 0 ? id : graph_.map(Op::Not, {id});
     const NodeId never = graph_.boolean(false);
     if (node.kind != Kind::Map) return never;
@@ -76,6 +79,7 @@ class Prover {
 
   Graph& graph_;
   VarSet reduced_;
+  bool with_data_;
   std::map<std::pair<NodeId, double>, NodeId> memo_;
 };
 
@@ -122,10 +126,17 @@ class Unmasker {
 
 }  // namespace
 
-NodeId fully_masked_where(Graph& graph, NodeId reduction) {
+bool is_quick_to_test(const Graph& graph, NodeId condition) {
+  return std::ranges::none_of(graph.reachable({&condition, 1}), [&](NodeId id) {
+    return graph[id].kind >= Kind::Reduce && !graph[id].in_block;
+  });
+}
+
+NodeId fully_masked_where(Graph& graph, NodeId reduction, bool with_data) {
   const Node node = graph[reduction];
-  if (!is_float(node.type) && node.op != Op::Add) return graph.boolean(false);
-  return Prover(graph, node.bound).equals(node.operands[0], identity_of(node.op, DType::F32).real);
+  if (node.in_block || (!is_float(node.type) && node.op != Op::Add)) return graph.boolean(false);
+  return Prover(graph, node.bound, with_data)
+      .equals(node.operands[0], identity_of(node.op, DType::F32).real);
 }
 
 std::optional<Unmasked> without_masks(Graph& graph, NodeId formula,

@@ -5,8 +5,12 @@
 
 namespace kintile {
 
-/// A condition on indices alone under which the reduction's term is its identity.
-NodeId fully_masked_where(Graph& graph, NodeId reduction);
+/// A condition under which the reduction's term is its identity. It is on indices alone, unless
+/// `with_data` lets it read stored tensors too.
+NodeId fully_masked_where(Graph& graph, NodeId reduction, bool with_data = false);
+
+/// True if the condition needs no result of a reduction or a scan.
+bool is_quick_to_test(const Graph& graph, NodeId condition);
 
 /// `is_operand` tells where the formula ends. Empty if it tests no index.
 std::optional<Unmasked> without_masks(Graph& graph, NodeId formula,

@@ -31,16 +31,32 @@ Price price_of(const Program& program, const Compute& compute, const MachineSpec
   if (!compute.is_contraction()) {
     const bool rounds_term = compute.term_out() != kNone &&
                              program.buffers[compute.term_out()].type != graph[compute.term].type;
+    if (const auto* scan = compute.as<Compute::Scan>()) {
+      price.term_ops =
+          count_ops(graph, compute, compute.term, machine) + 1 +
+          (scan->decay == kNone ? 0 : count_ops(graph, compute, scan->decay, machine) + 1);
+      return price;
+    }
     const double reduction = (compute.reduced() != 0 ? 1 : 0) + (rounds_term ? 1 : 0);
     price.term_ops = std::max(count_ops(graph, compute, compute.term, machine) + reduction, 1.0);
     return price;
   }
-  const auto is_narrow = [&](NodeId side) {
+  const auto type_of = [&](NodeId side) {
     const auto operand = std::ranges::find(compute.operands, side, &std::pair<NodeId, int>::first);
-    return program.buffers[operand->second].type == operand_type;
+    const DType type =
+        operand == compute.operands.end() ? DType::F32 : program.buffers[operand->second].type;
+    return type == DType::UInt8 ? DType::Int8 : type;
   };
-  const bool narrow = std::ranges::all_of(graph[compute.term].operands, is_narrow);
-  price.rate = contraction_rate(machine, narrow ? operand_type : DType::F32);
+  const std::vector<NodeId>& sides = graph[compute.term].operands;
+  const DType type = type_of(sides[0]);
+  const bool narrow =
+      type == type_of(sides[1]) && (type == operand_type || element_bytes(type) == 1);
+  price.rate = contraction_rate(machine, narrow ? type : DType::F32);
+  for (const NodeId side : sides) {
+    if (compute.has_operand(side)) continue;
+    price.side_ops += count_ops(graph, compute, side, machine);
+    price.side_vars |= graph[side].free;
+  }
   price.engine = price.rate.engine;
   return price;
 }
@@ -94,6 +110,12 @@ double compute_cycles(const Program& program, const Compute& compute, const Pric
                                  padded(cols, rate.rows) * padded(rows, rate.cols));
     cycles += 2 * results / (rows * cols) * face * padded(depth, rate.depth) /
               rate.sustained_flops_per_cycle;
+    cycles += vector_cycles(machine, product_of(extents, price.side_vars) * price.side_ops);
+  } else if (const auto* top = compute.as<Compute::Top>()) {
+    const auto ranks = static_cast<double>(extents[top->rank]);
+    cycles += vector_cycles(machine, results / ranks *
+                                         (padded(depth, lanes) + ranks * std::log2(ranks + 1) *
+                                                                     static_cast<double>(lanes)));
   } else if (compute.is_scatter()) {
     cycles += vector_cycles(machine, padded(scattered_elements(program, compute, extents), lanes));
   } else {

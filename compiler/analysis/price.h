@@ -12,6 +12,9 @@ struct Price {
   /// Simple vector operations for each term, and for each element of the result.
   double term_ops = 0;
   double result_ops = 0;
+  /// For each element of a side that a contraction works out as it goes, and that side's variables.
+  double side_ops = 0;
+  VarSet side_vars = 0;
 };
 
 /// The Price of each Compute of a Program.

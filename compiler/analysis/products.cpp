@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "compiler/analysis/integers.h"
+#include "compiler/analysis/intervals.h"
+
 namespace kintile {
 namespace {
 
@@ -59,6 +62,24 @@ std::vector<Factor> factors_of(const Graph& graph, NodeId product) {
 
 NodeId map_factors(Graph& graph, NodeId product, const std::function<NodeId(Factor)>& change) {
   return rebuild(graph, product, 0, change);
+}
+
+NodeId make_integer_sum(Graph& graph, VarSet bound, NodeId term) {
+  if (!graph.is_map(term, Op::Mul)) return graph.reduce(Op::Add, bound, term);
+  std::vector<NodeId> sides = graph[term].operands;
+  for (const int at : {0, 1}) {
+    const VarSet vars = graph[sides[at]].free;
+    if (!graph[sides[at]].has_data || !is_subset(bound, vars) ||
+        is_subset(vars, graph[sides[1 - at]].free) ||
+        !widest_interval(graph, sides[at]).is_inside(-UINT8_MAX, UINT8_MAX))
+      return graph.reduce(Op::Add, bound, term);
+    sides[at] = without_widening(graph, sides[at]);
+  }
+  return graph.add({.kind = Kind::Reduce,
+                    .type = DType::Int64,
+                    .operands = {graph.map(Op::Mul, sides)},
+                    .contraction = true,
+                    .bound = bound});
 }
 
 NodeId make_sum(Graph& graph, VarSet bound, NodeId term, const std::string& label) {

@@ -20,4 +20,7 @@ NodeId map_factors(Graph& graph, NodeId product, const std::function<NodeId(Fact
 /// a product of two matrices is marked as a contraction. `label` names the sum.
 NodeId make_sum(Graph& graph, VarSet bound, NodeId term, const std::string& label);
 
+/// A contraction if the term is a product of two matrices of bytes, or of differences of bytes.
+NodeId make_integer_sum(Graph& graph, VarSet bound, NodeId term);
+
 }  // namespace kintile

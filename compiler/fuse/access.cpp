@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/affine.h"
 #include "compiler/analysis/intervals.h"
+#include "compiler/analysis/masks.h"
 #include "dsl/signature.h"
 #include "support/text.h"
 
@@ -119,6 +120,13 @@ NodeId make_read(Graph& graph, const Access& access, bool in_range, int tensor, 
   for (const auto [condition, holds] : in_range ? Guards{} : access.guards) {
     wanted = graph.map(Op::And, {wanted, holds ? condition : graph.map(Op::Not, {condition})});
   }
+  // The condition only decides whether a bad index is an error. Other variables of its own would
+  // repeat each element, and hide a contraction.
+  VarSet own = 0;
+  for (const NodeId index : access.indices) own |= graph[index].free;
+  if (const VarSet others = graph[wanted].free & ~own;
+      others != 0 && is_quick_to_test(graph, wanted))
+    wanted = graph.map(Op::Less, {graph.integer(0), graph.count_in_block(others, wanted)});
   Node gather{.kind = Kind::Gather, .type = type, .operands = {wanted}, .ref = tensor};
   gather.operands.insert(gather.operands.end(), access.indices.begin(), access.indices.end());
   return graph.add(std::move(gather));

@@ -12,8 +12,6 @@
 namespace kintile {
 namespace {
 
-using Reasons = std::map<std::string, std::string>;
-
 bool is_read(const Algorithm& algorithm, const Tensor& tensor) {
   return std::ranges::any_of(algorithm.data().funcs,
                              [&](const Tensor& func) { return reads(func, tensor); });
@@ -52,7 +50,7 @@ void add_tensors(const Problem& problem, const Reasons& stored, Pipeline& pipeli
 VarSet find_batch(const Stage& stage) {
   const Graph& graph = stage.graph;
   VarSet batch = 0;
-  VarSet inner = stage.reduced;
+  VarSet inner = stage.reduced | stage.whole;
   const auto note = [&](const std::vector<Affine>& index) {
     for (size_t axis = 0; axis < index.size(); ++axis) {
       (axis + 2 < index.size() ? batch : inner) |= index[axis].vars();
@@ -73,8 +71,10 @@ VarSet find_batch(const Stage& stage) {
   return batch;
 }
 
-std::variant<Pipeline, MustStore> cut_into_stages(const Problem& problem, const Reasons& stored) {
-  Pipeline pipeline;
+std::variant<Pipeline, MustStore> cut_into_stages(const Problem& given, const Expansion& expansion,
+                                                  const Reasons& stored) {
+  const Problem& problem = expansion.problem;
+  Pipeline pipeline{.funcs = problem.algorithm.data().funcs};
   add_sizes(problem, pipeline);
   add_tensors(problem, stored, pipeline);
   std::set<std::string> names;
@@ -90,7 +90,8 @@ std::variant<Pipeline, MustStore> cut_into_stages(const Problem& problem, const 
   if (!rest.empty()) funcs_by_stage.emplace_back("", rest);
 
   for (const auto& [name, funcs] : funcs_by_stage) {
-    std::variant<Stage, MustStore> inlined = inline_funcs(problem, pipeline, names, funcs);
+    std::variant<Stage, MustStore> inlined =
+        inline_funcs(expansion, given.algorithm.params(), pipeline, names, funcs);
     if (const auto* need = std::get_if<MustStore>(&inlined)) return *need;
     Stage& stage = pipeline.stages.emplace_back(std::get<Stage>(std::move(inlined)));
     stage.func = name;
@@ -138,9 +139,9 @@ void narrow_temporaries(Pipeline& pipeline, DType type) {
 }
 
 /// Adds to `stored` until everything else fuses.
-Pipeline cut_storing(const Problem& problem, Reasons& stored) {
+Pipeline cut_storing(const Problem& problem, const Expansion& expansion, Reasons& stored) {
   while (true) {
-    std::variant<Pipeline, MustStore> result = cut_into_stages(problem, stored);
+    std::variant<Pipeline, MustStore> result = cut_into_stages(problem, expansion, stored);
     const auto* need = std::get_if<MustStore>(&result);
     if (!need && problem.narrow_temporaries)
       narrow_temporaries(std::get<Pipeline>(result), problem.float_type);
@@ -152,12 +153,20 @@ Pipeline cut_storing(const Problem& problem, Reasons& stored) {
 }  // namespace
 
 Pipeline fuse(const Problem& problem, const std::set<std::string>& stored) {
-  Reasons forced;
-  Pipeline most_fused = cut_storing(problem, forced);
+  const Expansion expansion(problem, stored);
+  Reasons forced = expansion.stored;
+  Pipeline most_fused = cut_storing(problem, expansion, forced);
   if (stored.empty()) return most_fused;
-  Reasons reasons;
+  Reasons reasons = expansion.stored;
   for (const std::string& name : stored) reasons[name] = forced[name];
-  return cut_storing(problem, reasons);
+  return cut_storing(problem, expansion, reasons);
+}
+
+Pipeline fuse_nothing(const Problem& problem) {
+  const Expansion expansion(problem, {});
+  Reasons reasons;
+  for (const Tensor& func : expansion.problem.algorithm.data().funcs) reasons[func.name()];
+  return cut_storing(problem, expansion, reasons);
 }
 
 }  // namespace kintile

@@ -3,8 +3,11 @@
 #include <kintile/errors.h>
 
 #include "compiler/analysis/affine.h"
+#include "compiler/analysis/integers.h"
 #include "compiler/analysis/products.h"
 #include "compiler/fuse/access.h"
+#include "compiler/fuse/factors.h"
+#include "compiler/fuse/selection.h"
 #include "compiler/fuse/sizes.h"
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"
@@ -18,40 +21,21 @@ constexpr int kMostInstances = 16;
 
 /// The index node that stands for each dim in scope.
 using Scope = std::map<std::string, NodeId>;
-/// The size of the inner part of each factored dim.
-using Factors = std::map<std::string, IndexExpr>;
 
 /// An index's affine form, or else its node; and the variables that the node uses. The form may
 /// lack one of those, as in `k % 1`, which is then not in scope wherever the form is.
 using IndexKey = std::tuple<Affine, NodeId, VarSet>;
 
-/// A reason to start again, with one more factored dim.
-struct MustFactor {
-  std::string dim;
-  IndexExpr inner_size;
+/// A reason to start again, with one more part of a dim.
+struct MustFactor {};
+
+/// The variables that a reduction runs over, and its term's scope and guards.
+struct Binding {
+  Scope scope;
+  Guards guards;
+  VarSet bound = 0;
+  bool is_empty = false;
 };
-
-void collect_free_dims(const Expr& expr, std::set<std::string>& dims) {
-  const ExprNode& node = expr.node();
-  if (const auto* index = node.as<DimIndex>()) dims.insert(index->dim.name());
-  std::set<std::string> inner;
-  const auto* reduction = node.as<Reduction>();
-  for (const Expr& operand : node.operands) collect_free_dims(operand, reduction ? inner : dims);
-  if (!reduction) return;
-  for (const Dim& dim : reduction->dims) inner.erase(dim.name());
-  dims.merge(inner);
-}
-
-std::set<std::string> reduced_dims(const Algorithm& algorithm) {
-  std::set<std::string> names;
-  for (const Tensor& func : algorithm.data().funcs) {
-    for_each_node(*func.node().body, [&](const ExprNode& node) {
-      if (!node.as<Reduction>()) return;
-      for (const Dim& dim : node.as<Reduction>()->dims) names.insert(dim.name());
-    });
-  }
-  return names;
-}
 
 bool is_extreme_of(const Tensor& func, const Tensor& term) {
   const Reduction* reduction =
@@ -61,9 +45,13 @@ bool is_extreme_of(const Tensor& func, const Tensor& term) {
 
 class Inliner {
  public:
-  Inliner(const Problem& problem, const Pipeline& pipeline, const std::set<std::string>& stored,
-          const Factors& factors)
-      : problem_(problem), pipeline_(pipeline), stored_(stored), factors_(factors) {}
+  Inliner(const Expansion& expansion, const std::vector<Param>& params, const Pipeline& pipeline,
+          const std::set<std::string>& stored, Factors& factors)
+      : expansion_(expansion),
+        params_(params),
+        pipeline_(pipeline),
+        stored_(stored),
+        factors_(factors) {}
 
   using Obstacle = std::variant<MustStore, MustFactor>;
   /// The first that it met. The walk then unwinds with zeros, and its stage is of no use.
@@ -76,14 +64,21 @@ class Inliner {
       if (element_count(pipeline_.tensors[tensor].shape) == 0) continue;
       StageOutput output{tensor, {}, kNone};
       std::vector<NodeId> indices;
+      Scope scope;
       for (const Dim& dim : func.dims()) {
-        indices.push_back(output_index(dim.name()));
+        indices.push_back(scope[dim.name()] = index_of(dim, 0));
         output.index.push_back(*affine_of(graph_, indices.back()));
       }
       output.value = instantiate(func, indices);
+      if (const auto wanted = expansion_.wanted.find(func.name());
+          wanted != expansion_.wanted.end())
+        output.wanted = build(wanted->second, scope, {});
       stage_.outputs.push_back(output);
       output.tensor = tensor_to_read(func.name());
       if (output.tensor != tensor) stage_.outputs.push_back(std::move(output));
+    }
+    for (const int var : Members{stage_.reduced}) {
+      if (is_short_inner_part(graph_.vars[var])) stage_.whole |= bit(var);
     }
     return std::move(stage_);
   }
@@ -102,16 +97,16 @@ class Inliner {
   }
 
   /// kNone if the stage has no room for it.
-  int find_var(const std::string& name, const std::string& dim, const IndexExpr& extent) {
+  int find_var(const Var& var) {
     std::vector<Var>& vars = graph_.vars;
-    const auto found = std::ranges::find(vars, name, &Var::name);
+    const auto found = std::ranges::find(vars, var.name, &Var::name);
     if (found != vars.end()) return static_cast<int>(found - vars.begin());
     if (vars.size() == kMaxVars) {
       if (open_funcs_.size() > 1) return kNone;
       fail<ValueError>("{}: one stage needs more than the limit of {} loop variables",
                        problem_.algorithm.name(), kMaxVars);
     }
-    vars.push_back({name, dim, usual_size(extent), extent});
+    vars.push_back(var);
     return static_cast<int>(vars.size()) - 1;
   }
 
@@ -121,15 +116,22 @@ class Inliner {
     return graph_.size_of(pipeline_.sizes.at(dim), place);
   }
 
-  NodeId output_index(const std::string& dim) {
-    const IndexExpr& size = pipeline_.sizes.at(dim);
-    const auto factor = factors_.find(dim);
-    if (factor == factors_.end()) return graph_.index(find_var(dim, dim, size));
-    const IndexExpr& inner_size = factor->second;
-    const NodeId outer =
-        graph_.index(find_var(dim + ".outer", dim, *exact_quotient(size, inner_size)));
-    const NodeId inner = graph_.index(find_var(dim + ".inner", dim, inner_size));
-    return graph_.map(Op::Add, {graph_.map(Op::Mul, {outer, graph_.size_of(inner_size)}), inner});
+  /// A dim's index, in variables that are not `taken`. kNone if the stage has no room for them.
+  NodeId index_of(const Dim& dim, VarSet taken) {
+    std::set<std::string> names;
+    for (const int var : Members{taken}) names.insert(graph_.vars[var].dim);
+    std::string name = dim.name();
+    while (names.contains(name)) name += '\'';
+    NodeId index = kNone;
+    for (const Var& part : parts_of(name, pipeline_.sizes.at(dim.name()), factors_)) {
+      const int var = find_var(part);
+      if (var == kNone) return kNone;
+      if (expansion_.whole.contains(dim.name())) stage_.whole |= bit(var);
+      NodeId own = graph_.index(var);
+      if (part.unit != 1) own = graph_.map(Op::Mul, {own, graph_.size_of(part.unit)});
+      index = index == kNone ? own : graph_.map(Op::Add, {index, own});
+    }
+    return index;
   }
 
   /// The Func's body at these indices.
@@ -172,12 +174,14 @@ class Inliner {
       return size_node(size->dim.name());
     }
     if (const auto* value = node.as<ParamValue>()) {
-      const std::vector<Param>& params = problem_.algorithm.params();
-      const auto at = std::ranges::find(params, value->param.name(), &Param::name) - params.begin();
+      const auto at =
+          std::ranges::find(params_, value->param.name(), &Param::name) - params_.begin();
       return graph_.add({.kind = Kind::Param, .ref = static_cast<int>(at)});
     }
     if (node.as<TensorRead>()) return build_read(node, scope, guards);
     if (node.as<Reduction>()) return build_reduction(expr, scope, guards);
+    if (node.as<Selection>()) return build_selection(expr, scope);
+    if (node.as<Scan>()) return build_scan(node, scope);
     return build_map(node, scope, guards);
   }
 
@@ -197,6 +201,8 @@ class Inliner {
         store_if_tied(node, operands, 0);
         store_if_tied(node, operands, 1);
       }
+      if (type == DType::Int64 && arity(op) == 2)
+        return integer_map(graph_, op, operands[0], operands[1]);
       return graph_.map(op, std::move(operands));
     }
     const auto branch = [&](bool taken) {
@@ -230,36 +236,94 @@ class Inliner {
     }
   }
 
-  NodeId build_reduction(const Expr& expr, Scope scope, Guards guards) {
-    const ExprNode& node = expr.node();
-    const Reduction& reduction = *node.as<Reduction>();
-    std::set<std::string> outer_dims;
-    collect_free_dims(expr, outer_dims);
-    VarSet taken = 0;
-    for (const std::string& dim : outer_dims) taken |= graph_[scope.at(dim)].free;
-
-    VarSet bound = 0;
-    bool empty = false;
-    for (const Dim& dim : reduction.dims) {
-      const IndexExpr& size = pipeline_.sizes.at(dim.name());
-      std::string name = dim.name();
-      while (has(taken, find_var(name, name, size))) name += '\'';
-      const int var = find_var(name, name, size);
-      if (var == kNone)
-        return give_up(MustStore{open_funcs_[1], "one stage has no room for its dims"}, node.type);
-      scope[dim.name()] = graph_.index(var);
-      bound |= bit(var);
-      empty |= size == 0;
+  /// Empty if the stage has no room for the variables. None of them is among `taken`.
+  std::optional<Binding> bind(const Expr& expr, const Scope& scope, const Guards& guards,
+                              VarSet taken = 0) {
+    for (const Dim& dim : free_dims(expr)) taken |= graph_[scope.at(dim.name())].free;
+    Binding binding{scope, guards};
+    for (const Dim& dim : bound_dims(expr.node())) {
+      const NodeId index = binding.scope[dim.name()] = index_of(dim, taken);
+      if (index == kNone) return {};
+      binding.bound |= graph_[index].free;
+      binding.is_empty |= pipeline_.sizes.at(dim.name()) == 0;
     }
-    stage_.reduced |= bound;
-    if (empty)
-      return graph_.add({.type = node.type, .value = identity_of(reduction.op, node.type)});
-    std::erase_if(guards,
-                  [&](const Guard& guard) { return (graph_[guard.condition].free & bound) != 0; });
-    const NodeId term = promoted(build(node.operands[0], scope, guards), node.type);
-    const bool is_float_sum = reduction.op == Op::Add && is_float(node.type);
-    return is_float_sum ? make_sum(graph_, bound, term, open_funcs_.back())
-                        : graph_.reduce(reduction.op, bound, term);
+    stage_.reduced |= binding.bound;
+    std::erase_if(binding.guards, [&](const Guard& guard) {
+      return (graph_[guard.condition].free & binding.bound) != 0;
+    });
+    return binding;
+  }
+
+  NodeId without_room(DType type) {
+    return give_up(MustStore{open_funcs_[1], "one stage has no room for its dims"}, type);
+  }
+
+  NodeId build_reduction(const Expr& expr, const Scope& scope, const Guards& guards) {
+    const ExprNode& node = expr.node();
+    const Op op = node.as<Reduction>()->op;
+    const std::optional<Binding> binding = bind(expr, scope, guards);
+    if (!binding) return without_room(node.type);
+    if (binding->is_empty)
+      return graph_.add({.type = node.type, .value = identity_of(op, node.type)});
+    const NodeId term =
+        promoted(build(node.operands[0], binding->scope, binding->guards), node.type);
+    if (op != Op::Add) return graph_.reduce(op, binding->bound, term);
+    return is_float(node.type) ? make_sum(graph_, binding->bound, term, open_funcs_.back())
+                               : make_integer_sum(graph_, binding->bound, term);
+  }
+
+  /// The variable of a rank or a scan, which is then whole. kNone unless the Func is read at one
+  /// that has the dim's size, and that none of its other indices uses.
+  int whole_var(const Dim& dim, const Scope& scope) {
+    const std::optional<Affine> form = affine_of(graph_, scope.at(dim.name()));
+    if (!form || form->terms.empty() || *form != Affine::of(form->terms[0].var)) return kNone;
+    const int var = form->terms[0].var;
+    const auto uses_it = [&](const auto& entry) { return has(graph_[entry.second].free, var); };
+    if (graph_.vars[var].extent != pipeline_.sizes.at(dim.name()) ||
+        std::ranges::count_if(scope, uses_it) > 1)
+      return kNone;
+    stage_.whole |= bit(var);
+    return var;
+  }
+
+  NodeId not_in_order(const Dim& dim, DType type) {
+    return give_up(MustStore{open_funcs_.back(),
+                             fmt::format("it is not read along '{}' in order", dim.name())},
+                   type);
+  }
+
+  NodeId build_selection(const Expr& expr, const Scope& scope) {
+    const ExprNode& node = expr.node();
+    const Selection& selection = *node.as<Selection>();
+    const int rank = selection.rank ? whole_var(*selection.rank, scope) : kNone;
+    if (selection.rank && rank == kNone) return not_in_order(*selection.rank, node.type);
+    const auto candidates = [&](VarSet taken) -> std::optional<Candidates> {
+      const std::optional<Binding> binding = bind(expr, scope, {}, taken);
+      if (!binding) return {};
+      const NodeId term = build(node.operands[0], binding->scope, {});
+      return Candidates{promoted(term, is_float(graph_[term].type) ? DType::F32 : DType::Int64),
+                        binding->scope.at(selection.dim.name()), binding->bound};
+    };
+    const std::optional<Candidates> own = candidates(0);
+    if (own && fits_key(graph_, own->term))
+      return select_by_key(graph_, selection.kind, *own, rank);
+    const std::optional<Candidates> rivals = own && selection.rank ? candidates(own->bound) : own;
+    return rivals ? select_by_comparing(graph_, selection.kind, *own, *rivals, rank)
+                  : without_room(node.type);
+  }
+
+  NodeId build_scan(const ExprNode& node, const Scope& scope) {
+    const Scan& scan = *node.as<Scan>();
+    Node made{.kind = Kind::Scan,
+              .type = node.type,
+              .op = scan.op,
+              .ref = whole_var(scan.dim, scope),
+              .reverse = scan.reverse,
+              .exclusive = scan.exclusive};
+    if (made.ref == kNone) return not_in_order(scan.dim, node.type);
+    for (const Expr& operand : node.operands)
+      made.operands.push_back(promoted(build(operand, scope, {}), node.type));
+    return graph_.add(std::move(made));
   }
 
   NodeId build_read(const ExprNode& node, const Scope& scope, const Guards& guards) {
@@ -267,7 +331,8 @@ class Inliner {
     Access access{tensor.name(), extents_of(tensor, pipeline_), {}, guards};
     for (const Expr& index : node.operands) {
       access.indices.push_back(promoted(build(index, scope, guards), DType::Int64));
-      look_for_factor(access.indices.back());
+      if (!obstacle && add_factor(graph_, access.indices.back(), stage_.whole, factors_))
+        obstacle = MustFactor{};
     }
     if (obstacle) return graph_.add({.type = node.type});
     const bool in_range =
@@ -281,31 +346,12 @@ class Inliner {
     return instantiate(tensor, access.indices);
   }
 
-  void look_for_factor(NodeId index) {
-    if (obstacle || graph_[index].has_data || affine_of(graph_, index)) return;
-    for (const NodeId id : graph_.reachable({&index, 1})) {
-      if (!graph_.is_map(id, Op::FloorDiv) && !graph_.is_map(id, Op::Mod)) continue;
-      const std::optional<IndexExpr>& divisor = graph_[graph_[id].operands[1]].formula;
-      const std::optional<Affine> value = affine_of(graph_, graph_[id].operands[0]);
-      if (!value || !divisor || affine_of(graph_, id)) continue;
-      for (const auto& [at, factor] : value->terms) {
-        const Var& var = graph_.vars[at];
-        const std::optional<IndexExpr> inner = exact_quotient(*divisor, factor);
-        const bool is_even =
-            inner && inner->never_negative() && *inner != 1 && exact_quotient(var.extent, *inner);
-        if (is_even && problem_.sizes.contains(var.name) && !factors_.contains(var.name) &&
-            !reduced_dims(problem_.algorithm).contains(var.name)) {
-          obstacle = MustFactor{var.name, *inner};
-          return;
-        }
-      }
-    }
-  }
-
-  const Problem& problem_;
+  const Expansion& expansion_;
+  const Problem& problem_ = expansion_.problem;
+  const std::vector<Param>& params_;
   const Pipeline& pipeline_;
   const std::set<std::string>& stored_;
-  const Factors& factors_;
+  Factors& factors_;
   Stage stage_;
   Graph& graph_ = stage_.graph;
   std::map<std::string, std::map<std::vector<IndexKey>, NodeId>> instances_;
@@ -322,16 +368,16 @@ bool reads(const Tensor& func, const Tensor& tensor) {
   return found;
 }
 
-std::variant<Stage, MustStore> inline_funcs(const Problem& problem, const Pipeline& pipeline,
+std::variant<Stage, MustStore> inline_funcs(const Expansion& expansion,
+                                            const std::vector<Param>& params,
+                                            const Pipeline& pipeline,
                                             const std::set<std::string>& stored,
                                             const std::vector<Tensor>& funcs) {
   for (Factors factors;;) {
-    Inliner inliner(problem, pipeline, stored, factors);
+    Inliner inliner(expansion, params, pipeline, stored, factors);
     Stage stage = inliner.run(funcs);
     if (!inliner.obstacle) return stage;
-    const auto* need = std::get_if<MustFactor>(&*inliner.obstacle);
-    if (!need) return std::get<MustStore>(*inliner.obstacle);
-    factors[need->dim] = need->inner_size;
+    if (const auto* need = std::get_if<MustStore>(&*inliner.obstacle)) return *need;
   }
 }
 

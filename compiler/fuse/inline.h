@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "compiler/ir/stage.h"
+#include "compiler/fuse/expansion.h"
 
 namespace kintile {
 
@@ -13,9 +13,11 @@ struct MustStore {
 };
 
 /// Builds the graph of a stage that computes `funcs`. It reads the inputs and the Funcs in `stored`
-/// from the pipeline's tensors, and inlines the others. A dim that an index divides evenly becomes
-/// two variables, so that the index is affine.
-std::variant<Stage, MustStore> inline_funcs(const Problem& problem, const Pipeline& pipeline,
+/// from the pipeline's tensors, and inlines the others. `params` are those of the algorithm as
+/// given.
+std::variant<Stage, MustStore> inline_funcs(const Expansion& expansion,
+                                            const std::vector<Param>& params,
+                                            const Pipeline& pipeline,
                                             const std::set<std::string>& stored,
                                             const std::vector<Tensor>& funcs);
 

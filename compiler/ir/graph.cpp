@@ -12,7 +12,8 @@ constexpr int kMostCountedNodes = 1 << 20;
 auto identity(const Node& node) {
   return std::tuple_cat(
       std::tie(node.kind, node.type, node.op, node.operands, node.ref, node.index, node.clipped,
-               node.contraction, node.bound, node.free, node.value.integer, node.formula),
+               node.contraction, node.in_block, node.reverse, node.exclusive, node.bound, node.free,
+               node.value.integer, node.formula),
       std::tuple(std::bit_cast<uint64_t>(node.value.real)));
 }
 
@@ -45,10 +46,18 @@ std::optional<IndexExpr> formula_of(Op op, DType type, const IndexExpr& a, const
     case Op::Neg: return 0 - a;
     case Op::Abs: return greatest(a, 0 - a);
     case Op::Select: return choose(a, b, c);
+    case Op::ShiftLeft:
+    case Op::ShiftRight: {
+      constexpr int kLongestShift = 20;
+      if (!b.is_constant() || b.value() < 0 || b.value() > kLongestShift) return {};
+      const int64_t power = int64_t{1} << b.value();
+      return op == Op::ShiftLeft ? a * power : floor_div(a, power);
+    }
     case Op::Cast: {
-      constexpr int64_t kHalf = int64_t{1} << 31;
-      if (type == DType::Int32) return floor_mod(a + kHalf, 2 * kHalf) - kHalf;
-      return type == DType::Bool ? negation(is_equal(a, 0)) : a;
+      if (type == DType::Int64) return a;
+      if (type == DType::Bool) return negation(is_equal(a, 0));
+      const auto [low, high] = limits_of(type);
+      return floor_mod(a - low, high - low + 1) + low;
     }
     default: return {};
   }
@@ -82,13 +91,16 @@ NodeId Graph::add(Node node) {
   node.has_open_size = false;
   node.is_running = node.kind >= Kind::Running;
   node.tree_size = 1;
+  node.block_bound = node.in_block ? node.bound : 0;
   // A Reduce may be told to vary with more than its term does.
-  if (node.kind != Kind::Reduce) node.free = node.kind == Kind::Index ? bit(node.ref) : 0;
+  if (node.kind != Kind::Reduce)
+    node.free = node.kind == Kind::Index || node.kind == Kind::Scan ? bit(node.ref) : 0;
   for (const Affine& index : node.index) node.free |= index.vars();
   std::array<Scalar, 3> values;
   for (size_t at = 0; at < node.operands.size(); ++at) {
     const Node& operand = nodes_[node.operands[at]];
     node.free |= operand.free & ~node.bound;
+    node.block_bound |= operand.block_bound & (node.in_block ? ~VarSet{0} : ~node.bound);
     node.has_data |= operand.has_data;
     node.has_param |= operand.has_param;
     node.has_open_size |= operand.has_open_size;
@@ -161,6 +173,7 @@ NodeId Graph::map(Op op, std::vector<NodeId> operands) {
     }
   }
   DType type = is_comparison(op) ? DType::Bool : nodes_[operands.back()].type;
+  if (op == Op::ToKey || op == Op::FromKey) type = op == Op::ToKey ? DType::Int64 : DType::F32;
   if (type != DType::Bool) type = is_float(type) ? DType::F32 : DType::Int64;
   const bool constant = std::ranges::all_of(
       operands, [&](NodeId operand) { return nodes_[operand].kind == Kind::Constant; });
@@ -182,6 +195,20 @@ NodeId Graph::round_to(DType type, NodeId operand) {
 NodeId Graph::reduce(Op op, VarSet bound, NodeId term) {
   const DType type = is_float(nodes_[term].type) ? DType::F32 : DType::Int64;
   return add({.kind = Kind::Reduce, .type = type, .op = op, .operands = {term}, .bound = bound});
+}
+
+NodeId Graph::reduce_in_block(Op op, VarSet bound, NodeId term) {
+  if (bound == 0) return term;
+  return add({.kind = Kind::Reduce,
+              .type = DType::Int64,
+              .op = op,
+              .operands = {term},
+              .in_block = true,
+              .bound = bound});
+}
+
+NodeId Graph::count_in_block(VarSet vars, NodeId condition) {
+  return reduce_in_block(Op::Add, vars, cast(DType::Int64, condition));
 }
 
 void Graph::rewrite(std::span<NodeId> roots, const std::function<NodeId(NodeId)>& change) {

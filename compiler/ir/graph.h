@@ -17,11 +17,13 @@ using NodeId = int;
 
 struct Var {
   std::string name;
-  /// What a schedule calls it. The two parts of a factored dim share this.
+  /// What a schedule calls it. The parts of a factored dim share this.
   std::string dim;
   /// Where sizes are left open, this is only the one that heuristics go by.
   int64_t size;
   IndexExpr extent = size;
+  /// How far one step moves along its dim.
+  IndexExpr unit = 1;
 };
 
 enum class Kind : uint8_t {
@@ -33,6 +35,7 @@ enum class Kind : uint8_t {
   Gather,  ///< Operands: the condition under which it is read, then one index for each axis.
   Map,
   Reduce,    ///< Operands: the term, then the rescale if it is online.
+  Scan,      ///< Operands: the term, the initial value, then the decay if it has one.
   Running,   ///< The unfinished result of the reduction that is its operand, this block included.
   Previous,  ///< The same, before this block.
   Accumulator,  ///< In a rescale: the reduction's own accumulator so far.
@@ -44,12 +47,17 @@ struct Node {
   Op op = Op::Add;
   std::vector<NodeId> operands;
   Scalar value;
-  int ref = kNone;            ///< The variable, param or tensor.
+  int ref = kNone;            ///< The variable, param or tensor. See also `rank`.
   std::vector<Affine> index;  ///< Of a Read.
   bool clipped = false;       ///< A Read that is out of range only where a select discards it.
   bool contraction = false;   ///< A sum whose term is the product of two matrices.
-  VarSet bound = 0;           ///< What a Reduce runs over.
-  VarSet free = 0;            ///< What it varies with. `add` fills this in from the operands.
+  /// A Reduce over only the ranges that its variables have where it is computed. No loop and no
+  /// other tile adds to it.
+  bool in_block = false;
+  bool reverse = false;  ///< Of a Scan, as in the language.
+  bool exclusive = false;
+  VarSet bound = 0;  ///< What a Reduce runs over.
+  VarSet free = 0;   ///< What it varies with. `add` fills this in from the operands.
 
   /// Of a uniform integer or bool that reads no param, unless it goes through floats or a hash.
   /// `add` fills this in for all but a Size.
@@ -60,12 +68,16 @@ struct Node {
   bool has_data = false;       ///< It reads a tensor or a reduction.
   bool has_param = false;
   bool is_running = false;  ///< It changes from one block of a reduction to the next.
+  VarSet block_bound = 0;   ///< What the reductions in a block under it run over.
   int tree_size = 1;        ///< Saturating.
 
   /// The same for every element of a call.
   bool is_uniform() const { return !has_data && free == 0; }
   /// Its `value` holds for every call.
   bool is_known() const { return is_uniform() && !has_param && !has_open_size; }
+  /// Of a maximum that keeps not one term but the greatest few, from the greatest on: the variable
+  /// that counts them. Otherwise kNone.
+  int rank() const { return kind == Kind::Reduce ? ref : kNone; }
   NodeId rescale() const { return operands.size() > 1 ? operands[1] : kNone; }
 };
 
@@ -99,6 +111,10 @@ class Graph {
   /// A cast that stays even if the type does. A uniform float is worked out in f64, so it rounds.
   NodeId round_to(DType type, NodeId operand);
   NodeId reduce(Op op, VarSet bound, NodeId term);
+  /// The term itself if `bound` is empty.
+  NodeId reduce_in_block(Op op, VarSet bound, NodeId term);
+  /// How often the condition holds in the block of `vars`.
+  NodeId count_in_block(VarSet vars, NodeId condition);
   /// `sum`, or zero where an open size leaves one of `summed` empty. A factor that was moved out of
   /// an empty sum may be NaN.
   NodeId zero_if_empty(VarSet summed, NodeId sum);

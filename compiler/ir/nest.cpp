@@ -6,11 +6,11 @@
 namespace kintile {
 namespace {
 
-/// A block of a factored dim is some of its inner part, or whole inner parts.
+/// A block of a factored dim is some of an inner part, or whole inner parts.
 int64_t loop_size(const Graph& graph, int var, int64_t size) {
-  const bool is_outer = var + 1 < static_cast<int>(graph.vars.size()) &&
-                        graph.vars[var + 1].dim == graph.vars[var].dim;
-  return is_outer && size < kWhole ? std::max<int64_t>(size / graph.vars[var + 1].size, 1) : size;
+  return size < kWhole
+             ? std::max<int64_t>(size / std::max<int64_t>(graph.vars[var].unit.value(), 1), 1)
+             : size;
 }
 
 class Resolver {
@@ -40,8 +40,11 @@ class Resolver {
   void operator()(const DistributeCall& call) {
     Spread spread{{}, call.axis, call.cyclic, at_};
     for (const std::string& dim : call.dims) {
-      for (const int var : Members{vars_of(dim)}) spread.vars.push_back(var);
-      nest_.distributed |= vars_of(dim);
+      VarSet vars = vars_of(dim);
+      // Tiles take ranges of a reduced dim, which only its outermost part can give.
+      if ((vars & stage_.reduced) != 0) vars = bit(*Members{vars});
+      for (const int var : Members{vars}) spread.vars.push_back(var);
+      nest_.distributed |= vars;
     }
     nest_.spreads.push_back(spread);
   }
@@ -80,6 +83,7 @@ class Resolver {
   void operator()(const StageCall&) {}
 
  private:
+  /// Those that may be cut.
   VarSet vars_of(const std::string& dim) {
     VarSet found = 0;
     std::vector<std::string> dims;
@@ -88,7 +92,7 @@ class Resolver {
       if (name == dim) found |= bit(static_cast<int>(var));
       if (dims.empty() || dims.back() != name) dims.push_back(name);
     }
-    if (found != 0 || refusal_ || may_have_lost_loops()) return found;
+    if (found != 0 || refusal_ || may_have_lost_loops()) return found & ~stage_.whole;
     refusal_ = illegal(
         nest_.directives[at_], "{} no loop over '{}'; the loops are {}",
         stage_.func.empty() ? "the outputs have" : fmt::format("stage '{}' has", stage_.func), dim,

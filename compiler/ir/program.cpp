@@ -2,10 +2,40 @@
 
 namespace kintile {
 
+namespace {
+
+void move_positions(Program& program, int first, int by) {
+  for (Instruction& other : program.code) {
+    if (auto* begin = std::get_if<LoopBegin>(&other.what); begin && begin->end >= first)
+      begin->end += by;
+    if (auto* end = std::get_if<LoopEnd>(&other.what); end && end->begin >= first) end->begin += by;
+  }
+}
+
+}  // namespace
+
+void insert_instruction(Program& program, int position, Instruction instruction) {
+  move_positions(program, position, 1);
+  program.code.insert(program.code.begin() + position, std::move(instruction));
+}
+
+void erase_instruction(Program& program, int position) {
+  move_positions(program, position, -1);
+  program.code.erase(program.code.begin() + position);
+}
+
+int end_of_scope(const Program& program, int position) {
+  for (; position < std::ssize(program.code) && !program.code[position].as<LoopEnd>(); ++position) {
+    if (const auto* begin = program.code[position].as<LoopBegin>()) position = begin->end;
+  }
+  return position;
+}
+
 std::vector<int> reads_of(const Instruction& instruction) {
   std::vector<int> buffers;
   if (const auto* store = instruction.as<Store>()) buffers = {store->buffer};
   if (const auto* reduce = instruction.as<Reduce>()) buffers = {reduce->buffer};
+  if (const auto* skip = instruction.as<SkipUnless>()) buffers = {skip->buffer};
   if (const auto* gather = instruction.as<Gather>()) {
     buffers = gather->index_buffers;
     buffers.push_back(gather->wanted);

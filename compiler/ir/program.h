@@ -60,10 +60,13 @@ struct Load : Window {
 
 struct Store : Window {};
 
-/// A load element by element, with each index checked.
+/// A load at indices that buffers hold, each of which is checked.
 struct Gather : Window {
   std::vector<int> index_buffers;  ///< For each axis; kNone where `index` holds.
-  int wanted = kNone;              ///< A bool buffer; elements that are not wanted are zero.
+  int wanted = kNone;              ///< A bool buffer; elements that are not wanted may be anything.
+  VarSet indirect = 0;             ///< The variables of the index buffers.
+  /// Each point of `indirect` picks a box, whose other indices are affine and in range.
+  bool is_boxed = false;
 };
 
 /// A formula without its tests of indices, and the condition under which it may stand in.
@@ -83,7 +86,7 @@ struct Compute {
   /// out = term
   struct Map {};
 
-  /// What the other three kinds have in common.
+  /// What the kinds that reduce have in common.
   struct Accumulation {
     VarSet reduced;
     Start start;
@@ -97,6 +100,7 @@ struct Compute {
     /// A buffer with what rounding took from each element of `out`, as a fraction of that element,
     /// so that a rescale need not touch it. It needs no first value: a fraction of zero is ignored.
     int carry = kNone;
+    bool in_block = false;  ///< See Node::in_block.
   };
 
   /// A sum whose term is the product of two matrices.
@@ -111,7 +115,22 @@ struct Compute {
     int into;
   };
 
-  std::variant<Map, Reduction, Contraction, Scatter> kind{};
+  /// Keeps the greatest terms in order along `rank`, which is whole. The one operand is the term.
+  struct Top : Accumulation {
+    int rank;
+  };
+
+  /// out = decay * (out a step earlier) (+) term, along `var`, which is whole.
+  struct Scan {
+    int var;
+    Op op;
+    bool reverse;
+    bool exclusive;  ///< Each step stores what it starts from.
+    NodeId initial;
+    NodeId decay = kNone;
+  };
+
+  std::variant<Map, Reduction, Contraction, Scatter, Top, Scan> kind{};
   int out = kNone;
   VarSet kept = 0;
   NodeId term = kNone;
@@ -128,6 +147,8 @@ struct Compute {
   }
   bool is_contraction() const { return as<Contraction>(); }
   bool is_scatter() const { return as<Scatter>(); }
+  /// False for the kinds whose addresses depend on data, which no block kernel can run.
+  bool has_kernel() const { return !as<Scatter>() && !as<Top>(); }
   bool has_operand(NodeId node) const {
     return std::ranges::count(operands, node, &std::pair<NodeId, int>::first) > 0;
   }
@@ -137,7 +158,11 @@ struct Compute {
   VarSet vars() const { return kept | reduced(); }
   Start start() const { return accumulation().start; }
   NodeId rescale() const { return accumulation().rescale; }
-  Op op() const { return as<Reduction>() ? as<Reduction>()->op : Op::Add; }
+  Op op() const {
+    if (as<Scan>()) return as<Scan>()->op;
+    return as<Reduction>() ? as<Reduction>()->op : as<Top>() ? Op::Maximum : Op::Add;
+  }
+  bool is_in_block() const { return as<Reduction>() && as<Reduction>()->in_block; }
   int term_out() const { return as<Reduction>() ? as<Reduction>()->term_out : kNone; }
   int carry() const { return as<Reduction>() ? as<Reduction>()->carry : kNone; }
   VarSet rows() const { return is_contraction() ? as<Contraction>()->rows : 0; }
@@ -147,6 +172,7 @@ struct Compute {
  private:
   Accumulation accumulation() const {
     return std::visit(Overloaded{[](const Map&) { return Accumulation{0, Start::Fresh}; },
+                                 [](const Scan&) { return Accumulation{0, Start::Fresh}; },
                                  [](const Accumulation& own) { return own; }},
                       kind);
   }
@@ -159,6 +185,17 @@ struct Reduce {
   Op op;
   VarSet vars;
   bool to_all = true;  ///< Otherwise only the tile with the first part gets the result.
+  int rank = kNone;    ///< As in Compute::Top. The buffer is then contiguous along it.
+};
+
+/// Leaves out the rest of its scope, for this block, if an integer buffer with no axes holds zero.
+/// That work could not change a result, so a back end may do it anyway.
+struct SkipUnless {
+  int buffer;
+  /// The variables of the mask on data that it tests: those that the skipped reduction keeps, and
+  /// those that it reduces.
+  VarSet kept = 0;
+  VarSet reduced = 0;
 };
 
 struct LoopBegin {
@@ -172,7 +209,7 @@ struct LoopEnd {
 };
 
 struct Instruction {
-  std::variant<Alloc, Load, Store, Gather, Compute, Reduce, LoopBegin, LoopEnd> what;
+  std::variant<Alloc, Load, Store, Gather, Compute, Reduce, SkipUnless, LoopBegin, LoopEnd> what;
   int scope;
   /// Distributed variables on which it does not depend. Only their first part's tile runs it.
   VarSet first_part_only = 0;
@@ -197,6 +234,13 @@ struct Program {
     return scope == outer;
   }
 };
+
+/// These keep the positions in LoopBegin and LoopEnd right.
+void insert_instruction(Program& program, int position, Instruction instruction);
+void erase_instruction(Program& program, int position);
+
+/// The position of the LoopEnd of the instruction's scope, or else the Program's length.
+int end_of_scope(const Program& program, int position);
 
 /// The buffers that an instruction reads, and those that it writes.
 std::vector<int> reads_of(const Instruction& instruction);

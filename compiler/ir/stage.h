@@ -48,6 +48,8 @@ struct StageOutput {
   int tensor;
   std::vector<Affine> index;
   NodeId value;
+  /// If set, nothing reads an element for which this is false, so it need not be stored.
+  NodeId wanted = kNone;
 
   VarSet vars() const {
     VarSet set = 0;
@@ -55,6 +57,13 @@ struct StageOutput {
     return set;
   }
 };
+
+/// Such a part of a reduced dim is whole, so that a block kernel may unroll it.
+inline bool is_short_inner_part(const Var& var) {
+  constexpr int64_t kMostUnrolledSteps = 8;
+  return var.name != var.dim && var.unit == 1 && var.extent.is_constant() &&
+         var.size <= kMostUnrolledSteps;
+}
 
 /// One loop nest. Its outputs are whole before the next stage starts.
 struct Stage {
@@ -67,6 +76,8 @@ struct Stage {
   VarSet reduced = 0;
   /// Independent instances of the work, which run one at a time unless the schedule tiles them.
   VarSet batch = 0;
+  /// No schedule cuts these, as a kernel needs all of each: a rank, or the steps of a short scan.
+  VarSet whole = 0;
   /// They keep its reads in range, and matter only if it has something to store.
   std::vector<Requirement> requirements;
 
@@ -82,6 +93,8 @@ struct Pipeline {
   /// The inputs, the outputs, then the temporaries.
   std::vector<StoredTensor> tensors;
   std::vector<Stage> stages;
+  /// The algorithm's, once its scans and routed products are expanded.
+  std::vector<Tensor> funcs;
   /// Of each dim. One that is left open is the symbol whose id is the dim's place in the algorithm.
   std::map<std::string, IndexExpr> sizes;
   std::vector<Requirement> requirements;

@@ -1,4 +1,5 @@
 #include "compiler/lower/blocks.h"
+#include "compiler/analysis/integers.h"
 #include "compiler/analysis/scatter.h"
 
 namespace kintile {
@@ -17,14 +18,31 @@ bool is_cheap(const Graph& graph, const Node& node) {
   });
 }
 
+/// True for a side that is unpacked, scaled or masked from stored data, is the larger of the two,
+/// and meets no more rows of the other than one register block holds.
+bool is_worth_inlining(const Graph& graph, const Node& contraction, NodeId side) {
+  constexpr double kMostRows = 6;
+  const Box whole = graph.whole_box();
+  const double reuse = volume(whole, contraction.free & ~graph[side].free);
+  const auto is_light = [&](NodeId id) {
+    const Node& node = graph[id];
+    return node.free != graph[side].free ||
+           (node.kind == Kind::Map ? !is_transcendental(node.op) : node.kind < Kind::Map);
+  };
+  return graph[side].kind == Kind::Map && reuse <= kMostRows &&
+         reuse * reuse < volume(whole, contraction.free) &&
+         std::ranges::all_of(graph.reachable({&side, 1}), is_light);
+}
+
 }  // namespace
 
-BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
+BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots, bool inlines_sides) {
   const auto count = static_cast<size_t>(graph.size());
   BlockCuts cuts{std::vector<bool>(count), std::vector<std::vector<NodeId>>(count),
                  std::vector<bool>(count)};
   std::vector<NodeId> reader(count, kNone);  // The root of the kernel that reads each node.
   std::vector<bool> broadcast(count);        // A user has more variables than it has.
+  std::vector<bool> inlined(count);
   std::vector<int> kernel_size(count);
   for (const NodeId root : roots) reader[root] = kSeveral;
 
@@ -38,14 +56,16 @@ BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
       cuts.buffered[id] = node.has_data;
     } else if (!node.is_uniform()) {
       const bool costly =
-          node.has_data || is_transcendental(node.op) || node.tree_size > kLargestRepeatedIndex;
+          without_widening(graph, id) == id &&
+          (node.has_data || is_transcendental(node.op) || node.tree_size > kLargestRepeatedIndex);
       const bool is_product_of_contraction = std::ranges::any_of(cuts.users[id], [&](NodeId user) {
         return graph[user].contraction && graph[user].operands[0] == id;
       });
       const bool full = !shared && ++kernel_size[reader[id]] > kMostNodesInKernel;
       cuts.buffered[id] =
-          cuts.buffered[id] || (!is_product_of_contraction && costly &&
-                                (broadcast[id] || full || (shared && !is_cheap(graph, node))));
+          cuts.buffered[id] ||
+          (!is_product_of_contraction && costly &&
+           ((broadcast[id] && !inlined[id]) || full || (shared && !is_cheap(graph, node))));
     }
     if (node.kind == Kind::Running || node.kind == Kind::Previous) {
       reader[node.operands[0]] = kSeveral;
@@ -62,8 +82,12 @@ BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots) {
       cuts.buffered[scatter->term] = true;
     }
     if (node.contraction) {
-      for (const NodeId side : graph[node.operands[0]].operands) cuts.buffered[side] = true;
+      for (const NodeId side : graph[node.operands[0]].operands) {
+        inlined[side] = inlines_sides && is_worth_inlining(graph, node, side);
+        if (!inlined[side]) cuts.buffered[side] = true;
+      }
     }
+    if (node.rank() != kNone) cuts.buffered[node.operands[0]] = true;
   }
   // What reads an accumulator belongs to one reduction, however many share the formula.
   std::vector<bool> reads_accumulator(count);

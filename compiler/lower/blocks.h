@@ -18,6 +18,8 @@ struct BlockCuts {
   }
 };
 
-BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots);
+/// With `inlines_sides`, a contraction that uses each element of a side only a few times works that
+/// side out in its registers.
+BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots, bool inlines_sides);
 
 }  // namespace kintile

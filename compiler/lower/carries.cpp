@@ -30,15 +30,6 @@ bool needs_carry(const Program& program, const Compute& compute, double longest)
          !normalises_contraction(program, compute);
 }
 
-void insert_at(std::vector<Instruction>& code, int position, Instruction instruction) {
-  for (Instruction& other : code) {
-    if (auto* begin = std::get_if<LoopBegin>(&other.what); begin && begin->end >= position)
-      ++begin->end;
-    if (auto* end = std::get_if<LoopEnd>(&other.what); end && end->begin >= position) ++end->begin;
-  }
-  code.insert(code.begin() + position, std::move(instruction));
-}
-
 }  // namespace
 
 void add_carries(Program& program, double longest) {
@@ -54,7 +45,8 @@ void add_carries(Program& program, double longest) {
     const auto alloc = std::ranges::find_if(code, [&](const Instruction& other) {
       return other.as<Alloc>() && other.as<Alloc>()->buffer == accumulator;
     });
-    insert_at(code, static_cast<int>(alloc - code.begin()), {Alloc{carry}, alloc->scope});
+    insert_instruction(program, static_cast<int>(alloc - code.begin()),
+                       {Alloc{carry}, alloc->scope});
     ++at;
   }
 }

@@ -16,12 +16,23 @@ std::optional<Refusal> emit_loops(Program& program, const EmitInput& input,
       graph.labels.emplace(stored.back(), Label{tensor.name});
   }
 
+  std::vector<NodeId> computed = stored;
+  std::vector<NodeId> counts(outputs.size(), kNone);
+  for (size_t at = 0; at < outputs.size(); ++at) {
+    // A skip leaves out every store of its scope.
+    if (const NodeId wanted = outputs[at].wanted; wanted != kNone && outputs.size() == 1)
+      computed.push_back(counts[at] = graph.count_in_block(graph[wanted].free, wanted));
+  }
+
   LoopTree tree(program, input.nest);
-  const Formulas formulas(graph, input, tree, stored);
+  const Formulas formulas(graph, input, tree, computed);
   ReductionEmitter emitter(program, input, tree, formulas);
   std::vector<Sink> sinks;
   for (size_t at = 0; at < stored.size(); ++at) {
     sinks.push_back({outputs[at].vars(), [&, at](int scope) {
+                       if (counts[at] != kNone)
+                         emitter.values().skip_unless(
+                             counts[at], {}, tree.hoisted(graph[outputs[at].wanted].free, scope));
                        emitter.values().store(outputs[at], stored[at], scope);
                      }});
   }

@@ -2,16 +2,25 @@
 
 namespace kintile {
 
-Formulas::Formulas(const Graph& graph, const EmitInput& input, const LoopTree& tree,
+Formulas::Formulas(Graph& graph, const EmitInput& input, const LoopTree& tree,
                    std::vector<NodeId> roots)
-    : graph_(graph),
-      input_(input),
-      tree_(tree),
-      roots_(std::move(roots)),
-      cuts_(cut_into_blocks(graph, roots_)) {}
+    : graph_(graph), input_(input), tree_(tree), roots_(std::move(roots)) {
+  std::vector<NodeId> computed = roots_;
+  for (const NodeId id : graph.reachable(roots_)) {
+    const std::optional<BlockTest> test = is_cut(id) ? block_test_of(graph, id) : std::nullopt;
+    if (test) computed.push_back(tests_.emplace(id, *test).first->second.count);
+  }
+  cuts_ = cut_into_blocks(graph, computed, input.traits.has_caches && !input.has_matrix_engine());
+}
 
 bool Formulas::is_cut(NodeId id) const {
-  return (graph_[id].bound & (input_.nest.looped | input_.nest.distributed)) != 0;
+  return !graph_[id].in_block &&
+         (graph_[id].bound & (input_.nest.looped | input_.nest.distributed)) != 0;
+}
+
+const BlockTest* Formulas::test_of(NodeId reduction) const {
+  const auto found = tests_.find(reduction);
+  return found == tests_.end() ? nullptr : &found->second;
 }
 
 std::vector<NodeId> Formulas::leaves_of(const std::vector<NodeId>& formulas, NodeId inlined) const {
@@ -63,7 +72,7 @@ bool Formulas::is_heavy(NodeId id) const {
 NodeId Formulas::term_to_keep(NodeId reduction, int scope) const {
   const Node& node = graph_[reduction];
   const NodeId term = node.operands[0];
-  if (node.contraction || graph_[term].kind != Kind::Map || !has_buffer(term) ||
+  if (node.contraction || node.in_block || graph_[term].kind != Kind::Map || !has_buffer(term) ||
       graph_[term].free != (node.free | node.bound) || tree_.find(term, scope) != kNone ||
       (fusable_contraction(term, scope) != kNone && !is_heavy(term))) {
     return kNone;

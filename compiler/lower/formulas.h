@@ -1,6 +1,7 @@
 // Where each block kernel's formula ends, and which neighbouring formulas fuse into one kernel.
 #pragma once
 
+#include "compiler/analysis/data_masks.h"
 #include "compiler/lower/blocks.h"
 #include "compiler/lower/emit.h"
 #include "compiler/lower/loop_tree.h"
@@ -9,14 +10,16 @@ namespace kintile {
 
 class Formulas {
  public:
-  /// `roots` are the values that the stage stores.
-  Formulas(const Graph& graph, const EmitInput& input, const LoopTree& tree,
-           std::vector<NodeId> roots);
+  /// `roots` are the values that the stage stores, and those that say which blocks it must.
+  Formulas(Graph& graph, const EmitInput& input, const LoopTree& tree, std::vector<NodeId> roots);
 
   const std::vector<NodeId>& roots() const { return roots_; }
   bool has_buffer(NodeId id) const { return cuts_.has_buffer(id); }
   /// True for a reduction over a variable that is tiled or distributed.
   bool is_cut(NodeId id) const;
+
+  /// Of a cut reduction that a mask on data lets skip blocks; otherwise null.
+  const BlockTest* test_of(NodeId reduction) const;
 
   /// The nodes with buffers at which the formulas end, in the order in which to compute them.
   /// `inlined` is evaluated even if it has a buffer.
@@ -39,6 +42,7 @@ class Formulas {
   const EmitInput& input_;
   const LoopTree& tree_;
   std::vector<NodeId> roots_;
+  std::map<NodeId, BlockTest> tests_;
   BlockCuts cuts_;
 };
 

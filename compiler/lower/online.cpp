@@ -247,7 +247,7 @@ std::vector<NodeId> statistics_of(const Graph& graph, NodeId reduction) {
 std::vector<NodeId> finished_before(const Graph& graph, NodeId id) {
   std::vector<NodeId> reductions;
   walk_operands(graph, id, [&](NodeId needed) {
-    if (graph[needed].kind == Kind::Reduce) reductions.push_back(needed);
+    if (graph[needed].kind == Kind::Reduce && !graph[needed].in_block) reductions.push_back(needed);
     return true;
   });
   std::ranges::reverse(reductions);

@@ -53,9 +53,23 @@ std::optional<Refusal> keep_in_step(Program& program, const Nest& nest, int posi
   return {};
 }
 
+/// True if one tile of a reduction group could skip a combine at which the others wait.
+bool skips_out_of_step(const Program& program, int position) {
+  const auto* skip = program.code[position].as<SkipUnless>();
+  return skip && std::any_of(program.code.begin() + position,
+                             program.code.begin() + end_of_scope(program, position),
+                             [&](const Instruction& at) {
+                               return at.as<Reduce>() &&
+                                      (at.as<Reduce>()->vars & (skip->kept | skip->reduced)) != 0;
+                             });
+}
+
 }  // namespace
 
 std::optional<Refusal> assign_owners(Program& program, const Nest& nest) {
+  for (auto at = static_cast<int>(program.code.size()); at-- > 0;) {
+    if (skips_out_of_step(program, at)) erase_instruction(program, at);
+  }
   find_owners(program, nest.distributed);
   for (int at = 0; at < static_cast<int>(program.code.size()); ++at) {
     auto* reduce = std::get_if<Reduce>(&program.code[at].what);

@@ -14,7 +14,7 @@ void assign_buffering(Program& program, const Prices& prices, const Pipeline& pi
     for (const int buffer : reads_of(instruction)) engines[buffer] |= engine;
     for (const int buffer : writes_of(instruction)) engines[buffer] |= engine;
     if (const auto* compute = instruction.as<Compute>();
-        compute && (compute->reduced() & nest.looped) != 0) {
+        compute && !compute->is_in_block() && (compute->reduced() & nest.looped) != 0) {
       is_outer_accumulator[compute->out] =
           !program.scopes[program.buffers[compute->out].scope].in_reduction;
     }

@@ -73,13 +73,24 @@ void ReductionEmitter::add_accumulators(OpenLoop& open) {
   };
   // A block in registers must have a value before its loop.
   const bool clears = input_.traits.grid_of_blocks || !open.fused.statistics.empty() ||
-                      open.fully_masked != kNone || std::ranges::any_of(nest_.loops, is_rotated);
+                      open.fully_masked != kNone || shared_test(open) ||
+                      std::ranges::any_of(nest_.loops, is_rotated);
   open.start = clears ? Compute::Start::Continue : Compute::Start::FirstBlock;
   for (const NodeId member : open.fused.members()) {
     const int accumulator = open.accumulators[member] = tree_.add_buffer(
         values_.label_of(member), graph_[member].type, graph_[member].free, open.home);
     if (clears) values_.clear(member, accumulator, open.home);
   }
+}
+
+/// Null unless one mask on data hides the terms of all members.
+const BlockTest* ReductionEmitter::shared_test(const OpenLoop& open) const {
+  const std::vector<NodeId> members = open.fused.members();
+  const BlockTest* first = formulas_.test_of(members[0]);
+  const auto has_it = [&](NodeId id) {
+    return formulas_.test_of(id) && formulas_.test_of(id)->hidden == first->hidden;
+  };
+  return std::ranges::all_of(members, has_it) ? first : nullptr;
 }
 
 /// The loops that all members have come first; the others run inside them.
@@ -93,6 +104,15 @@ void ReductionEmitter::sweep(const OpenLoop& open) {
   for (int loop = tree_.next_loop(shared, scope); loop != kNone;
        loop = tree_.next_loop(shared, scope)) {
     scope = tree_.open(scope, loop, true);
+  }
+  if (const BlockTest* test = scope == open.home ? nullptr : shared_test(open)) {
+    const VarSet tied = graph_[test->hidden].free;
+    const VarSet reduced = graph_[open.fused.members()[0]].bound;
+    int tested = scope;
+    while (program_.scopes[tested].parent != open.home &&
+           !has(tied, nest_.loops[program_.scopes[tested].loop].var))
+      tested = program_.scopes[tested].parent;
+    values_.skip_unless(test->count, {kNone, tied & ~reduced, tied & reduced}, tested);
   }
   values_.statistics_scope = scope;
   for (const NodeId statistic : open.fused.statistics) {
@@ -118,7 +138,6 @@ void ReductionEmitter::sweep(const OpenLoop& open) {
 /// Tiles merge as blocks do: they move the running statistics, rescale, and add.
 void ReductionEmitter::reduce_across_tiles(const OpenLoop& open) {
   if ((open.bound & nest_.distributed) == 0) return;
-  const bool receives_parts = !input_.traits.shared_memory && !input_.traits.network_reduction;
   values_.statistics_scope = open.home;
   for (const NodeId member : open.fused.members()) {
     const int accumulator = open.accumulators.at(member);
@@ -128,11 +147,13 @@ void ReductionEmitter::reduce_across_tiles(const OpenLoop& open) {
       values_.expose_statistic(member, accumulator, open.home);
     values_.rescale(member, accumulator, open.home);
     const Node& node = graph_[member];
+    const bool receives_parts =
+        !input_.traits.shared_memory && (!input_.traits.network_reduction || node.rank() != kNone);
     const int incoming = receives_parts
                              ? tree_.add_buffer({values_.label_of(member).name + "_in", false},
                                                 node.type, node.free, open.home)
                              : kNone;
-    tree_.append(open.home, Reduce{accumulator, incoming, node.op, vars});
+    tree_.append(open.home, Reduce{accumulator, incoming, node.op, vars, true, node.rank()});
   }
   tree_.forget_running(open.home, open.first_buffer);
 }

@@ -30,6 +30,7 @@ class ReductionEmitter {
   OpenLoop choose_members(NodeId wanted, int scope);
   std::set<NodeId> joinable() const;
   void add_accumulators(OpenLoop& open);
+  const BlockTest* shared_test(const OpenLoop& open) const;
   void sweep(const OpenLoop& open);
   void reduce_across_tiles(const OpenLoop& open);
   std::string describe(const OpenLoop& open) const;

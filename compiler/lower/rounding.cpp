@@ -5,7 +5,7 @@ namespace kintile {
 void round_operands(Graph& graph, std::span<NodeId> roots, const Pipeline& pipeline, DType type) {
   if (type == DType::F32) return;
   graph.rewrite(roots, [&](NodeId id) {
-    if (!graph[id].contraction) return id;
+    if (!graph[id].contraction || !is_float(graph[id].type)) return id;
     Node sum = graph[id];
     std::vector<NodeId> sides = graph[sum.operands[0]].operands;
     for (NodeId& side : sides) {

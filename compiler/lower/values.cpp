@@ -66,7 +66,7 @@ void ValueEmitter::append(int scope, Compute compute) {
 
 void ValueEmitter::store(const StageOutput& output, NodeId value, int scope) {
   const Node& node = graph_[value];
-  const bool computed = node.kind == Kind::Map || node.kind == Kind::Reduce;
+  const bool computed = node.kind >= Kind::Map;
   int buffer = kNone;
   if (computed && node.free == output.vars()) {
     buffer = materialise(value, scope);
@@ -80,14 +80,21 @@ void ValueEmitter::store(const StageOutput& output, NodeId value, int scope) {
   tree_.append(scope, Store{{buffer, output.tensor, output.index}});
 }
 
+void ValueEmitter::skip_unless(NodeId count, SkipUnless skip, int scope) {
+  graph_.labels.emplace(count, Label{"visible", false});
+  skip.buffer = materialise(count, scope);
+  tree_.append(scope, skip);
+}
+
 int ValueEmitter::materialise(NodeId id, int scope) {
+  const int home = tree_.hoisted(graph_[id].free | graph_[id].block_bound, scope,
+                                 graph_[id].is_running ? statistics_scope : 0);
   if (const int known = tree_.find(id, scope); known != kNone) return known;
   if (formulas_.is_cut(id)) {
     emit_cut_(id, scope);
     return tree_.find(id, scope);
   }
-  const int home =
-      tree_.hoisted(graph_[id].free, scope, graph_[id].is_running ? statistics_scope : 0);
+  if (graph_[id].kind == Kind::Scan) return scan(id, home);
   if (graph_[id].kind == Kind::Read) return load(id, scope, home, true);
   if (graph_[id].kind == Kind::Gather) return gather(id, home);
   if (graph_[id].kind == Kind::Reduce) return accumulate(id, kNone, Compute::Start::Fresh, home);
@@ -113,12 +120,18 @@ int ValueEmitter::gather(NodeId id, int home) {
   const Node node = graph_[id];
   Gather gather{{kNone, node.ref, {}}, {}};
   if (!graph_.is_constant(node.operands[0], 1)) gather.wanted = materialise(node.operands[0], home);
+  const StoredTensor& tensor = input_.pipeline.tensors[node.ref];
+  VarSet direct = 0;
+  bool in_range = true;
   for (const NodeId index : std::span(node.operands).subspan(1)) {
     const std::optional<Affine> form = affine_of(graph_, index);
+    if (form) in_range &= always_within(graph_, *form, tensor.extents[gather.index.size()]);
+    (form ? direct : gather.indirect) |= form ? form->vars() : graph_[index].free;
     gather.index.push_back(form.value_or(Affine{}));
     gather.index_buffers.push_back(form ? kNone : materialise(index, home));
   }
-  const StoredTensor& tensor = input_.pipeline.tensors[node.ref];
+  gather.is_boxed =
+      in_range && !is_subset(direct, gather.indirect) && std::ranges::count(tensor.extents, 0) == 0;
   gather.buffer = tree_.add_buffer({tensor.name}, tensor.type, node.free, home);
   tree_.remember(id, home, gather.buffer);
   tree_.append(home, gather);
@@ -142,9 +155,22 @@ int ValueEmitter::map(NodeId id, int home) {
   return compute.out;
 }
 
+int ValueEmitter::scan(NodeId id, int home) {
+  const Node node = graph_[id];
+  Compute compute{
+      .kind = Compute::Scan{node.ref, node.op, node.reverse, node.exclusive, node.operands[1],
+                            node.operands.size() > 2 ? node.operands[2] : kNone},
+      .kept = node.free,
+      .term = node.operands[0]};
+  for (const NodeId formula : node.operands) bind_operands(compute, formula, home);
+  compute.out = buffer_for(id, home);
+  tree_.append(home, compute);
+  return compute.out;
+}
+
 Compute ValueEmitter::compute_of(NodeId reduction, Compute::Accumulation accumulation) const {
   const Node& node = graph_[reduction];
-  Compute compute{.kind = Compute::Reduction{accumulation, node.op},
+  Compute compute{.kind = Compute::Reduction{accumulation, node.op, kNone, kNone, node.in_block},
                   .kept = node.free,
                   .term = node.operands[0]};
   if (node.contraction) {
@@ -162,9 +188,13 @@ int ValueEmitter::accumulate(NodeId reduction, int accumulator, Compute::Start s
       formulas_.rescales_apart(reduction) ? kNone : graph_[reduction].rescale()};
   Compute compute = compute_of(reduction, accumulation);
   compute.out = accumulator;
-  if (const std::optional<Scatter> scatter = as_scatter(graph_, reduction)) {
-    compute.kind = Compute::Scatter{accumulation, scatter->var};
-    for (const NodeId side : {scatter->index, scatter->term})
+  const std::optional<Scatter> scatter = as_scatter(graph_, reduction);
+  if (scatter) compute.kind = Compute::Scatter{accumulation, scatter->var};
+  if (const int rank = graph_[reduction].rank(); rank != kNone)
+    compute.kind = Compute::Top{accumulation, rank};
+  if (!compute.has_kernel()) {
+    for (const NodeId side :
+         scatter ? std::vector{scatter->index, scatter->term} : std::vector{compute.term})
       compute.operands.emplace_back(side, materialise(side, scope));
     if (accumulator == kNone) compute.out = buffer_for(reduction, scope);
     tree_.append(scope, compute);

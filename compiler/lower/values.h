@@ -30,6 +30,9 @@ class ValueEmitter {
   /// Sets an accumulator to its reduction's identity.
   void clear(NodeId reduction, int accumulator, int scope);
 
+  /// Works out `count` for this block, and skips the rest of the scope if it is zero.
+  void skip_unless(NodeId count, SkipUnless skip, int scope);
+
   Label label_of(NodeId id) const;
 
  private:
@@ -38,6 +41,7 @@ class ValueEmitter {
   int load(NodeId id, int scope, int home, bool is_shared);
   int gather(NodeId id, int home);
   int map(NodeId id, int home);
+  int scan(NodeId id, int home);
   Compute compute_of(NodeId reduction, Compute::Accumulation accumulation) const;
   void bind_operands(Compute& compute, NodeId formula, int scope, NodeId inlined = kNone);
   int buffer_for(NodeId id, int scope);

@@ -11,10 +11,12 @@ namespace kintile {
 struct RegisterTiling {
   int m = kNone;
   int n = kNone;
-  int k = kNone;       ///< Reduced.
+  int k = kNone;       ///< Reduced, or scanned.
   bool along = false;  ///< The lanes run along `k` rather than `n`.
   int rows = 1;        ///< The register block, along `m`.
   int vectors = 1;     ///< And along the lanes, in vectors; with `along`, in elements of `n`.
+  int unrolled =
+      kNone;  ///< A second reduced variable, short and whole, that a contraction unrolls.
 
   int lane_var() const { return along ? k : n; }
 };

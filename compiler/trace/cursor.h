@@ -25,6 +25,9 @@ class Cursor {
   /// Null at the end.
   const Instruction* next();
 
+  /// Leaves out the rest of this scope, for this block.
+  void skip_block() { position_ = end_of_scope(stage_.program, position_) - 1; }
+
   int position() const { return position_; }
   BoxView box() const { return box_at(depth_); }
   /// The ranges in a scope that is open.

@@ -41,6 +41,14 @@ Expr operand_gradient(const Expr& value, size_t at, const Expr& g) {
     // These are flat or give no float, so no gradient reaches them.
     case Op::FloorDiv:
     case Op::Floor:
+    case Op::Round:
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
+    case Op::ToKey:
+    case Op::FromKey:
     case Op::Hash:
     case Op::Less:
     case Op::LessEqual:
@@ -62,7 +70,16 @@ class ChainRule {
     const Expr& body = *func_.node().body;
     const auto* reduction = body.node().as<Reduction>();
     if (!reduction) {
-      descend(body, gradient, {});
+      if (body.node().as<Scan>()) {
+        pull_through_scan(body.node(), gradient);
+      } else if (const auto* top = body.node().as<Selection>()) {
+        const Expr& term = body.node().operands[0];
+        const Expr where = named("_index", argtop(top->dim, *top->rank, term));
+        loop_.push_back(top->dim);
+        descend(term, select(where == top->dim, gradient, 0), {});
+      } else {
+        descend(body, gradient, {});
+      }
       return std::move(found_);
     }
     loop_.insert(loop_.end(), reduction->dims.begin(), reduction->dims.end());
@@ -80,10 +97,46 @@ class ChainRule {
   }
 
  private:
+  Expr named(const char* role, const Expr& body) {
+    return names_.name(func_.name() + role, func_.dims(), body);
+  }
+
+  /// The gradient of the value after each step is a recurrence that runs the other way. A running
+  /// extreme is a recurrence too: it keeps all of its value, or takes the term instead.
+  void pull_through_scan(const ExprNode& node, Expr gradient) {
+    const Scan& scan = *node.as<Scan>();
+    const Dim& t = scan.dim;
+    const Expr is_first = scan.reverse ? t == t.size() - 1 : t == 0;
+    const auto at_next_step = [&](const Expr& value) {
+      return scan.reverse ? select(t > 0, substituted(value, {{t.name(), t - 1}}), 0.0)
+                          : select(t + 1 < t.size(), substituted(value, {{t.name(), t + 1}}), 0.0);
+    };
+    const Expr& term = node.operands[0];
+    if (scan.exclusive) {
+      descend(node.operands[1], select(is_first, gradient, 0), {});
+      gradient = at_next_step(gradient);
+    }
+    const Expr before =
+        named("_before", make_scan({scan.op, t, scan.reverse, true}, node.operands));
+    std::optional<Expr> decay;
+    if (node.operands.size() > 2) decay = node.operands[2];
+    if (scan.op != Op::Add)
+      decay =
+          named("_keeps", select(scan.op == Op::Maximum ? term < before : before < term, 1.0, 0.0));
+    const Expr total = named(
+        "_adjoint", !decay ? cumsum(t, gradient, !scan.reverse)
+                           : recurrence(t, uses_dim(*decay, t) ? at_next_step(*decay) : *decay,
+                                        gradient, 0, !scan.reverse));
+    descend(term, scan.op == Op::Add ? total : select(*decay == 0, total, 0), {});
+    descend(node.operands[1], select(is_first, decay ? total * *decay : total, 0), {});
+    if (node.operands.size() > 2) descend(node.operands[2], total * before, {});
+  }
+
   bool is_active(const Expr& expr) const {
     const ExprNode& node = expr.node();
     const auto* map = node.as<Elementwise>();
-    if (!is_float(node.type) || (map && (map->op == Op::FloorDiv || map->op == Op::Floor)))
+    if (!is_float(node.type) ||
+        (map && (map->op == Op::FloorDiv || map->op == Op::Floor || map->op == Op::Round)))
       return false;
     if (node.as<TensorRead>()) return active_.contains(node.as<TensorRead>()->tensor.name());
     return std::ranges::any_of(node.operands,
@@ -122,12 +175,6 @@ class ChainRule {
 std::vector<Contribution> apply_chain_rule(const Tensor& func, const Expr& gradient,
                                            const std::set<std::string>& active, NameSource& names) {
   return ChainRule(func, active, names).run(gradient);
-}
-
-Expr guarded(const std::vector<Expr>& guards, Expr term, const Expr& otherwise) {
-  for (auto guard = guards.rbegin(); guard != guards.rend(); ++guard)
-    term = select(*guard, term, otherwise);
-  return term;
 }
 
 }  // namespace kintile

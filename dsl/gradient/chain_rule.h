@@ -18,7 +18,4 @@ struct Contribution {
 std::vector<Contribution> apply_chain_rule(const Tensor& func, const Expr& gradient,
                                            const std::set<std::string>& active, NameSource& names);
 
-/// The term under its guards.
-Expr guarded(const std::vector<Expr>& guards, Expr term, const Expr& otherwise = 0);
-
 }  // namespace kintile

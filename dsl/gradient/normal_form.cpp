@@ -2,30 +2,20 @@
 
 #include "dsl/rewrite.h"
 #include "dsl/serialize.h"
+#include "dsl/sweeps.h"
 
 namespace kintile {
 namespace {
-
-bool has_node(const Expr& expr, const std::function<bool(const ExprNode&)>& matches) {
-  bool found = false;
-  for_each_node(expr, [&](const ExprNode& node) { found |= matches(node); });
-  return found;
-}
 
 class Normalizer {
  public:
   explicit Normalizer(const Algorithm& algorithm) : algorithm_(algorithm), names_(algorithm) {}
 
   Algorithm run() {
-    for (const Tensor& func : algorithm_.data().funcs) {
+    return with_bodies(algorithm_, [&](const Tensor& func, const Expr& body) {
       func_ = &func;
-      const Func copy(func.name());
-      copy.define(indices_of(func.dims()), rewrite(*func.node().body, {}, true));
-      funcs_.emplace(func.name(), copy);
-    }
-    std::vector<Func> outputs;
-    for (const Func& output : algorithm_.outputs()) outputs.push_back(funcs_.at(output.name()));
-    return {algorithm_.name(), algorithm_.inputs(), outputs, algorithm_.data().size_rules};
+      return rewrite(body, {}, true);
+    });
   }
 
  private:
@@ -42,21 +32,14 @@ class Normalizer {
         inner.push_back(operands.size() == 1 ? operands[0] : ~operands[0]);
       operands.push_back(rewrite(operand, inner));
     }
-    const auto* read = node.as<TensorRead>();
-    if (read && !read->tensor.node().is_input) return funcs_.at(read->tensor.name()).read(operands);
     return operands.empty() ? expr : make_node(node.kind, std::move(operands), node.type);
   }
 
   Expr named(std::string_view role, const Expr& body) {
-    std::vector<Dim> dims = free_dims(body);
-    const auto place = [&](const Dim& dim) {
-      return std::ranges::find(func_->dims(), dim.name(), &Dim::name) - func_->dims().begin();
-    };
-    std::ranges::stable_sort(dims, {}, place);
     const std::string key = to_json(body).dump();
     if (const auto known = named_.find(key); known != named_.end()) return known->second;
-    const Func func = names_.define(func_->name() + "_" + std::string(role), dims, body);
-    return named_.emplace(key, func.read(indices_of(dims))).first->second;
+    const Expr read = names_.name(func_->name() + "_" + std::string(role), func_->dims(), body);
+    return named_.emplace(key, read).first->second;
   }
 
   Expr rewrite_reduction(const ExprNode& node, std::vector<Expr> guards, bool is_body) {
@@ -94,12 +77,13 @@ class Normalizer {
   const Algorithm& algorithm_;
   NameSource names_;
   const Tensor* func_ = nullptr;
-  std::map<std::string, Func> funcs_;
   std::map<std::string, Expr> named_;  ///< By their formula, so that a repeated one is one Func.
 };
 
 }  // namespace
 
-Algorithm in_normal_form(const Algorithm& algorithm) { return Normalizer(algorithm).run(); }
+Algorithm in_normal_form(const Algorithm& algorithm) {
+  return Normalizer(with_plain_sweeps(algorithm)).run();
+}
 
 }  // namespace kintile

@@ -62,6 +62,10 @@ class ShiftTracer {
           reduction->dims, [&](const Dim& dim) { return has_dim(moved_.dims(), dim); });
       return term.kind == None || (term.kind == Scales && !mixes_rows) ? term : Response{Unknown};
     }
+    if (node.as<Scan>() || node.as<Selection>()) {
+      const auto moves = [&](const Expr& operand) { return of(operand).kind != None; };
+      return {std::ranges::any_of(node.operands, moves) ? Unknown : None};
+    }
     const auto* read = node.as<TensorRead>();
     if (!read) return {};
     Response response = of(read->tensor);

@@ -58,10 +58,13 @@ class Array {
     using Plain = std::remove_const_t<T>;
     if constexpr (std::is_same_v<Plain, float>) return DType::F32;
     if constexpr (std::is_same_v<Plain, double>) return DType::F64;
+    if constexpr (std::is_same_v<Plain, int8_t>) return DType::Int8;
+    if constexpr (std::is_same_v<Plain, uint8_t>) return DType::UInt8;
     if constexpr (std::is_same_v<Plain, int32_t>) return DType::Int32;
     if constexpr (std::is_same_v<Plain, int64_t>) return DType::Int64;
     static_assert(std::is_same_v<Plain, float> || std::is_same_v<Plain, double> ||
                       std::is_same_v<Plain, int32_t> || std::is_same_v<Plain, int64_t> ||
+                      std::is_same_v<Plain, int8_t> || std::is_same_v<Plain, uint8_t> ||
                       std::is_same_v<Plain, bool>,
                   "for other element types, pass a DType to Array");
     return DType::Bool;

@@ -5,8 +5,8 @@
 
 namespace kintile {
 
-/// An element type. Only the reference evaluator reads and writes F64.
-enum class DType : uint8_t { F32, BF16, F16, Int32, Int64, Bool, F64 };
+/// An element type. Only the reference evaluator reads and writes F64. F8E4M3 has no infinity.
+enum class DType : uint8_t { F32, BF16, F16, Int32, Int64, Bool, F64, Int8, UInt8, F8E4M3, F8E5M2 };
 
 /// The short name, such as "bf16".
 std::string_view to_string(DType type);
@@ -15,11 +15,16 @@ std::string_view to_string(DType type);
 DType parse_dtype(std::string_view name);
 
 constexpr bool is_float(DType type) {
-  return type == DType::F32 || type == DType::BF16 || type == DType::F16 || type == DType::F64;
+  return type == DType::F32 || type == DType::BF16 || type == DType::F16 || type == DType::F64 ||
+         type == DType::F8E4M3 || type == DType::F8E5M2;
 }
 
 constexpr int64_t element_bytes(DType type) {
   switch (type) {
+    case DType::Int8:
+    case DType::UInt8:
+    case DType::F8E4M3:
+    case DType::F8E5M2:
     case DType::Bool: return 1;
     case DType::BF16:
     case DType::F16: return 2;

@@ -90,9 +90,14 @@ Expr operator>=(const Expr& a, const Expr& b);
 Expr operator==(const Expr& a, const Expr& b);
 Expr operator!=(const Expr& a, const Expr& b);
 
+/// On bools, or on the bits of integers.
 Expr operator&(const Expr& a, const Expr& b);
 Expr operator|(const Expr& a, const Expr& b);
+Expr operator^(const Expr& a, const Expr& b);
 Expr operator~(const Expr& a);
+Expr operator<<(const Expr& a, const Expr& count);
+/// Keeps the sign.
+Expr operator>>(const Expr& a, const Expr& count);
 
 /// The branch that is not taken may read out of range.
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
@@ -102,6 +107,8 @@ Expr minimum(const Expr& a, const Expr& b);
 Expr abs(const Expr& a);
 /// The result has the operand's type.
 Expr floor(const Expr& a);
+/// The same, to the nearest whole number; a half goes to the even one.
+Expr round(const Expr& a);
 Expr exp(const Expr& a);
 Expr log(const Expr& a);
 Expr log2(const Expr& a);
@@ -123,6 +130,22 @@ Expr min(const std::vector<Dim>& dims, const Expr& term);
 inline Expr sum(const Dim& dim, const Expr& term) { return sum(std::vector{dim}, term); }
 inline Expr max(const Dim& dim, const Expr& term) { return max(std::vector{dim}, term); }
 inline Expr min(const Dim& dim, const Expr& term) { return min(std::vector{dim}, term); }
+
+/// The index of the greatest term: the first of equals, and the first NaN if there is one.
+Expr argmax(const Dim& dim, const Expr& term);
+Expr argmin(const Dim& dim, const Expr& term);
+/// For each `rank`, the term that has that many before it when they are sorted from the greatest.
+Expr top(const Dim& dim, const Dim& rank, const Expr& term);
+/// The index of that term. Equals come in the order of their indices.
+Expr argtop(const Dim& dim, const Dim& rank, const Expr& term);
+
+/// For each index of `dim`, over the terms up to and including it; with `reverse`, from it on.
+Expr cumsum(const Dim& dim, const Expr& term, bool reverse = false);
+Expr cummax(const Dim& dim, const Expr& term, bool reverse = false);
+Expr cummin(const Dim& dim, const Expr& term, bool reverse = false);
+/// s[t] = decay[t] * s[t - 1] + term[t], where `initial` stands before the first.
+Expr recurrence(const Dim& dim, const Expr& decay, const Expr& term, const Expr& initial = 0,
+                bool reverse = false);
 
 /// For each place along `into`, the sum of the terms whose index is that place. A term whose index
 /// is out of range is left out.

@@ -58,7 +58,10 @@ void add_operators(py::class_<T>& type) {
                                  {"floordiv", Op::FloorDiv},
                                  {"mod", Op::Mod},
                                  {"and", Op::And},
-                                 {"or", Op::Or}}) {
+                                 {"or", Op::Or},
+                                 {"xor", Op::BitXor},
+                                 {"lshift", Op::ShiftLeft},
+                                 {"rshift", Op::ShiftRight}}) {
     binary(fmt::format("__{}__", name).c_str(), op, false);
     binary(fmt::format("__r{}__", name).c_str(), op, true);
   }
@@ -106,8 +109,8 @@ void bind_values(py::module_& module) {
 }
 
 void bind_functions(py::module_& module) {
-  for (const Op op : {Op::Abs, Op::Floor, Op::Exp, Op::Log, Op::Log2, Op::Log10, Op::Sqrt,
-                      Op::Rsqrt, Op::Tanh, Op::Erf, Op::Sin, Op::Cos}) {
+  for (const Op op : {Op::Abs, Op::Floor, Op::Round, Op::Exp, Op::Log, Op::Log2, Op::Log10,
+                      Op::Sqrt, Op::Rsqrt, Op::Tanh, Op::Erf, Op::Sin, Op::Cos}) {
     module.def(
         std::string(op_name(op)).c_str(),
         [op](py::handle x) { return make_elementwise(op, {to_expr(x)}); }, "x"_a);
@@ -157,6 +160,60 @@ void bind_functions(py::module_& module) {
         return cast(to_dtype(dtype), to_expr(x));
       },
       "x"_a, "dtype"_a, "Rounds to a float type, or truncates and saturates to an integer type.");
+}
+
+Dim one_dim(std::string_view function, py::handle dim) {
+  if (!py::isinstance<Dim>(dim))
+    fail<TypeError>("{} runs along one Dim, not {}", function, type_name(dim));
+  return dim.cast<Dim>();
+}
+
+void bind_selections(py::module_& module) {
+  using enum Selection::Kind;
+  for (const Selection::Kind kind : {ArgMax, ArgMin}) {
+    module.def(
+        std::string(name_of(kind)).c_str(),
+        [kind](py::handle dim, py::handle term) {
+          return make_selection({kind, one_dim(name_of(kind), dim)}, to_expr(term));
+        },
+        "dim"_a, "term"_a, "The index of the extreme term: the first of equals, and a NaN wins.");
+  }
+  for (const Selection::Kind kind : {Top, ArgTop}) {
+    module.def(
+        std::string(name_of(kind)).c_str(),
+        [kind](py::handle dim, py::handle rank, py::handle term) {
+          if (!py::isinstance<Dim>(rank))
+            fail<TypeError>(
+                "the rank of {} is a Dim with a size, such as Dim('r', size=50), not {}",
+                name_of(kind), type_name(rank));
+          return make_selection({kind, one_dim(name_of(kind), dim), rank.cast<Dim>()},
+                                to_expr(term));
+        },
+        "dim"_a, "rank"_a, "term"_a,
+        kind == Top ? "For each `rank`, the term in that place from the greatest."
+                    : "For each `rank`, the index of the term in that place from the greatest.");
+  }
+}
+
+void bind_scans(py::module_& module) {
+  for (const auto& [name, scan] :
+       {std::pair("cumsum", &cumsum), {"cummax", &cummax}, {"cummin", &cummin}}) {
+    module.def(
+        name,
+        [name, scan](py::handle dim, py::handle term, bool reverse) {
+          return scan(one_dim(name, dim), to_expr(term), reverse);
+        },
+        "dim"_a, "term"_a, "reverse"_a = false,
+        "For each index, over the terms up to and including it; with `reverse`, from it on.");
+  }
+  module.def(
+      "recurrence",
+      [](py::handle dim, py::handle decay, py::handle term, py::handle initial, bool reverse) {
+        return recurrence(one_dim("recurrence", dim), to_expr(decay), to_expr(term),
+                          initial.is_none() ? Expr(0) : to_expr(initial), reverse);
+      },
+      "dim"_a, "decay"_a, "term"_a, "initial"_a = py::none(), "reverse"_a = false,
+      "s[t] = decay[t] * s[t - 1] + term[t], from zero or from `initial`.");
 }
 
 void bind_tensors(py::module_& module) {
@@ -227,6 +284,8 @@ Algorithm make_algorithm(const std::string& name, py::handle inputs, py::handle 
 void bind_algorithm(py::module_& module) {
   bind_values(module);
   bind_functions(module);
+  bind_selections(module);
+  bind_scans(module);
   bind_tensors(module);
   py::class_<Algorithm>(module, "Algorithm",
                         "What to compute, with nothing about where or in which order.")

@@ -9,12 +9,13 @@
 namespace kintile::python {
 namespace {
 
-/// Importing ml_dtypes can take a second, so that waits until bf16 is met. Statics here are set
-/// under the GIL, as a static's own guard could deadlock with it.
+/// Importing ml_dtypes can take a second, so that waits until one of its types is met. Statics here
+/// are set under the GIL, as a static's own guard could deadlock with it.
 const py::dtype& numpy_type(DType type) {
   static std::array<const py::dtype*, kTypeNames.size()> types{};
   const auto at = static_cast<size_t>(type);
-  if (!types[at] && type == DType::BF16) py::module_::import("ml_dtypes");
+  if (!types[at] && (type == DType::BF16 || type >= DType::F8E4M3))
+    py::module_::import("ml_dtypes");
   if (!types[at]) types[at] = &immortal(py::dtype(kTypeNames[at]));
   return *types[at];
 }

@@ -6,8 +6,9 @@
 namespace kintile::python {
 
 /// NumPy's and PyTorch's, in the order of DType.
-inline constexpr std::array kTypeNames{"float32", "bfloat16", "float16", "int32",
-                                       "int64",   "bool",     "float64"};
+inline constexpr std::array kTypeNames{"float32", "bfloat16",      "float16",    "int32",
+                                       "int64",   "bool",          "float64",    "int8",
+                                       "uint8",   "float8_e4m3fn", "float8_e5m2"};
 
 /// Never freed, since the interpreter may be gone before static destructors run.
 template <typename T>
@@ -19,11 +20,12 @@ T& immortal(T value) {
 template <typename Matches>
 DType find_type(std::string_view what, py::handle dtype, Matches matches) {
   using enum DType;
-  for (const DType type : {F32, F16, Int32, Int64, Bool, F64, BF16}) {
+  for (const DType type : {F32, F16, Int32, Int64, Bool, F64, Int8, UInt8, BF16, F8E4M3, F8E5M2}) {
     if (matches(type)) return type;
   }
-  fail<TypeError>("{} is {}; cast it to float32, bfloat16, float16, int32, int64 or bool", what,
-                  std::string(py::str(dtype)));
+  fail<TypeError>(
+      "{} is {}; cast it to float32, bfloat16, float16, an 8-bit type, int32, int64 or bool", what,
+      std::string(py::str(dtype)));
 }
 
 /// False until the program has imported PyTorch itself.

@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/intervals.h"
 #include "compiler/lower/online.h"
+#include "support/vectors.h"
 #include "targets/cpu/host_layout.h"
 
 namespace kintile::cpu {
@@ -26,16 +27,25 @@ Address in_tensor(const ShapedStage& stage, const Window& window) {
   const Placement* placement = stage.placements.find(window.tensor);
   std::vector<IndexExpr> strides = stage.pipeline.tensors[window.tensor].steps;
   if (placement) strides = {placement->strides.begin(), placement->strides.end()};
-  return axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
-                      window_origin(stage.program, window, strides),
-                      window_strides(stage.program, window, strides),
-                      stage.pipeline.tensors[window.tensor].type);
+  const StoredTensor& tensor = stage.pipeline.tensors[window.tensor];
+  Address address = axis_address(static_cast<int>(stage.program.buffers.size()) + window.tensor,
+                                 window_origin(stage.program, window, strides),
+                                 window_strides(stage.program, window, strides), tensor.type);
+  for (const Instruction& instruction : stage.program.code) {
+    const auto* gather = instruction.as<Gather>();
+    for (size_t axis = 0; gather == &window && axis < strides.size(); ++axis) {
+      if (const int buffer = gather->index_buffers[axis]; buffer != kNone)
+        address.lookups.push_back(
+            {buffer, strides[axis] * element_bytes(tensor.type), tensor.extents[axis]});
+    }
+  }
+  return address;
 }
 
 Address by_variable(const Buffer& buffer, const Address& by_axis) {
   Affine bytes{{}, by_axis.offset};
   for (const auto& [axis, step] : by_axis.steps) bytes = bytes.plus(buffer.axes[axis].form, step);
-  Address address{by_axis.origin, bytes.constant, {}};
+  Address address{by_axis.origin, bytes.constant, {}, by_axis.lookups};
   for (const auto& [var, step] : bytes.terms) address.steps.push_back({var, step});
   return address;
 }
@@ -80,13 +90,20 @@ class ComputeCallBuilder {
         graph_(stage.program.graph),
         compute_(*stage.program.code[position].as<Compute>()),
         tiling_(stage.layout.tilings[position]),
-        whole_(graph_.whole_box()) {}
+        whole_(graph_.whole_box()),
+        unrolled_(tiling_.unrolled) {
+    for (const auto& [node, buffer] : compute_.operands) {
+      if (buffer != kNone && !buffer_address(stage, buffer).bytes_along(unrolled_).is_constant())
+        unrolled_ = kNone;
+    }
+  }
 
   KernelCall build(bool unmasked) {
     KernelSpec& spec = call_.spec;
     call_.dims = {tiling_.m, tiling_.n, tiling_.k};
+    if (unrolled_ != kNone) spec.unrolled = static_cast<int>(graph_.vars[unrolled_].size);
     for (const int var : Members{compute_.vars()}) {
-      if (std::ranges::count(call_.dims, var) > 0) continue;
+      if (std::ranges::count(call_.dims, var) > 0 || var == unrolled_) continue;
       (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
     }
     if (compute_.reduced() != 0)
@@ -94,7 +111,9 @@ class ComputeCallBuilder {
     spec.op = compute_.op();
     spec.contraction = compute_.is_contraction();
     spec.may_continue = compute_.start() != Compute::Start::Fresh || !call_.outer_reduced.empty();
-    spec.narrow_integers = compute_.reduced() == 0 || is_float(graph_[compute_.term].type);
+    const auto* scan = compute_.as<Compute::Scan>();
+    spec.narrow_integers = is_float(graph_[compute_.term].type) ||
+                           (!scan && (compute_.reduced() == 0 || spec.op == Op::Add));
     spec.rows = tiling_.rows;
     spec.vectors = tiling_.vectors;
 
@@ -106,6 +125,13 @@ class ComputeCallBuilder {
     spec.rescale = add_formula(compute_.rescale());
     spec.finish =
         add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish());
+    if (scan) {
+      spec.form = KernelSpec::Form::Scan;
+      spec.initial = add_formula(scan->initial);
+      spec.decay = add_formula(scan->decay);
+      spec.reverse = scan->reverse;
+      spec.exclusive = scan->exclusive;
+    }
     choose_integers();
     choose_next_block();
     return std::move(call_);
@@ -115,7 +141,11 @@ class ComputeCallBuilder {
   int operand(Operand::Source source, DType type, Address address,
               const IndexExpr& panel_stride = 0) {
     const int lane = tiling_.lane_var();
-    return add_operand(call_, {source, type}, std::move(address), panel_stride,
+    const int64_t unit = source == Operand::Source::Memory ? element_bytes(type) : 1;
+    const Operand made{.source = source,
+                       .type = type,
+                       .unrolled_stride = address.bytes_along(unrolled_).value() / unit};
+    return add_operand(call_, made, std::move(address), panel_stride,
                        lane == kNone || graph_.vars[lane].extent == 1);
   }
 
@@ -133,9 +163,16 @@ class ComputeCallBuilder {
     using Int32 = std::numeric_limits<int32_t>;
     if (!call_.spec.narrow_integers) return;
     const auto fit_up_to = [&](int64_t size) {
-      return std::ranges::all_of(integers_, [&](NodeId id) {
-        return widest_interval(graph_, id, size).is_inside(Int32::min() + 1, Int32::max());
-      });
+      const auto fits = [&](NodeId id) {
+        // An epilogue reads the sum.
+        const bool is_sum = std::ranges::count(compute_.operands, std::pair(id, kNone)) > 0;
+        const Interval values =
+            is_sum || id == compute_.term
+                ? interval_of_sum(graph_, compute_.term, compute_.reduced(), size)
+                : widest_interval(graph_, id, size);
+        return values.is_inside(Int32::min(), Int32::max());
+      };
+      return std::ranges::all_of(integers_, fits);
     };
     call_.spec.narrow_integers = fit_up_to(kMaxDimSize);
     // Below this, the few sizes that would gain are not worth a second kernel.
@@ -169,6 +206,15 @@ class ComputeCallBuilder {
       }
     }
     if (next.run_var == kNone) return;
+    if (const auto* gather = stage_.program.code[source].as<Gather>()) {
+      for (const int var : joined(call_.outer_kept, call_.outer_reduced)) {
+        if (has(gather->indirect, var) && graph_.vars[var].size > 1 &&
+            !has(stage_.source.batch, var))
+          next.box_var = var;
+      }
+      const auto picks = [&](int var) { return has(gather->indirect, var); };
+      if (std::ranges::any_of(call_.dims, picks)) return;
+    }
     if (stage_.layout.buffers[window.buffer].in_place == source)
       next.reading = next.run_var == tiling_.k ? KT_ROW_BY_ROW : KT_ROWS_AT_ONCE;
     // With little work for each line, the lines of one register block are too many to prefetch at
@@ -201,7 +247,8 @@ class ComputeCallBuilder {
   bool is_truncated(NodeId id) const {
     for (NodeId user = id + 1; user < graph_.size(); ++user) {
       const bool truncates = (graph_.is_map(user, Op::Cast) && !is_float(graph_[user].type)) ||
-                             graph_.is_map(user, Op::FloorDiv) || graph_.is_map(user, Op::Floor);
+                             graph_.is_map(user, Op::FloorDiv) || graph_.is_map(user, Op::Floor) ||
+                             graph_.is_map(user, Op::Round);
       if (truncates && std::ranges::binary_search(graph_.reachable({&user, 1}), id)) return true;
     }
     return false;
@@ -252,16 +299,18 @@ class ComputeCallBuilder {
   const Compute& compute_;
   const RegisterTiling& tiling_;
   Box whole_;
+  int unrolled_;
   KernelCall call_;
   std::vector<NodeId> integers_;
   std::map<NodeId, int> terms_;
   std::map<int, int> operands_;  ///< By buffer.
 };
 
-/// For a Load or a Store whose buffer does not lie in its tensor.
+/// For a window whose buffer does not lie in its tensor.
 KernelCall copy_call(const ShapedStage& stage, int position) {
   const Window& window = *window_of(stage.program.code[position]);
-  const bool is_load = stage.program.code[position].as<Load>() != nullptr;
+  const bool is_load = !stage.program.code[position].as<Store>();
+  const auto* gather = stage.program.code[position].as<Gather>();
   const Buffer& buffer = stage.program.buffers[window.buffer];
   const BufferLayout& layout = stage.layout.buffers[window.buffer];
   // A result that already lies in one output may be copied to a second.
@@ -282,7 +331,8 @@ KernelCall copy_call(const ShapedStage& stage, int position) {
   };
   const auto contiguous_axis = [&](const auto& side) {
     for (const auto& [axis, bytes] : side.first.steps) {
-      if (bytes == element_bytes(side.second) && !is_single(axis)) return axis;
+      const bool picks_box = gather && (buffer.axes[axis].form.vars() & gather->indirect) != 0;
+      if (bytes == element_bytes(side.second) && !is_single(axis) && !picks_box) return axis;
     }
     return kNone;
   };
@@ -293,6 +343,7 @@ KernelCall copy_call(const ShapedStage& stage, int position) {
   if (m != kNone && contiguous_axis(sides[0]) == n) call.spec.form = KernelSpec::Form::Transpose;
   const bool choose_m = m == kNone;
   for (int axis = 0; choose_m && axis < std::ssize(buffer.axes); ++axis) {
+    if (gather && (buffer.axes[axis].form.vars() & gather->indirect) != 0) continue;
     if (axis != n && (m == kNone || size_of(axis) > 1)) m = axis;
   }
   for (int axis = 0; axis < std::ssize(buffer.axes); ++axis) {
@@ -305,6 +356,20 @@ KernelCall copy_call(const ShapedStage& stage, int position) {
   add_operand(call, {.type = sides[1].second}, sides[1].first, 0, is_single(n));
   call.spec.terms = {{Term::Kind::Operand, sides[1].second, Op::Add, {1}}};
   call.spec.term = 0;
+  call.spec.narrow_integers = sides[1].second != DType::Int64;
+  return call;
+}
+
+/// Its index buffers go by variables, so this copy does too.
+KernelCall gather_call(const ShapedStage& stage, int position) {
+  const Buffer& buffer = stage.program.buffers[window_of(stage.program.code[position])->buffer];
+  KernelCall call = copy_call(stage, position);
+  const auto to_variable = [&](int& axis) {
+    axis = axis == kNone ? kNone : buffer.axes[axis].form.terms[0].var;
+  };
+  std::ranges::for_each(call.dims, to_variable);
+  std::ranges::for_each(call.outer_kept, to_variable);
+  for (Address& address : call.addresses) address = by_variable(buffer, address);
   return call;
 }
 
@@ -331,13 +396,19 @@ std::vector<InstructionCalls> choose_calls(const ShapedStage& stage) {
   for (int at = 0; at < std::ssize(calls); ++at) {
     const Instruction& instruction = stage.program.code[at];
     if (const auto* compute = instruction.as<Compute>()) {
-      if (compute->is_scatter()) continue;
+      if (!compute->has_kernel()) continue;
       calls[at].plain = ComputeCallBuilder(stage, at).build(false);
       if (compute->unmasked) calls[at].unmasked = ComputeCallBuilder(stage, at).build(true);
-    } else if (stage.traits.shared_memory && (instruction.as<Load>() || instruction.as<Store>()) &&
-               stage.layout.buffers[window_of(instruction)->buffer].in_place != at) {
-      calls[at].plain = copy_call(stage, at);
+      continue;
     }
+    const Window* window = window_of(instruction);
+    if (!window || !stage.traits.shared_memory ||
+        stage.layout.buffers[window->buffer].in_place == at)
+      continue;
+    const auto* gather = instruction.as<Gather>();
+    if (!gather) calls[at].plain = copy_call(stage, at);
+    if (gather && moves_boxes(stage.program, stage.layout, *gather))
+      calls[at].plain = gather_call(stage, at);
   }
   return calls;
 }

@@ -15,9 +15,17 @@ struct Address {
     IndexExpr bytes;
   };
 
+  /// Adds `bytes` times the index that a buffer holds, unless that is not below `size`.
+  struct Lookup {
+    int buffer;
+    IndexExpr bytes;
+    IndexExpr size;
+  };
+
   int origin = kNone;
   IndexExpr offset = 0;
   std::vector<Step> steps;
+  std::vector<Lookup> lookups{};  ///< Of a gathered box.
 
   IndexExpr bytes_along(int dim) const {
     const auto step = std::ranges::find(steps, dim, &Step::dim);
@@ -34,10 +42,13 @@ struct NextBlock {
   int other_var = kNone;
   IndexExpr other_bytes = 0;
   int reading = KT_PACKED;
+  /// If set, the kernel is called for each gathered box along it, and the next call's is the next
+  /// block.
+  int box_var = kNone;
 };
 
 /// A kernel and all of its arguments that no block changes. Its dims are the stage's variables, or
-/// for a copy the buffer's axes.
+/// for the copy of a Load or a Store the buffer's axes.
 struct KernelCall {
   KernelSpec spec;
   std::array<int, 3> dims{kNone, kNone, kNone};  ///< By KernelAxis.
@@ -66,7 +77,7 @@ struct ShapedStage : MappedStage {
   std::vector<BufferShape<IndexExpr>> shapes;
 };
 
-/// By instruction. Loads and stores have a call only where tiles share memory, and copy.
+/// By instruction. Loads, stores and gathers have a call only where tiles share memory, and copy.
 std::vector<InstructionCalls> choose_calls(const ShapedStage& stage);
 
 /// By variable.

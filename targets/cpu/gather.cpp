@@ -3,6 +3,12 @@
 namespace kintile::cpu {
 namespace {
 
+[[noreturn, gnu::cold]] void refuse(const std::string& algorithm, const StoredTensor& tensor,
+                                    int64_t index, size_t axis) {
+  fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}", algorithm,
+                   index, axis, tensor.name, tensor.shape[axis]);
+}
+
 /// A value at each step along one line of a block: in a buffer, or else counted from `first`.
 struct Line {
   bool in_buffer = false;
@@ -38,19 +44,42 @@ struct GatherLine {
       const Line& line = indices[axis];
       const int64_t index =
           line.in_buffer ? line.element<int64_t>(at) : line.first + at * line.step;
-      if (index < 0 || index >= tensor.shape[axis]) refuse(index, axis);
+      if (index < 0 || index >= tensor.shape[axis]) refuse(algorithm, tensor, index, axis);
       total += index * tensor.strides[axis];
     }
     return total;
   }
-
-  [[noreturn, gnu::cold]] void refuse(int64_t index, size_t axis) const {
-    fail<IndexError>("{}: index {} is out of range for axis {} of '{}', which has size {}",
-                     algorithm, index, axis, tensor.name, tensor.shape[axis]);
-  }
 };
 
 }  // namespace
+
+void BlockRunner::gather_boxes(int position, BoxView box) {
+  const Gather& gather = *stage_.program.code[position].as<Gather>();
+  const StoredTensor& tensor = plan_.pipeline.tensors[gather.tensor];
+  const auto is_wanted = [&] {
+    if (gather.wanted == kNone) return true;
+    const std::vector<int> others =
+        listed(stage_.program.buffers[gather.wanted].vars & ~gather.indirect);
+    Box point = corner_;
+    do {
+      if (*pointer_to(resolve(kernels_.buffers[gather.wanted], point)) != 0) return true;
+    } while (step_through(point, box, others));
+    return false;
+  };
+  const std::vector<int> picking = listed(gather.indirect);
+  corner_.assign(box.begin(), box.end());
+  do {
+    for (size_t axis = 0; axis < gather.index.size(); ++axis) {
+      if (gather.index_buffers[axis] == kNone) continue;
+      const int64_t index =
+          integer_at(resolve(kernels_.buffers[gather.index_buffers[axis]], corner_));
+      if ((index < 0 || index >= tensor.shape[axis]) && is_wanted())
+        refuse(plan_.problem.algorithm.name(), tensor, index, axis);
+    }
+  } while (step_through(corner_, box, picking));
+  if (const std::optional<CompiledCall>& copy = kernels_.calls[position].plain)
+    run(*copy, box, true);
+}
 
 void BlockRunner::gather(const Gather& gather, BoxView box) const {
   const Buffer& block = stage_.program.buffers[gather.buffer];

@@ -6,6 +6,7 @@
 #include "support/interrupt.h"
 #include "support/memory.h"
 #include "support/parallel.h"
+#include "targets/cpu/layout.h"
 #include "targets/cpu/replay.h"
 #include "targets/cpu/runner.h"
 
@@ -91,7 +92,11 @@ class HostTile {
                                                 stage_.layout.buffers[alloc->buffer].type, 0,
                                                 region_);
     } else if (const auto* gather = instruction.as<Gather>()) {
-      runner_.gather(*gather, cursor_.box());
+      moves_boxes(stage_.program, stage_.layout, *gather)
+          ? runner_.gather_boxes(position, cursor_.box())
+          : runner_.gather(*gather, cursor_.box());
+    } else if (const auto* skip = instruction.as<SkipUnless>()) {
+      if (!runner_.passes(*skip, cursor_.box())) cursor_.skip_block();
     } else if (calls_[position].plain) {
       const Window& window = *window_of(instruction);
       const Buffer& buffer = stage_.program.buffers[window.buffer];
@@ -120,8 +125,7 @@ void reduce_group(const StagePlan& stage, const std::vector<int>& group,
   char* accumulator = tiles[group[0]]->data_of(reduce.buffer);
   const std::span others = std::span(group).subspan(1);
   for (const int other : others)
-    merge_slot(reduce.op, stage.program.buffers[reduce.buffer].type, accumulator,
-               tiles[other]->data_of(reduce.buffer), bytes);
+    merge_slot(stage, reduce, accumulator, tiles[other]->data_of(reduce.buffer));
   for (const int other : others.first(reduce.to_all ? others.size() : 0))
     std::memcpy(tiles[other]->data_of(reduce.buffer), accumulator, bytes);
 }

@@ -6,7 +6,10 @@ namespace {
 class HostLayout {
  public:
   HostLayout(const LayoutInput& input, const Cpu& cpu)
-      : program_(input.program), nest_(input.nest), builder_(input, cpu) {
+      : program_(input.program),
+        pipeline_(input.pipeline),
+        nest_(input.nest),
+        builder_(input, cpu) {
     layout_.trim_grain = int64_t{2} * cpu.lanes;
   }
 
@@ -14,6 +17,7 @@ class HostLayout {
     const auto count = static_cast<int>(program_.code.size());
     for (int at = 0; at < count; ++at) {
       if (const auto* load = program_.code[at].as<Load>()) lay_out_load(*load, at);
+      if (const auto* gather = program_.code[at].as<Gather>()) lay_out_gather(*gather, at);
       if (const auto* store = program_.code[at].as<Store>()) lay_out_store(*store, at);
     }
     builder_.add_panels();
@@ -27,10 +31,34 @@ class HostLayout {
 
  private:
   /// An operand in place is prefetched, so packing pays only with much reuse.
-  void lay_out_load(const Load& load, int position) {
+  void lay_out_load(const Window& load, int position) {
     const LoadNeeds needs = builder_.orient(load, kLittleReuse);
-    if (needs.is_reused) layout_.buffers[load.buffer].type = DType::F32;
+    DType& type = layout_.buffers[load.buffer].type;
+    if (needs.is_reused && is_float(type)) type = DType::F32;
+    if (needs.is_reused && (type == DType::Int8 || type == DType::UInt8)) type = DType::Int32;
     if (!needs.must_copy) layout_.buffers[load.buffer].in_place = position;
+  }
+
+  /// Kernels read boxes in place if each call needs only one.
+  void lay_out_gather(const Gather& gather, int position) {
+    if (!gather.is_boxed) return;
+    BufferLayout& layout = layout_.buffers[gather.buffer];
+    const BufferLayout element_by_element = layout;
+    lay_out_load(gather, position);
+    if (!moves_boxes(program_, layout_, gather)) layout = element_by_element;
+    for (const int reader : builder_.readers_of(gather.buffer)) {
+      const auto* compute = program_.code[reader].as<Compute>();
+      const RegisterTiling& tiling = layout_.tilings[reader];
+      const auto picks = [&](int var) { return has(gather.indirect, var); };
+      if (!compute || !compute->has_kernel() ||
+          std::ranges::any_of(std::array{tiling.m, tiling.n, tiling.k, tiling.unrolled}, picks))
+        layout.in_place = kNone;
+    }
+    // A box that is not wanted is read from the tensor's start, and an open size may leave none.
+    const auto is_open = [](const IndexExpr& size) { return !size.is_constant(); };
+    if (gather.wanted != kNone &&
+        std::ranges::any_of(pipeline_.tensors[gather.tensor].extents, is_open))
+      layout.in_place = kNone;
   }
 
   void lay_out_store(const Store& store, int position) {
@@ -74,8 +102,11 @@ class HostLayout {
     int best = kNone;
     double most = 0;
     for (int at = 0; at < std::ssize(program_.code); ++at) {
-      const auto* load = program_.code[at].as<Load>();
-      if (!load || load->clipped || program_.code[at].scope != instruction.scope) continue;
+      const Instruction& source = program_.code[at];
+      const bool is_box = source.as<Gather>() ? moves_boxes(program_, layout_, *source.as<Gather>())
+                                              : source.as<Load>() && !source.as<Load>()->clipped;
+      if (!is_box || source.scope != instruction.scope) continue;
+      const Window* load = window_of(source);
       const VarSet vars = program_.buffers[load->buffer].vars;
       const double elements = product_of(builder_.lanes().sizes(), vars);
       const bool is_side =
@@ -103,6 +134,7 @@ class HostLayout {
   }
 
   const Program& program_;
+  const Pipeline& pipeline_;
   const Nest& nest_;
   LayoutBuilder builder_;
   Layout& layout_ = builder_.layout;

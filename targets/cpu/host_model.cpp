@@ -69,9 +69,11 @@ class HostModel {
 
   void add(const TripCounts& trips, int position) {
     const Instruction& instruction = program_.code[position];
+    const double more = trips.runs_before_skip(position);
     if (const auto* compute = instruction.as<Compute>()) {
       trips.for_each_size(
           instruction.scope, compute->vars(), [&](const Extents& extents, double runs) {
+            runs *= more;
             usage_.busy(Engine::Vector) +=
                 runs * arithmetic_cycles(*compute, stage_.layout.tilings[position], extents);
             usage_.busy(Engine::Dma) +=
@@ -81,7 +83,7 @@ class HostModel {
     } else if (const Window* window = window_of(instruction)) {
       trips.for_each_size(instruction.scope, program_.buffers[window->buffer].vars,
                           [&](const Extents& extents, double runs) {
-                            add_window(*window, position, extents, runs);
+                            add_window(*window, position, extents, runs * more);
                           });
     } else if (const auto* reduce = instruction.as<Reduce>()) {
       trips.for_each_size(
@@ -99,12 +101,20 @@ class HostModel {
                            const Extents& extents) const {
     if (compute.is_scatter())
       return constants_.call_cycles + scattered_elements(program_, compute, extents);
+    if (const auto* top = compute.as<Compute::Top>()) {
+      // A block that has any new key is sorted again.
+      constexpr double kSiftCycles = 8;
+      const auto ranks = static_cast<double>(extents[top->rank]);
+      return constants_.call_cycles +
+             product_of(extents, compute.kept) *
+                 (product_of(extents, top->reduced) / ranks + kSiftCycles * std::log2(ranks + 1));
+    }
     const Cpu& cpu = host_cpu();
     const auto extent = [&](int var) { return var == kNone ? 1 : extents[var]; };
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t m = extent(tiling.m);
     const int64_t n = extent(tiling.n);
-    const int64_t k = extent(tiling.k);
+    const int64_t k = extent(tiling.k) * extent(tiling.unrolled);
     const double calls = product_of(extents, compute.vars()) / (real(m) * real(n) * real(k));
     const double vectors = real(ceil_div(tiling.along ? k : n, cpu.lanes));
     double cycles = stage_.prices[compute].result_ops * constants_.op_cycles * real(m) *
@@ -141,7 +151,9 @@ class HostModel {
                     (real(whole) * tiling.rows * tiling.vectors / kUsualAccumulators + 3 * edge) *
                     constants_.tile_cycles;
     }
-    return constants_.call_cycles + calls * (cycles + constants_.outer_cycles);
+    const Price& price = stage_.prices[compute];
+    return constants_.call_cycles + calls * (cycles + constants_.outer_cycles) +
+           product_of(extents, price.side_vars) / cpu.lanes * price.side_ops * constants_.op_cycles;
   }
 
   /// True if the kernel knows the strides of both sides along the depth.
@@ -341,9 +353,11 @@ class HostModel {
   double copy_cycles(const Window& window, int position, const Footprint& block,
                      const Extents& extents) const {
     const int lane_axis = stage_.layout.buffers[window.buffer].lane_axis;
-    const double each = program_.code[position].as<Gather>() ? constants_.gather_cycles
-                        : block.transposes                   ? constants_.transpose_cycles
-                                                             : constants_.copy_cycles;
+    const auto* gather = program_.code[position].as<Gather>();
+    const double each = gather && !moves_boxes(program_, stage_.layout, *gather)
+                            ? constants_.gather_cycles
+                        : block.transposes ? constants_.transpose_cycles
+                                           : constants_.copy_cycles;
     const double spill = spilled_share(span_bytes_[window.buffer]);
     const double row =
         lane_axis == kNone

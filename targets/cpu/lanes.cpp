@@ -10,6 +10,8 @@ namespace {
 
 // Rough cycles on a core. They only have to rank the choices.
 constexpr double kTransposeCycles = 0.45;  // For each element.
+constexpr double kGatherCycles = 2;
+constexpr double kScalarStepCycles = 4;
 constexpr double kPackCycles = 0.15;
 constexpr double kAcrossLanesCycles = 4;  // To reduce one vector to a scalar.
 constexpr double kRowCycles = 2;
@@ -63,6 +65,7 @@ LaneOrder::LaneOrder(const LayoutInput& input, const Cpu& cpu)
       cpu_(cpu),
       sizes_(steady_sizes(program_)),
       windows_(program_.buffers.size()),
+      indirect_(program_.buffers.size()),
       reader_counts_(program_.buffers.size()) {
   std::vector<const Instruction*> computes;
   for (const Instruction& instruction : program_.code) {
@@ -72,7 +75,9 @@ LaneOrder::LaneOrder(const LayoutInput& input, const Cpu& cpu)
         instances_ |= compute->kept & ~(compute->rows() | compute->cols());
     }
     for (const int buffer : reads_of(instruction)) ++reader_counts_[buffer];
-    if (instruction.as<Load>() || instruction.as<Store>())
+    const auto* gather = instruction.as<Gather>();
+    if (gather && gather->is_boxed) indirect_[gather->buffer] = gather->indirect;
+    if (gather ? gather->is_boxed : window_of(instruction) != nullptr)
       windows_[window_of(instruction)->buffer] = window_of(instruction);
   }
   std::vector<int> order;
@@ -149,6 +154,7 @@ double LaneOrder::access_cost(int buffer, int lane, bool packed) const {
                          !has(block.vars, static_cast<int>(var));
     if (reloads) elements *= std::ceil(static_cast<double>(sizes_[var]) / kUsualBlock);
   }
+  if (has(indirect_[buffer], lane)) return elements * kGatherCycles;
   const bool contiguous = stride == 0 || stride == 1 || program_.graph.vars[lane].size == 1;
   if (!contiguous) return elements * kTransposeCycles;
   return packed ? elements * kPackCycles : 0;
@@ -191,7 +197,12 @@ double LaneOrder::cost_with(const Compute& compute, int lane) const {
   double cost = tiling.along
                     ? lines * kAcrossLanesCycles / (tiling.vectors % kFoldedTogether == 0 ? 2 : 1)
                     : 0;
-  if (compute.is_contraction()) {
+  if (compute.as<Compute::Scan>() && lane == tiling.k) {
+    cost += product_of(sizes_, compute.vars()) * kScalarStepCycles;
+  } else if (compute.is_contraction()) {
+    const Price& price = prices_[compute];
+    cost += product_of(sizes_, price.side_vars & ~bit(lane)) * price.side_ops / 2 *
+            static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
     const bool shared_lanes = !tiling.along && !has(compute.rows() | compute.cols(), lane);
     cost += vectors *
             (shared_lanes ? 1 : cycles_per_vector(tiling, cpu_, size(tiling.m), size(tiling.n)));
@@ -215,16 +226,46 @@ RegisterTiling LaneOrder::tiling_of(const Compute& compute) const {
   return tiling_with(compute, lane_for(compute, first_of(compute.vars())));
 }
 
-RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
-  const auto largest = [&](VarSet vars) {
-    int best = kNone;
-    for (const int var : Members{vars}) {
-      if (best == kNone || sizes_[var] >= sizes_[best]) best = var;
-    }
-    return best;
+int LaneOrder::axis_among(const Compute& compute, VarSet vars) const {
+  constexpr int64_t kLongEnough = 8;
+  VarSet indirect = 0;
+  for (const auto& [node, buffer] : compute.operands)
+    indirect |= buffer == kNone ? 0 : indirect_[buffer];
+  // A kernel can read a gathered box in place, and the inner part of a dim is seldom cut.
+  const auto merit = [&](int var) {
+    return std::tuple(std::min(sizes_[var], kLongEnough), !has(indirect, var),
+                      -program_.graph.vars[var].unit.value(), sizes_[var]);
   };
+  int best = kNone;
+  for (const int var : Members{vars}) {
+    if (best == kNone || merit(var) >= merit(best)) best = var;
+  }
+  return best;
+}
+
+int LaneOrder::unrolled_among(VarSet vars) const {
+  for (const int var :
+       Members{std::has_single_bit(vars) ? 0 : vars & ~nest_.looped & ~nest_.distributed}) {
+    if (is_short_inner_part(program_.graph.vars[var])) return var;
+  }
+  return kNone;
+}
+
+RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
+  const auto largest = [&](VarSet vars) { return axis_among(compute, vars); };
   RegisterTiling tiling{.along = has(compute.reduced(), lane)};
-  tiling.k = tiling.along ? lane : largest(compute.reduced());
+  if (compute.is_contraction() && !tiling.along)
+    tiling.unrolled = unrolled_among(compute.reduced());
+  tiling.k =
+      tiling.along
+          ? lane
+          : largest(compute.reduced() & ~(tiling.unrolled == kNone ? 0 : bit(tiling.unrolled)));
+  if (const auto* scan = compute.as<Compute::Scan>()) {
+    const VarSet others = compute.kept & ~bit(tiling.k = scan->var);
+    tiling.n = lane == scan->var ? largest(others) : lane;
+    tiling.m = tiling.n == kNone ? kNone : largest(others & ~bit(tiling.n));
+    return tiling;
+  }
   if (!compute.is_contraction()) {
     tiling.n = tiling.along ? kNone : lane;
     tiling.m = largest(tiling.along || lane == kNone ? compute.kept : compute.kept & ~bit(lane));

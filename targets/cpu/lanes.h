@@ -20,6 +20,9 @@ class LaneOrder {
 
  private:
   RegisterTiling tiling_with(const Compute& compute, int lane) const;
+  /// The best of `vars` for an axis of a kernel, or kNone.
+  int axis_among(const Compute& compute, VarSet vars) const;
+  int unrolled_among(VarSet vars) const;
   double cost_with(const Compute& compute, int lane) const;
   /// The same, or less if it could keep off the reduced variable.
   double least_cost_with(const Compute& compute, int lane) const;
@@ -38,6 +41,7 @@ class LaneOrder {
   Cpu cpu_;
   std::vector<int64_t> sizes_;
   std::vector<const Window*> windows_;  ///< By buffer; null for one that is not loaded or stored.
+  std::vector<VarSet> indirect_;  ///< By buffer: of a gather of boxes, the variables that pick one.
   /// On both sides of a contraction and in its result. Blocks seldom hold several of these.
   VarSet instances_ = 0;
   std::vector<int> reader_counts_;  ///< By buffer.

@@ -15,6 +15,12 @@ int axis_of(const Buffer& buffer, int var) {
 
 }  // namespace
 
+bool moves_boxes(const Program& program, const Layout& layout, const Gather& gather) {
+  const int lane_axis = layout.buffers[gather.buffer].lane_axis;
+  return gather.is_boxed &&
+         (program.buffers[gather.buffer].axes[lane_axis].form.vars() & gather.indirect) == 0;
+}
+
 LayoutBuilder::LayoutBuilder(const LayoutInput& input, const Cpu& cpu)
     : program_(input.program),
       pipeline_(input.pipeline),
@@ -29,6 +35,14 @@ LayoutBuilder::LayoutBuilder(const LayoutInput& input, const Cpu& cpu)
   for (int at = 0; at < std::ssize(program_.code); ++at) {
     const auto* compute = program_.code[at].as<Compute>();
     layout.tilings.push_back(compute ? lanes_.tiling_of(*compute) : RegisterTiling{});
+    const auto rank_first = [&](int buffer, int rank) {
+      if (buffer != kNone && rank != kNone)
+        layout.buffers[buffer].lane_axis = axis_of(program_.buffers[buffer], rank);
+    };
+    if (const auto* reduce = program_.code[at].as<Reduce>()) {
+      rank_first(reduce->buffer, reduce->rank);
+      rank_first(reduce->incoming, reduce->rank);
+    }
     for (const int buffer : reads_of(program_.code[at])) readers_[buffer].push_back(at);
   }
   layout.prefetches.resize(program_.code.size(), kNone);
@@ -53,10 +67,13 @@ int LayoutBuilder::closest_axis(const Window& window) const {
   return best == kNone ? static_cast<int>(strides.size()) - 1 : best;
 }
 
-LoadNeeds LayoutBuilder::orient(const Load& load, double least_reuse) {
+LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
   const Buffer& buffer = program_.buffers[load.buffer];
   BufferLayout& own = layout.buffers[load.buffer];
-  LoadNeeds needs{.must_copy = load.clipped};
+  const auto is_clipped = [&](const Instruction& at) {
+    return at.as<Load>() == &load && at.as<Load>()->clipped;
+  };
+  LoadNeeds needs{.must_copy = std::ranges::any_of(program_.code, is_clipped)};
   bool along_lanes = false;
   int depth = kNone;
   std::set<int64_t> panel_widths;
@@ -113,7 +130,7 @@ bool LayoutBuilder::suits_panels(int buffer) const {
         0)
       continue;
     const RegisterTiling& tiling = layout.tilings[at];
-    if (!user.as<Compute>() || user.as<Compute>()->is_scatter() || tiling.along || lane == kNone ||
+    if (!user.as<Compute>() || !user.as<Compute>()->has_kernel() || tiling.along || lane == kNone ||
         tiling.n != lane ||
         program_.scopes[user.scope].innermost[lane] !=
             program_.scopes[block.scope].innermost[lane]) {

@@ -8,6 +8,9 @@ namespace kintile::cpu {
 /// A contraction that uses each element of an operand no more often than this waits for memory.
 inline constexpr double kLittleReuse = 32;
 
+/// True if the gather's boxes are read in place or copied by a kernel, not element by element.
+bool moves_boxes(const Program& program, const Layout& layout, const Gather& gather);
+
 /// What the kernels that read a load ask of it.
 struct LoadNeeds {
   /// They cannot read the tensor where it lies, or would be slow to.
@@ -36,7 +39,7 @@ class LayoutBuilder {
 
   /// Chooses the contiguous axis of a load's buffer. An operand is packed into panels if its
   /// contraction uses each element `least_reuse` times.
-  LoadNeeds orient(const Load& load, double least_reuse);
+  LoadNeeds orient(const Window& load, double least_reuse);
   /// Cuts into panels the buffers that only kernels touch, where a contraction gains by it.
   void add_panels();
   /// Lets a reduction that keeps its terms write them over an operand that it is the last to read.

@@ -34,11 +34,14 @@ Json form_of(const Affine& form) {
 }
 
 Json address_of(const Address& address) {
-  return {{"origin", optional(address.origin)},
-          {"offset", address.offset.value()},
-          {"steps", list_of(address.steps, [](const Address::Step& step) {
-             return Json{step.dim, step.bytes.value()};
-           })}};
+  Json json{{"origin", optional(address.origin)},
+            {"offset", address.offset.value()},
+            {"steps", list_of(address.steps, [](const Address::Step& step) {
+               return Json{step.dim, step.bytes.value()};
+             })}};
+  for (const auto& [buffer, bytes, size] : address.lookups)
+    json["lookups"].push_back({buffer, bytes.value(), size.value()});
+  return json;
 }
 
 class StageWriter {
@@ -109,7 +112,16 @@ class StageWriter {
       json["scatter"] = {{"into", compute.as<Compute::Scatter>()->into},
                          {"index", compute.operands[0].second},
                          {"term", compute.operands[1].second}};
+    } else if (const auto* top = compute.as<Compute::Top>()) {
+      json["top"] = {{"rank", top->rank}, {"term", compute.operands[0].second}};
     } else {
+      if (const auto* scan = compute.as<Compute::Scan>()) {
+        json["scan"] = {{"var", scan->var},
+                        {"reverse", scan->reverse},
+                        {"exclusive", scan->exclusive},
+                        {"initial", node(scan->initial)},
+                        {"decay", node(scan->decay)}};
+      }
       for (const auto& [key, id] : {std::pair("term", compute.term),
                                     {"repair", compute.rescale()},
                                     {"finish", compute.finish()}})
@@ -119,11 +131,17 @@ class StageWriter {
   }
 
   Json operator()(const Reduce& reduce) const {
-    return {{"op", "combine"},
-            {"buffer", reduce.buffer},
-            {"reduction", reduction_name(reduce.op)},
-            {"to_all", reduce.to_all},
-            {"teams", reduction_groups(stage_.mapping, reduce.vars)}};
+    Json json{{"op", "combine"},
+              {"buffer", reduce.buffer},
+              {"reduction", reduction_name(reduce.op)},
+              {"to_all", reduce.to_all},
+              {"teams", reduction_groups(stage_.mapping, reduce.vars)}};
+    if (reduce.rank != kNone) json["rank"] = reduce.rank;
+    return json;
+  }
+
+  Json operator()(const SkipUnless& skip) const {
+    return {{"op", "skip_unless"}, {"buffer", skip.buffer}};
   }
 
   Json operator()(const LoopBegin& begin) {

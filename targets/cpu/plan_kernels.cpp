@@ -5,9 +5,10 @@
 namespace kintile::cpu {
 namespace {
 
-std::optional<CompiledCall> fix(const Graph& graph, std::optional<KernelCall> call,
+std::optional<CompiledCall> fix(const ShapedStage& view, std::optional<KernelCall> call,
                                 StageKernels& stage) {
   if (!call) return {};
+  const Graph& graph = view.program.graph;
   CompiledCall fixed{std::move(*call), nullptr, stage.words.size()};
   for (const IndexExpr& word : fixed.call.words) stage.words.push_back(word.value());
   for (const auto& [word, node] : fixed.call.uniforms) {
@@ -19,17 +20,29 @@ std::optional<CompiledCall> fix(const Graph& graph, std::optional<KernelCall> ca
   }
   for (size_t at = 0; at < fixed.call.addresses.size(); ++at) {
     if (fixed.call.spec.operands[at].source != KernelSpec::Operand::Source::Uniform)
-      fixed.operands.emplace_back(kFirstOperand + at * kWordsPerOperand, fixed.call.addresses[at]);
+      fixed.operands.emplace_back(kFirstOperand + at * kWordsPerOperand,
+                                  FixedAddress(view, fixed.call.addresses[at]));
   }
-  if (fixed.call.next_block) fixed.next_block = FixedAddress(fixed.call.next_block->address);
+  if (fixed.call.next_block) fixed.next_block = FixedAddress(view, fixed.call.next_block->address);
   return fixed;
 }
 
 }  // namespace
 
-FixedAddress::FixedAddress(const Address& address)
+FixedAddress::FixedAddress(const ShapedStage& stage, const Address& address)
     : origin(address.origin), offset(address.offset.value()) {
   for (const auto& [dim, bytes] : address.steps) steps.emplace_back(dim, bytes.value());
+  for (const auto& [buffer, bytes, size] : address.lookups)
+    lookups.push_back({{stage, buffer_address(stage, buffer)}, bytes.value(), size.value()});
+}
+
+int64_t FixedAddress::by_lookups(BoxView box, const int64_t* origins) const {
+  int64_t result = 0;
+  for (const auto& [address, bytes, size] : lookups) {
+    const int64_t index = integer_at(address.at(box, origins));
+    if (index >= 0 && index < size) result += index * bytes;
+  }
+  return result;
 }
 
 int64_t FixedAddress::bytes_along(int dim) const {
@@ -50,11 +63,11 @@ PlanKernels::PlanKernels(const Plan& plan) : stages_(plan.stages.size()) {
     const ShapedStage view(plan.view(plan.stages[at]));
     StageKernels& stage = stages_[at];
     for (auto& [plain, unmasked] : choose_calls(view)) {
-      stage.calls.push_back({fix(view.program.graph, std::move(plain), stage),
-                             fix(view.program.graph, std::move(unmasked), stage)});
+      stage.calls.push_back(
+          {fix(view, std::move(plain), stage), fix(view, std::move(unmasked), stage)});
     }
     for (int buffer = 0; buffer < std::ssize(view.program.buffers); ++buffer)
-      stage.buffers.emplace_back(buffer_address(view, buffer));
+      stage.buffers.emplace_back(view, buffer_address(view, buffer));
     for (auto& [plain, unmasked] : stage.calls) {
       for (std::optional<CompiledCall>* call : {&plain, &unmasked}) {
         if (!*call) continue;

@@ -6,21 +6,44 @@
 
 namespace kintile::cpu {
 
+/// An address as a number, since an origin may lie outside its allocation.
+inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
+inline char* pointer_to(int64_t address) {
+  return reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+inline int64_t& integer_at(int64_t address) {
+  return *reinterpret_cast<int64_t*>(pointer_to(address));
+}
+
 /// An Address for known sizes.
 struct FixedAddress {
-  explicit FixedAddress(const Address& address = {});
+  struct Lookup;
 
-  /// Of the first element of a box.
-  int64_t at(BoxView box, const int64_t* origins) const {
+  FixedAddress() = default;
+  FixedAddress(const ShapedStage& stage, const Address& address);
+
+  /// Of the first element of a box, but for the lookups.
+  int64_t by_steps(BoxView box, const int64_t* origins) const {
     int64_t result = (origin == kNone ? 0 : origins[origin]) + offset;
     for (const auto& [dim, bytes] : steps) result += box[dim].begin * bytes;
     return result;
   }
+  int64_t by_lookups(BoxView box, const int64_t* origins) const;
+  int64_t at(BoxView box, const int64_t* origins) const {
+    return by_steps(box, origins) + (lookups.empty() ? 0 : by_lookups(box, origins));
+  }
   int64_t bytes_along(int dim) const;
 
-  int origin;
-  int64_t offset;
+  int origin = kNone;
+  int64_t offset = 0;
   std::vector<std::pair<int, int64_t>> steps;
+  std::vector<Lookup> lookups;
+};
+
+struct FixedAddress::Lookup {
+  FixedAddress index;
+  int64_t bytes;
+  int64_t size;
 };
 
 struct CompiledCall {

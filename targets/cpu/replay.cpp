@@ -14,8 +14,8 @@ bool is_irregular(const Program& program, const Instruction& instruction, int va
   if (const auto* load = instruction.as<Load>())
     return load->clipped && has(program.buffers[load->buffer].vars, var);
   if (const auto* compute = instruction.as<Compute>())
-    return compute->is_scatter() || (compute->unmasked && varies(compute->unmasked->when));
-  return instruction.as<Gather>() || instruction.as<Reduce>();
+    return !compute->has_kernel() || (compute->unmasked && varies(compute->unmasked->when));
+  return instruction.as<Gather>() || instruction.as<Reduce>() || instruction.as<SkipUnless>();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "targets/cpu/export/kintile_top.h"
 #include "targets/cpu/replay.h"
 
 namespace kintile::cpu {
@@ -36,6 +37,12 @@ bool step_through(Box& corner, BoxView box, const std::vector<int>& dims) {
   return false;
 }
 
+std::vector<int> listed(VarSet vars) {
+  std::vector<int> list;
+  for (const int var : Members{vars}) list.push_back(var);
+  return list;
+}
+
 BlockRunner::BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kernels,
                          std::span<const double> params)
     : plan_(plan),
@@ -49,11 +56,16 @@ BlockRunner::BlockRunner(const Plan& plan, size_t stage, const PlanKernels& kern
 
 kt_prefetch BlockRunner::aim(const CompiledCall& compiled, BoxView box, BoxView next) const {
   static_assert(KT_LINE_BYTES == kLineBytes && KT_PREFETCH_PARTS == kAheadParts);
-  if (next.empty()) return {};
+  if (!compiled.call.next_block) return {};
   const NextBlock& block = *compiled.call.next_block;
+  const bool is_by_box = block.box_var != kNone && box[block.box_var].size() > 1;
+  if (is_by_box) next = box;
+  if (next.empty()) return {};
+  // Where the next box lies is looked up for each call, and any distance stands in for that.
+  const int64_t then = compiled.next_block.by_steps(next, origins_.data());
   return kt_aim(
-      resolve(compiled.next_block, box),
-      {resolve(compiled.next_block, next), next[block.run_var].size() * block.element_bytes,
+      is_by_box ? then - kLineBytes : compiled.next_block.by_steps(box, origins_.data()),
+      {then, next[block.run_var].size() * block.element_bytes,
        block.other_var == kNone ? 1 : next[block.other_var].size(), block.other_bytes.value()},
       block.reading, plan_.machine.spec().sram_bytes);
 }
@@ -70,8 +82,15 @@ void BlockRunner::run(const CompiledCall& compiled, BoxView box, bool fresh, Box
   words[kAheadPartBytes] = ahead.part_bytes;
   const auto call_at = [&](BoxView corner) {
     for (const auto& [word, address] : compiled.operands) words[word] = resolve(address, corner);
-    if (ahead.distance != 0)
+    if (const int var = ahead.distance == 0 ? kNone : call.next_block->box_var;
+        var != kNone && box[var].size() > 1) {
+      const int64_t now = corner_[var].begin;
+      corner_[var].begin = std::min(now + 1, box[var].end - 1);
+      words[kAheadAddress] = resolve(compiled.next_block, corner_);
+      corner_[var].begin = now;
+    } else if (ahead.distance != 0) {
       words[kAheadAddress] = resolve(compiled.next_block, corner) + ahead.distance;
+    }
     if (replayer && replayer->is_noting())
       replayer->note(compiled.function, {words, call.words.size()});
     compiled.function(words);
@@ -94,15 +113,48 @@ void BlockRunner::run(const CompiledCall& compiled, BoxView box, bool fresh, Box
 
 void BlockRunner::compute(int position, BoxView box, bool fresh, bool unmasked, BoxView next) {
   const StageKernels::Pair& calls = kernels_.calls[position];
-  if (!calls.plain) return scatter(*stage_.program.code[position].as<Compute>(), box, fresh);
-  run(unmasked ? *calls.unmasked : *calls.plain, box, fresh, next);
+  if (calls.plain) return run(unmasked ? *calls.unmasked : *calls.plain, box, fresh, next);
+  const Compute& own = *stage_.program.code[position].as<Compute>();
+  own.is_scatter() ? scatter(own, box, fresh) : keep_top(own, box, fresh);
+}
+
+void BlockRunner::keep_top(const Compute& compute, BoxView box, bool fresh) const {
+  const int rank = compute.as<Compute::Top>()->rank;
+  const int along = *Members{std::bit_floor(compute.reduced())};
+  const FixedAddress& out = kernels_.buffers[compute.out];
+  const FixedAddress& keys = kernels_.buffers[compute.operands[0].second];
+  const std::vector<int> rows = listed(compute.kept & ~bit(rank));
+  const std::vector<int> lines = listed(compute.reduced() & ~bit(along));
+  Box corner(box.begin(), box.end());
+  do {
+    const kt_keys kept{resolve(out, corner), box[rank].size(), out.bytes_along(rank)};
+    if (fresh) kt_clear_keys(kept);
+    do {
+      kt_keep_greatest(kept, {resolve(keys, corner), box[along].size(), keys.bytes_along(along)});
+    } while (step_through(corner, box, lines));
+  } while (step_through(corner, box, rows));
 }
 
 void BlockRunner::copy(int position, BoxView region) {
   run(*kernels_.calls[position].plain, region, true);
 }
 
-void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes) {
+void merge_slot(const StagePlan& stage, const Reduce& reduce, void* accumulator,
+                const void* incoming) {
+  const Buffer& buffer = stage.program.buffers[reduce.buffer];
+  const BufferMemory& memory = stage.memory[reduce.buffer];
+  const auto bytes = static_cast<int64_t>(memory.slot_bytes);
+  if (reduce.rank != kNone) {
+    int64_t pitch = bytes;
+    for (size_t axis = 0; axis < buffer.axes.size(); ++axis) {
+      if (!has(buffer.axes[axis].form.vars(), reduce.rank))
+        pitch = std::min(pitch, memory.strides[axis] * element_bytes(buffer.type));
+    }
+    return kt_top_integers(accumulator, incoming,
+                           {bytes, stage.program.graph.vars[reduce.rank].size, pitch});
+  }
+  const Op op = reduce.op;
+  const DType type = buffer.type;
   const int64_t count = bytes / element_bytes(type);
   if (is_float(type))
     return merge_as(op, static_cast<float*>(accumulator), static_cast<const float*>(incoming),

@@ -5,14 +5,10 @@
 
 namespace kintile::cpu {
 
-/// An address as a number, since an origin may lie outside its allocation.
-inline int64_t address_of(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
-inline char* pointer_to(int64_t address) {
-  return reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 /// Steps the first index of `corner` along `dims`, the last fastest. False once it has wrapped.
 bool step_through(Box& corner, BoxView box, const std::vector<int>& dims);
+
+std::vector<int> listed(VarSet vars);
 
 class Replayer;
 
@@ -34,11 +30,18 @@ class BlockRunner {
   void copy(int position, BoxView region);
   /// Throws IndexError for a wanted index that is out of range.
   void gather(const Gather& gather, BoxView box) const;
+  /// The same on the host, for a gather that moves boxes or leaves them in place.
+  void gather_boxes(int position, BoxView box);
+  /// True if the rest of the test's scope must run.
+  bool passes(const SkipUnless& skip, BoxView box) const {
+    return integer_at(resolve(kernels_.buffers[skip.buffer], box)) != 0;
+  }
 
  private:
   void run(const CompiledCall& compiled, BoxView box, bool fresh, BoxView next = {});
   kt_prefetch aim(const CompiledCall& compiled, BoxView box, BoxView next) const;
   void scatter(const Compute& compute, BoxView box, bool fresh) const;
+  void keep_top(const Compute& compute, BoxView box, bool fresh) const;
   int64_t resolve(const FixedAddress& address, BoxView box) const {
     return address.at(box, origins_.data());
   }
@@ -52,6 +55,7 @@ class BlockRunner {
 };
 
 /// Reduces one whole slot into another.
-void merge_slot(Op op, DType type, void* accumulator, const void* incoming, int64_t bytes);
+void merge_slot(const StagePlan& stage, const Reduce& reduce, void* accumulator,
+                const void* incoming);
 
 }  // namespace kintile::cpu

@@ -3,12 +3,6 @@
 namespace kintile::cpu {
 namespace {
 
-std::vector<int> listed(VarSet vars) {
-  std::vector<int> list;
-  for (const int var : Members{vars}) list.push_back(var);
-  return list;
-}
-
 float& float_at(int64_t address) { return *reinterpret_cast<float*>(pointer_to(address)); }
 
 }  // namespace
@@ -42,7 +36,7 @@ void BlockRunner::scatter(const Compute& compute, BoxView box, bool fresh) const
       listed((compute.vars()) & others & ~bit(compute.as<Compute::Scatter>()->into));
   const Range places = box[compute.as<Compute::Scatter>()->into];
   do {
-    const int64_t place = *reinterpret_cast<const int64_t*>(pointer_to(resolve(index, corner)));
+    const int64_t place = integer_at(resolve(index, corner));
     if (place < places.begin || place >= places.end) continue;
     corner[compute.as<Compute::Scatter>()->into].begin = place;
     const int64_t to = resolve(out, corner);

@@ -102,8 +102,7 @@ void Values::run(TaskRef ref) {
 
 void Values::merge(int position, void* accumulator, const void* incoming) const {
   const Reduce& reduce = *stage_->program.code[position].as<Reduce>();
-  cpu::merge_slot(reduce.op, stage_->program.buffers[reduce.buffer].type, accumulator, incoming,
-                  static_cast<int64_t>(stage_->memory[reduce.buffer].slot_bytes));
+  cpu::merge_slot(*stage_, reduce, accumulator, incoming);
 }
 
 const Use& Values::moved_by(TaskRef ref) const {

@@ -103,6 +103,10 @@ std::string triton_type(DType type) {
     case DType::F64: return "tl.float64";
     case DType::BF16: return "tl.bfloat16";
     case DType::F16: return "tl.float16";
+    case DType::Int8: return "tl.int8";
+    case DType::UInt8: return "tl.uint8";
+    case DType::F8E4M3: return "tl.float8e4nv";
+    case DType::F8E5M2: return "tl.float8e5";
     case DType::Int32: return "tl.int32";
     case DType::Int64: return "tl.int64";
     case DType::Bool: break;

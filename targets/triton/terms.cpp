@@ -65,6 +65,14 @@ const char* format_of(Op op, bool on_floats) {
     case Op::Sin: return "tl.sin({})";
     case Op::Cos: return "tl.cos({})";
     case Op::Select: return "tl.where({}, {}, {})";
+    case Op::Round:
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
+    case Op::ToKey:
+    case Op::FromKey:
     case Op::Cast: break;
   }
   refuse_op(op, "operands that need no conversion");

@@ -170,7 +170,8 @@ Value Accumulators::fold_each(Body& body, std::vector<Value> vectors) const {
 }
 
 Value Accumulators::settled(Body& body, const Value& accumulator) const {
-  const bool is_tested = spec_.contraction && spec_.finish != kNone && may_test_accumulator(spec_);
+  const bool is_tested = spec_.contraction && type_ == DType::F32 && spec_.finish != kNone &&
+                         may_test_accumulator(spec_);
   return body.let(is_tested ? opaque(body.let(accumulator)) : accumulator);
 }
 

@@ -114,7 +114,8 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
   const auto steps_evenly = [](const KernelSpec::Operand& operand) {
     return !operand.varies[kK] || operand.k_stride != 0;
   };
-  const bool unrolls = is_main && Halide::Internal::is_const(tile.rows) &&
+  const bool unrolls = is_main && kernel.spec.unrolled == 1 &&
+                       Halide::Internal::is_const(tile.rows) &&
                        std::ranges::all_of(kernel.spec.operands, steps_evenly);
   const int unroll = unrolls ? kUnroll : 1;
   const bool streams = std::ranges::any_of(kernel.spec.operands, &KernelSpec::Operand::reads_ahead);
@@ -128,10 +129,13 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
       body, kernel, count, [&](Body& outer, const Accumulators& accumulators) {
         const auto add_terms = [&](Body& inner, const Value& k) {
           if (is_main) prefetch_along_rows(inner, kernel, tile, k);
-          for (int row = 0; row < tile.height; ++row) {
-            for (int at = 0; at < tile.vectors; ++at) {
-              accumulators.add(inner, row * tile.vectors + at,
-                               {&anchors[row], kernel.lanes, k, at * kernel.lanes, tile.valid});
+          for (int step = 0; step < kernel.spec.unrolled; ++step) {
+            for (int row = 0; row < tile.height; ++row) {
+              for (int at = 0; at < tile.vectors; ++at) {
+                accumulators.add(
+                    inner, row * tile.vectors + at,
+                    {&anchors[row], kernel.lanes, k, at * kernel.lanes, tile.valid, step});
+              }
             }
           }
         };

@@ -1,5 +1,6 @@
 #include "targets/cpu/codegen/arithmetic.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "targets/cpu/codegen/vector_math.h"
@@ -14,6 +15,16 @@ using Halide::Internal::make_zero;
 /// Halide's `<=` is "not greater", which holds for NaN.
 Value less_equal(const Value& a, const Value& b) {
   return a.type().is_float() ? a < b || a == b : a <= b;
+}
+
+/// Adding 2^23 leaves no room for a fraction, and from there on a float has none.
+Value vector_round(Body& body, const Value& x) {
+  const Value lift = splat(0x1p23F, x.type().lanes());
+  const Value size = magnitude(body, x);
+  const Value whole = body.let(body.let(size + lift) - lift);
+  const Value sign = bits_as(Halide::UInt(32), x) >> 31 << 31;
+  return body.let(
+      select(size < lift, bits_as(Halide::Float(32), bits_as(Halide::UInt(32), whole) | sign), x));
 }
 
 /// As in dsl/scalar.cpp.
@@ -37,12 +48,50 @@ Value hash_of(Body& body, const Value& seed, const Value& counter) {
 
 Value saturated(Body& body, const Value& x, Halide::Type target) {
   const int lanes = x.type().lanes();
+  if (target.bits() == 8) {
+    const Value low = splat(target.is_int() ? -128.0F : 0.0F, lanes);
+    const Value high = splat(target.is_int() ? 127.0F : 255.0F, lanes);
+    const Value clamped = body.let(select(high < x, high, select(low < x, x, low)));
+    return cast_to(Halide::Int(32), body.let(select(x == x, clamped, make_zero(x.type()))));
+  }
   const Value limit = splat(target.bits() == 32 ? 0x1p31F : 0x1p63F, lanes);
   const Value inside = body.let(magnitude(body, x) < limit);
   const Value truncated = cast_to(target, body.let(select(inside, x, make_zero(x.type()))));
   return body.let(
       select(less_equal(limit, x), splat(target.max(), lanes),
              select(less_equal(x, negated(body, limit)), splat(target.min(), lanes), truncated)));
+}
+
+/// As in dsl/scalar.cpp.
+Value reordered(Body& body, const Value& bits) {
+  return body.let(bits ^ ((bits >> 31) & make_const(bits.type(), INT32_MAX)));
+}
+
+/// The bits of the f16 that has the same value, or for F8E4M3 a 256th of it.
+Value byte_as_half(Body& body, const Value& stored, DType type) {
+  const Value bits = body.let(cast_to(Halide::UInt(16), stored));
+  if (type == DType::F8E5M2) return bits << 8;
+  const Value code = body.let(bits & kByteNan);
+  return select(code == kByteNan, make_const(bits.type(), 0x7e00), code << 7) | (bits & 0x80) << 8;
+}
+
+Value byte_float_bits(Body& body, const Value& value, DType type) {
+  const ByteFloat format = byte_float(type);
+  const int dropped = 23 - format.fraction_bits;
+  const Value bits = body.let(bits_as(Halide::Int(32), value));
+  const Value size = body.let(bits & INT32_MAX);
+  const Value finite = body.let(Halide::min(size, 0x7f000000));
+  // Adding this leaves a subnormal's bits at the end of the sum's, rounded to even.
+  const Value lift = splat(std::ldexp(1.0F, dropped + 1 - format.bias), value.type().lanes());
+  const Value tiny = bits_as(Halide::Int(32), body.let(bits_as(Halide::Float(32), finite) + lift)) -
+                     bits_as(Halide::Int(32), lift);
+  const Value normal = (finite - ((127 - format.bias) << 23) + ((1 << (dropped - 1)) - 1) +
+                        (finite >> dropped & 1)) >>
+                       dropped;
+  const Value code =
+      select(finite < (128 - format.bias) << 23, tiny, Halide::min(normal, int{format.overflow}));
+  return select(0x7f800000 < size, make_const(bits.type(), int{kByteNan}), code) |
+         (bits >> 24 & 0x80);
 }
 
 }  // namespace
@@ -55,7 +104,7 @@ Halide::Type Arithmetic::value_type(DType type) const {
 Halide::Type Arithmetic::memory_type(DType type) {
   if (type == DType::F32) return Halide::Float(32);
   const auto bits = static_cast<int>(8 * element_bytes(type));
-  return bits <= 16 ? Halide::UInt(bits) : Halide::Int(bits);
+  return bits <= 16 && type != DType::Int8 ? Halide::UInt(bits) : Halide::Int(bits);
 }
 
 Value Arithmetic::constant(Scalar value, DType type, int lanes) const {
@@ -69,9 +118,14 @@ Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const
       return body.let(bits_as(Halide::Float(32), cast_to(Halide::UInt(32), stored) << 16));
     case DType::F16:
       return body.let(float_cast(Halide::Float(32), bits_as(Halide::Float(16), stored)));
+    case DType::F8E4M3:
+      return body.let(from_memory(body, byte_as_half(body, stored, type), DType::F16) * 256.0F);
+    case DType::F8E5M2: return from_memory(body, byte_as_half(body, stored, type), DType::F16);
     case DType::Bool: return body.let(stored != make_zero(stored.type()));
     case DType::F32:
     case DType::F64:
+    case DType::Int8:
+    case DType::UInt8:
     case DType::Int32:
     case DType::Int64: break;
   }
@@ -81,13 +135,15 @@ Value Arithmetic::from_memory(Body& body, const Value& stored, DType type) const
 Value Arithmetic::to_memory(Body& body, const Value& value, DType type) {
   if (type == DType::F16)
     return body.let(bits_as(Halide::UInt(16), float_cast(Halide::Float(16), value)));
+  if (is_float(type) && element_bytes(type) == 1)
+    return body.let(cast_to(memory_type(type), byte_float_bits(body, value, type)));
   return body.let(cast_to(memory_type(type), type == DType::BF16 ? bf16_bits(body, value) : value));
 }
 
 Value Arithmetic::convert(Body& body, const Value& value, DType to) const {
   if (to == DType::Bool) return body.let(value != make_zero(value.type()));
   if (!is_float(to)) {
-    const Halide::Type target = to == DType::Int32 ? Halide::Int(32) : integer_;
+    const Halide::Type target = to == DType::Int64 ? integer_ : memory_type(to);
     return body.let(cast_to(integer_, value.type().is_float() ? saturated(body, value, target)
                                                               : cast_to(target, value)));
   }
@@ -108,6 +164,16 @@ Value Arithmetic::apply(Body& body, Op op, DType type, const std::vector<Value>&
     case Op::And: return body.let(a && b);
     case Op::Or: return body.let(a || b);
     case Op::Not: return body.let(!a);
+    case Op::ToKey: {
+      const Value bits = body.let(bits_as(Halide::Int(32), a));
+      const Value size = body.let(bits & INT32_MAX);
+      const Value key = select(0x7f800000 < size, make_const(bits.type(), INT32_MAX),
+                               select(size == 0, size, reordered(body, bits)));
+      return body.let(cast_to(integer_, key));
+    }
+    case Op::FromKey:
+      return body.let(
+          bits_as(Halide::Float(32), reordered(body, body.let(cast_to(Halide::Int(32), a)))));
     default: return is_float(type) ? apply_float(body, op, a, b) : apply_integer(body, op, a, b);
   }
 }
@@ -136,6 +202,7 @@ Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b)
     case Op::Neg: return negated(body, a);
     case Op::Abs: return magnitude(body, a);
     case Op::Floor: return body.let(builtin("floor_f32", a));
+    case Op::Round: return vector_round(body, a);
     case Op::Exp: return vector_exp(body, a, has_fma_);
     case Op::Log: return vector_log(body, a);
     case Op::Log2: return vector_scaled_log2(body, a, 1);
@@ -147,6 +214,13 @@ Value Arithmetic::apply_float(Body& body, Op op, const Value& a, const Value& b)
     case Op::Sin: return body.let(builtin("sin_f32", a));
     case Op::Cos: return body.let(builtin("cos_f32", a));
     case Op::Hash:
+    case Op::BitAnd:
+    case Op::BitOr:
+    case Op::BitXor:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
+    case Op::ToKey:
+    case Op::FromKey:
     case Op::Less:
     case Op::LessEqual:
     case Op::Equal:
@@ -166,6 +240,7 @@ Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& 
   const Value wrap_a = bits_as(element.with_code(halide_type_uint), a);
   const Value wrap_b = bits_as(element.with_code(halide_type_uint), b);
   const Value zero = make_zero(a.type());
+  const Value count = Halide::min(wrap_b, make_const(wrap_b.type(), element.bits() - 1));
   const Value minus_a = bits_as(element, make_zero(wrap_a.type()) - wrap_a);
   switch (op) {
     case Op::Add: return body.let(bits_as(element, wrap_a + wrap_b));
@@ -174,6 +249,12 @@ Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& 
     case Op::Minimum: return body.let(select(a < b, a, b));
     case Op::Maximum: return body.let(select(a < b, b, a));
     case Op::Hash: return body.let(cast_to(element, hash_of(body, a, b)));
+    case Op::BitAnd: return body.let(a & b);
+    case Op::BitOr: return body.let(a | b);
+    case Op::BitXor: return body.let(a ^ b);
+    case Op::ShiftLeft:
+      return body.let(select(wrap_b == count, bits_as(element, wrap_a << count), zero));
+    case Op::ShiftRight: return body.let(a >> count);
     case Op::Neg: return body.let(minus_a);
     case Op::Abs: return body.let(select(a < zero, minus_a, a));
     case Op::FloorDiv:
@@ -181,6 +262,9 @@ Value Arithmetic::apply_integer(Body& body, Op op, const Value& a, const Value& 
     case Op::Div:
     case Op::Pow:
     case Op::Floor:
+    case Op::Round:
+    case Op::ToKey:
+    case Op::FromKey:
     case Op::Exp:
     case Op::Log:
     case Op::Log2:

@@ -32,9 +32,9 @@ Target target_of(const Cpu& cpu) {
 int lanes_of(const KernelSpec& spec, const Cpu& cpu) {
   constexpr int kWidestTranspose = 8;
   if (spec.form == Form::Transpose) return std::min(cpu.lanes, kWidestTranspose);
-  const bool scatters =
-      spec.form == Form::Map && spec.operands[0].step == KernelSpec::Operand::Step::Strided;
-  return scatters ? 1 : cpu.lanes;
+  const bool scatters = (spec.form == Form::Map || spec.form == Form::Scan) &&
+                        spec.operands[0].step == KernelSpec::Operand::Step::Strided;
+  return scatters || (spec.form == Form::Scan && !spec.operands[0].varies[kN]) ? 1 : cpu.lanes;
 }
 
 Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target& target,
@@ -47,6 +47,7 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
     case Form::Map: ir::emit_map(body, kernel); break;
     case Form::Transpose: ir::emit_transpose(body, kernel); break;
     case Form::Across: ir::emit_across(body, kernel); break;
+    case Form::Scan: ir::emit_scan(body, kernel); break;
     case Form::Along: ir::emit_along(body, kernel); break;
   }
   const std::vector<Halide::Internal::LoweredArgument> parameters{

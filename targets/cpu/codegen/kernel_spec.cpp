@@ -11,12 +11,14 @@ std::string to_string(const KernelSpec& spec) {
       static_cast<int>(spec.form), static_cast<int>(spec.ahead), spec.rows, spec.vectors,
       spec.panel_width, op_name(spec.op), spec.term, spec.rescale, spec.finish, spec.term_out,
       spec.carry, spec.may_continue, spec.contraction, spec.narrow_integers);
+  text += fmt::format("scan {} {} {:d}{:d} unrolled {}\n", spec.initial, spec.decay, spec.reverse,
+                      spec.exclusive, spec.unrolled);
   for (const KernelSpec::Operand& operand : spec.operands) {
-    text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {:d}{:d}{:d}\n",
+    text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {} {:d}{:d}{:d}\n",
                         static_cast<int>(operand.source), to_string(operand.type),
                         operand.varies[kM], operand.varies[kN], operand.varies[kK],
-                        static_cast<int>(operand.step), operand.k_stride, operand.rows_adjoin,
-                        operand.columns_adjoin, operand.reads_ahead);
+                        static_cast<int>(operand.step), operand.k_stride, operand.unrolled_stride,
+                        operand.rows_adjoin, operand.columns_adjoin, operand.reads_ahead);
   }
   for (const KernelSpec::Term& term : spec.terms) {
     text += fmt::format(

@@ -19,6 +19,7 @@ struct KernelSpec {
     Transpose,  ///< A copy whose source is contiguous along m.
     Across,     ///< Reduces over k, with lanes along n.
     Along,      ///< Reduces over k, with lanes along k.
+    Scan,       ///< Steps along k, with lanes along n, and stores each step.
   };
 
   struct Operand {
@@ -32,6 +33,8 @@ struct KernelSpec {
     Step step = Step::Unit;
     /// If not zero, its stride along k, which lets a contraction unroll.
     int64_t k_stride = 0;
+    /// Its stride along the unrolled steps.
+    int64_t unrolled_stride = 0;
     /// Its stride along m is one, so the rows of a register block need one pointer.
     bool rows_adjoin = false;
     /// Its stride along n is one, so dot products that end side by side are stored as one vector.
@@ -65,6 +68,13 @@ struct KernelSpec {
   int finish = kNone;
   int term_out = kNone;  ///< An operand.
   int carry = kNone;     ///< An operand; see Compute::carry.
+  // Of a scan, as in Compute::Scan.
+  int initial = kNone;
+  int decay = kNone;
+  bool reverse = false;
+  bool exclusive = false;
+  /// A contraction adds this many terms at each k, from a second reduced axis that it unrolls.
+  int unrolled = 1;
   Op op = Op::Add;
   bool may_continue = false;  ///< Otherwise it never reads the old result.
   bool contraction = false;

@@ -20,5 +20,6 @@ void emit_map(Body& body, const KernelContext& kernel);
 void emit_transpose(Body& body, const KernelContext& kernel);
 void emit_across(Body& body, const KernelContext& kernel);
 void emit_along(Body& body, const KernelContext& kernel);
+void emit_scan(Body& body, const KernelContext& kernel);
 
 }  // namespace kintile::cpu::ir

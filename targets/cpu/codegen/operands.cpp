@@ -74,6 +74,7 @@ Value Operands::index_at(int operand, const Site& site) const {
   const bool strided = is_strided(operand);
   const Value step = strided ? stride(operand, lane_axis_) : index_constant(1);
   Value first = site.k * stride(operand, kK);
+  if (site.unrolled != 0) first += index_constant(site.unrolled * known.unrolled_stride);
   if (!known.varies[lane_axis_]) return first;
   if (site.n_shift != 0) first = strided ? first + step * site.n_shift : first + site.n_shift;
   if (!strided || !site.mask().defined()) return ramp(first, step, site.lanes);
@@ -94,6 +95,8 @@ Value Operands::read(Body& body, int operand, const Site& site) const {
     return body.let(splat(value, site.lanes));
   }
   if (known.source == Operand::Source::Index) {
+    if (known.unrolled_stride != 0)
+      return arithmetic_.constant({.integer = site.unrolled}, known.type, site.lanes);
     const Value first = word + site.anchor->m * stride(operand, kM) +
                         (site.anchor->n + site.n_shift) * stride(operand, kN) +
                         site.k * stride(operand, kK);

@@ -21,8 +21,9 @@ struct Site {
   const Anchor* anchor;
   int lanes;
   Value k = index_constant(0);
-  int n_shift = 0;  ///< From the anchor.
-  Value valid{};    ///< How many lanes lie inside the block; undefined if all do.
+  int n_shift = 0;   ///< From the anchor.
+  Value valid{};     ///< How many lanes lie inside the block; undefined if all do.
+  int unrolled = 0;  ///< Which of the unrolled steps.
 
   /// Undefined if all lanes are valid.
   Value mask() const;

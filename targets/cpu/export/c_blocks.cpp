@@ -2,6 +2,7 @@
 
 #include "support/vectors.h"
 #include "targets/cpu/export/c_uniforms.h"
+#include "targets/cpu/layout.h"
 
 namespace kintile::cpu {
 
@@ -40,12 +41,37 @@ void BlockPrinter::print(const Do& step, const std::vector<const For*>& loops) {
   scope_.when(step.only_if, [&] {
     if (instruction.as<Compute>()) return compute(step, loops);
     if (instruction.as<Reduce>()) return reduce(*instruction.as<Reduce>());
-    if (instruction.as<Gather>()) return gather(*instruction.as<Gather>(), step.box);
+    if (const auto* skip = instruction.as<SkipUnless>()) {
+      // A kept dim that is distributed brings a loop over work items.
+      const bool has_loop =
+          !loops.empty() || std::ranges::any_of(stage_.mapping.splits, [&](const Split& split) {
+            return (split.set & stage_.source.reduced) == 0;
+          });
+      return scope_.code.line(fmt::format("if ({} == 0) {};", element(skip->buffer, step.box),
+                                          has_loop ? "continue" : "return KT_OK"));
+    }
+    if (const auto* own = instruction.as<Gather>())
+      return moves_boxes(program_, stage_.layout, *own) ? gather_boxes(*own, plain, step.box)
+                                                        : gather(*own, step.box);
     copy(*window_of(instruction), *plain, step.box);
   });
 }
 
+std::vector<std::string> BlockPrinter::variable_names() const {
+  std::vector<std::string> names;
+  for (const Var& var : program_.graph.vars) names.push_back(var.name);
+  return names;
+}
+
 std::string BlockPrinter::address_at(const Address& address, const BoxExpr& box) {
+  std::string text = address_by_steps(address, box);
+  for (const auto& [buffer, bytes, size] : address.lookups)
+    text += fmt::format(" + kt_lookup({}, {}, {})", element(buffer, box), scope_.text(size),
+                        scope_.text(bytes));
+  return text;
+}
+
+std::string BlockPrinter::address_by_steps(const Address& address, const BoxExpr& box) {
   const int buffer = address.origin;
   const int tensor = buffer - static_cast<int>(slots_.size());
   const bool is_in_slot = buffer != kNone && tensor < 0;
@@ -76,13 +102,13 @@ std::string BlockPrinter::address_at(const Address& address, const BoxExpr& box)
 
 void BlockPrinter::compute(const Do& step, const std::vector<const For*>& loops) {
   const InstructionCalls& calls = calls_[step.position];
-  if (!calls.plain) return scatter(*program_.code[step.position].as<Compute>(), step);
-  std::vector<std::string> names;
-  for (const Var& var : program_.graph.vars) names.push_back(var.name);
+  const Compute& own = *program_.code[step.position].as<Compute>();
+  if (!calls.plain) return own.is_scatter() ? scatter(own, step) : keep_top(own, step);
+  const std::optional<NextBlock>& next = calls.plain->next_block;
   const std::string prefetch =
-      calls.plain->next_block ? aim(*calls.plain->next_block, step.box, loops) : "";
+      next && next->address.lookups.empty() ? aim(*next, step.box, loops) : "";
   const auto print_call = [&](const KernelCall& chosen) {
-    call(chosen, step.box, names, step.is_fresh, prefetch);
+    call(chosen, step.box, variable_names(), step.is_fresh, prefetch);
   };
   if (step.is_unmasked.is_constant())
     return print_call(step.is_unmasked == 1 ? *calls.unmasked : *calls.plain);
@@ -242,6 +268,49 @@ void BlockPrinter::gather(const Gather& gather, const BoxExpr& box) {
   for_points(program_.buffers[gather.buffer].vars, lane_var_of(gather.buffer), box, copy_one);
 }
 
+void BlockPrinter::gather_boxes(const Gather& gather, const std::optional<KernelCall>& copy,
+                                const BoxExpr& box) {
+  const StoredTensor& tensor = stage_.pipeline.tensors[gather.tensor];
+  std::vector<std::string> faults;
+  IndexExpr has_boxes = 1;
+  for (const IndexExpr& size : tensor.extents) has_boxes = both(has_boxes, is_below(0, size));
+  const auto refuse = [&](const BoxExpr& point) {
+    scope_.code.line(gather.wanted == kNone ? "return KT_BAD_INDEX;"
+                                            : fmt::format("if ({}) return KT_BAD_INDEX;",
+                                                          element(gather.wanted, point)));
+  };
+  for_points(gather.indirect, kNone, box, [&](const BoxExpr& point) {
+    for (size_t axis = 0; axis < gather.index.size(); ++axis) {
+      if (gather.index_buffers[axis] == kNone) continue;
+      faults.push_back(fmt::format("(uint64_t){} >= (uint64_t)({})",
+                                   element(gather.index_buffers[axis], point),
+                                   scope_.text(tensor.extents[axis])));
+    }
+    scope_.code.open("if (" + join(faults, " || ") + ")");
+    for_points(program_.buffers[gather.buffer].vars & ~gather.indirect, kNone, point, refuse);
+    scope_.code.close();
+  });
+  if (copy) scope_.when(has_boxes, [&] { call(*copy, box, variable_names(), 1, ""); });
+}
+
+void BlockPrinter::keep_top(const Compute& compute, const Do& step) {
+  const int rank = compute.as<Compute::Top>()->rank;
+  const int along = *Members{std::bit_floor(compute.reduced())};
+  const auto keys = [&](int buffer, int var, const BoxExpr& point) {
+    const Address address = buffer_address(stage_, buffer);
+    return fmt::format("(kt_keys){{{}, {}, {}}}", address_at(address, point),
+                       scope_.text(point[var].size()), scope_.text(address.bytes_along(var)));
+  };
+  for_points(compute.kept & ~bit(rank), kNone, step.box, [&](const BoxExpr& row) {
+    scope_.when(step.is_fresh,
+                [&] { scope_.code.line("kt_clear_keys(" + keys(compute.out, rank, row) + ");"); });
+    for_points(compute.reduced() & ~bit(along), kNone, row, [&](const BoxExpr& line) {
+      scope_.code.line(fmt::format("kt_keep_greatest({}, {});", keys(compute.out, rank, line),
+                                   keys(compute.operands[0].second, along, line)));
+    });
+  });
+}
+
 void BlockPrinter::scatter(const Compute& compute, const Do& step) {
   const int into = compute.as<Compute::Scatter>()->into;
   const int index = compute.operands[0].second;
@@ -275,11 +344,18 @@ void BlockPrinter::reduce(const Reduce& reduce) {
   for (const Split& split : stage_.mapping.splits)
     over += (split.set & reduce.vars) != 0 ? '1' : '0';
   const Slot& slot = slots_[reduce.buffer];
+  IndexExpr row_bytes = slot.bytes;
+  for (const auto& [var, bytes] : buffer_address(stage_, reduce.buffer).steps) {
+    if (var != reduce.rank) row_bytes = least(row_bytes, bytes);
+  }
+  const bool is_top = reduce.rank != kNone;
   scope_.code.line(fmt::format(
-      R"(if (!kt_reduce(tile, "{}", kt_{}_{}, {}, {}, {})) return tile->stage->status;)", over,
-      reduction_name(reduce.op),
+      R"(if (!kt_reduce(tile, "{}", kt_{}_{}, {}, (kt_slot){{{}, {}, {}}}, {})) return tile->stage->status;)",
+      over, is_top ? "top" : reduction_name(reduce.op),
       is_float(program_.buffers[reduce.buffer].type) ? "floats" : "integers",
-      scope_.text(slot.address), scope_.text(slot.bytes), reduce.to_all ? 1 : 0));
+      scope_.text(slot.address), scope_.text(slot.bytes),
+      scope_.text(is_top ? program_.graph.vars[reduce.rank].extent : 0),
+      scope_.text(is_top ? row_bytes : 0), reduce.to_all ? 1 : 0));
 }
 
 }  // namespace kintile::cpu

@@ -25,6 +25,8 @@ class BlockPrinter {
 
  private:
   std::string address_at(const Address& address, const BoxExpr& box);
+  /// The same, but for the lookups.
+  std::string address_by_steps(const Address& address, const BoxExpr& box);
   /// An lvalue.
   std::string element(int buffer, const BoxExpr& point);
   /// Loops over the points of some variables, with `innermost` last, and calls `fill` inside.
@@ -38,6 +40,10 @@ class BlockPrinter {
             IndexExpr is_fresh, const std::string& prefetch);
   std::string kernel_of(const KernelCall& call);
   void gather(const Gather& gather, const BoxExpr& box);
+  void gather_boxes(const Gather& gather, const std::optional<KernelCall>& copy,
+                    const BoxExpr& box);
+  void keep_top(const Compute& compute, const Do& step);
+  std::vector<std::string> variable_names() const;
   void scatter(const Compute& compute, const Do& step);
   void reduce(const Reduce& reduce);
   int lane_var_of(int buffer) const;

@@ -84,6 +84,10 @@ std::string c_type(DType type) {
     case DType::F64: return "double";
     case DType::BF16:
     case DType::F16: return "uint16_t";
+    case DType::Int8: return "int8_t";
+    case DType::UInt8:
+    case DType::F8E4M3:
+    case DType::F8E5M2: return "uint8_t";
     case DType::Int32: return "int32_t";
     case DType::Int64: return "int64_t";
     case DType::Bool: break;

@@ -18,8 +18,14 @@ const char* cast_format(DType type, bool from_float) {
   switch (type) {
     case DType::F64: return "(double){0}";
     case DType::F32: return "(float)(double){0}";
-    case DType::BF16: return "kt_narrow((float)(double){0}, 8, 127)";
-    case DType::F16: return "kt_narrow((double){0}, 11, 15)";
+    case DType::BF16: return "kt_narrow((float)(double){0}, 8, 127, 127)";
+    case DType::F16: return "kt_narrow((double){0}, 11, 15, 15)";
+    case DType::F8E4M3:
+      return "kt_narrow(kt_fmin(kt_fmax((float)(double){0}, -448), 448), 4, 8, 7)";
+    case DType::F8E5M2: return "kt_narrow((float)(double){0}, 3, 15, 15)";
+    case DType::Int8: return from_float ? "kt_saturate({0}, INT8_MAX)" : "(int8_t){0}";
+    case DType::UInt8:
+      return from_float ? "kt_max(kt_saturate({0}, UINT8_MAX), 0)" : "(uint8_t){0}";
     case DType::Int32: return from_float ? "kt_saturate({0}, INT32_MAX)" : "(int32_t){0}";
     case DType::Int64: return from_float ? "kt_saturate({0}, INT64_MAX)" : "{0}";
     case DType::Bool: break;
@@ -40,6 +46,13 @@ const char* op_format(const Node& node, bool on_floats) {
     case Op::Maximum: return on_floats ? "kt_fmax({}, {})" : "kt_max({}, {})";
     case Op::Pow: return "pow({}, {})";
     case Op::Hash: return "kt_hash({}, {})";
+    case Op::BitAnd: return "{} & {}";
+    case Op::BitOr: return "{} | {}";
+    case Op::BitXor: return "{} ^ {}";
+    case Op::ShiftLeft: return "kt_shift_left({}, {})";
+    case Op::ShiftRight: return "kt_shift_right({}, {})";
+    case Op::ToKey: return "kt_key_of({})";
+    case Op::FromKey: refuse_op(node.op, "a value that reads no data");
     case Op::Less: return "{} < {}";
     case Op::LessEqual: return "{} <= {}";
     case Op::Equal: return "{} == {}";
@@ -50,6 +63,7 @@ const char* op_format(const Node& node, bool on_floats) {
     case Op::Neg: return on_floats ? "-{}" : "kt_sub(0, {})";
     case Op::Abs: return on_floats ? "fabs({})" : "kt_abs({})";
     case Op::Floor: return "floor({})";
+    case Op::Round: return "rint({})";
     case Op::Exp: return "exp({})";
     case Op::Log: return "log({})";
     case Op::Log2: return "log2({})";

@@ -14,6 +14,13 @@ static inline int64_t kt_sub(uint64_t a, uint64_t b) { return (int64_t)(a - b); 
 static inline int64_t kt_mul(uint64_t a, uint64_t b) { return (int64_t)(a * b); }
 static inline int64_t kt_abs(int64_t a) { return a < 0 ? kt_sub(0, a) : a; }
 
+static inline int64_t kt_shift_left(uint64_t a, uint64_t count) {
+  return count < 64 ? (int64_t)(a << count) : 0;
+}
+static inline int64_t kt_shift_right(int64_t a, uint64_t count) {
+  return a >> (count < 64 ? count : 63);
+}
+
 static inline int64_t kt_div(int64_t a, int64_t b) {
   if (b == 0 || b == -1) return kt_mul(a, b);
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -56,10 +63,10 @@ static inline int64_t kt_saturate(double x, int64_t most) {
 }
 
 /* To the nearest float with this many significant bits, whose normal numbers have exponents from
-   1 - top to top. */
-static inline double kt_narrow(double x, int bits, int top) {
+   1 - bias to top. */
+static inline double kt_narrow(double x, int bits, int top, int bias) {
   if (x == 0 || !isfinite(x)) return x;
-  const int last = (int)kt_max(ilogb(x), 1 - top) - (bits - 1);
+  const int last = (int)kt_max(ilogb(x), 1 - bias) - (bits - 1);
   x = ldexp(rint(ldexp(x, -last)), last);
   return fabs(x) < ldexp(1, top + 1) ? x : x * INFINITY;
 }
@@ -79,12 +86,25 @@ static inline float kt_from_f16(uint16_t bits) {
   return bits >> 15 ? -size : size;
 }
 
+static inline float kt_from_f8e5m2(uint8_t bits) { return kt_from_f16((uint16_t)(bits << 8)); }
+
+static inline float kt_from_f8e4m3(uint8_t bits) {
+  return (bits & 127) == 127 ? NAN
+                             : 256 * kt_from_f16((uint16_t)((bits & 128) << 8 | (bits & 127) << 7));
+}
+
 /* How a block kernel takes a float. */
 static inline int64_t kt_bits(double x) {
   const float narrow = (float)x;
   uint32_t bits;
   memcpy(&bits, &narrow, sizeof bits);
   return bits;
+}
+
+/* An integer that orders as the float does. The zeros are equal, and NaN is the greatest. */
+static inline int64_t kt_key_of(double x) {
+  const int32_t bits = (int32_t)kt_bits((float)x + 0.0F);
+  return isnan(x) ? INT32_MAX : bits < 0 ? bits ^ INT32_MAX : bits;
 }
 
 #endif

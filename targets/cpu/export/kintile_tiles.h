@@ -10,6 +10,7 @@
 
 #include "kintile_prefetch.h"
 #include "kintile_scalars.h"
+#include "kintile_top.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -26,6 +27,11 @@ enum { KT_OK, KT_BAD_SIZES, KT_BAD_INDEX, KT_NO_MEMORY, KT_BAD_CPU };
 enum { KT_MOST_SPLITS = 96 /* Each of 32 variables, over three axes. */ };
 
 #define KT_AT(type, address) (*(type*)(intptr_t)(address))
+
+/* The offset of a gathered box. One that is out of range is not wanted, so any other will do. */
+static inline int64_t kt_lookup(int64_t index, int64_t size, int64_t bytes) {
+  return index >= 0 && index < size ? index * bytes : 0;
+}
 
 static inline int kt_is_size(int64_t size) { return size >= 0 && size <= INT64_C(1) << 40; }
 
@@ -277,14 +283,14 @@ static inline kt_dim kt_reduced_part(const kt_tile* tile, int split, int64_t beg
 
 /* ---- Reductions across tiles ---- */
 
-typedef void (*kt_merge)(void* into, const void* from, int64_t bytes);
+typedef void (*kt_merge)(void* into, const void* from, kt_slot slot);
 
-#define KT_MERGE(name, type, merged)                                     \
-  static inline void name(void* into, const void* from, int64_t bytes) { \
-    for (int64_t at = 0; at < bytes / (int64_t)sizeof(type); ++at) {     \
-      const type a = ((type*)into)[at], b = ((const type*)from)[at];     \
-      ((type*)into)[at] = merged;                                        \
-    }                                                                    \
+#define KT_MERGE(name, type, merged)                                      \
+  static inline void name(void* into, const void* from, kt_slot slot) {   \
+    for (int64_t at = 0; at < slot.bytes / (int64_t)sizeof(type); ++at) { \
+      const type a = ((type*)into)[at], b = ((const type*)from)[at];      \
+      ((type*)into)[at] = merged;                                         \
+    }                                                                     \
   }
 KT_MERGE(kt_sum_floats, float, a + b)
 KT_MERGE(kt_max_floats, float, isnan(b) || b > a ? b : a)
@@ -305,7 +311,7 @@ static inline int kt_await(const kt_tile* tile, const kt_mailbox* mailbox, int t
 /* Merges a buffer over the tiles that differ only in the splits for which `over` has a '1'. The
    first of them merges the others in a fixed order, so that results repeat. */
 static inline int kt_reduce(const kt_tile* tile, const char* over, kt_merge merge, int64_t address,
-                            int64_t bytes, int to_all) {
+                            kt_slot slot, int to_all) {
   kt_mailbox* mailboxes = tile->stage->mailboxes;
   int first = -1;
   for (int thread = 0; thread < tile->threads; ++thread) {
@@ -321,14 +327,14 @@ static inline int kt_reduce(const kt_tile* tile, const char* over, kt_merge merg
       return kt_await(tile, &mailboxes[tile->thread], 0);
     } else {
       if (!kt_await(tile, &mailboxes[thread], first + 1)) return 0;
-      merge(&KT_AT(char, address), &KT_AT(char, mailboxes[thread].address), bytes);
+      merge(&KT_AT(char, address), &KT_AT(char, mailboxes[thread].address), slot);
       mailboxes[thread].taker = -first - 1; /* Taken, and waiting for the result. */
     }
   }
   for (int thread = first + 1; thread < tile->threads; ++thread) {
     if (mailboxes[thread].taker != -first - 1) continue;
     if (to_all)
-      memcpy(&KT_AT(char, mailboxes[thread].address), &KT_AT(char, address), (size_t)bytes);
+      memcpy(&KT_AT(char, mailboxes[thread].address), &KT_AT(char, address), (size_t)slot.bytes);
     mailboxes[thread].taker = 0;
   }
   return 1;

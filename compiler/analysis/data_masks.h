@@ -1,0 +1,17 @@
+// Tests, at run time, whether a mask on data hides a whole block.
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace kintile {
+
+struct BlockTest {
+  NodeId hidden;  ///< The mask, element by element.
+  /// An integer with no variables, which is zero only if `hidden` holds all over the block.
+  NodeId count;
+};
+
+/// Empty unless data hides some of the reduction's terms, and those cost far more than the test.
+std::optional<BlockTest> block_test_of(Graph& graph, NodeId reduction);
+
+}  // namespace kintile
