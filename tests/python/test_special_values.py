@@ -101,6 +101,8 @@ def test_extremes(apply, name):
         (operator.neg, np.negative, 0),
         (abs, np.abs, 0),
         (kt.floor, np.floor, 0),
+        (kt.round, np.rint, 0),
+        (lambda x: kt.round(x + 2.5), lambda x: np.rint((x + 2.5).astype("f")), 0),
         (kt.sqrt, np.sqrt, 0),
         (kt.rsqrt, lambda x: 1 / np.sqrt(x), 2),
         (kt.exp, np.exp, 6),

@@ -11,6 +11,9 @@ VALUES = {
     "bool": "(rng.random({shape}) < 0.7)",
     "int32": "rng.integers({low}, {high}, {shape}, 'int32')",
     "int64": "rng.integers({low}, {high}, {shape})",
+    "int8": "rng.integers(-128, 128, {shape}, 'int8')",
+    "uint8": "rng.integers(0, 256, {shape}, 'uint8')",
+    "runs": "np.sort(rng.integers(0, 4, {shape}, 'int32'))",
 }
 LAYOUTS = {
     "rows": "{}",
@@ -32,6 +35,10 @@ class Input:
     @property
     def is_float(self):
         return self.kind in ("real", "tied")
+
+    @property
+    def dtype(self):
+        return "int32" if self.kind == "runs" else self.kind
 
 
 @dataclass(frozen=True)
@@ -115,7 +122,7 @@ class Case:
         if any("gain" in func.formula for func in self.funcs.values()):
             lines.append(f"gain = kt.Param('gain', default={GAIN})")
         for name, tensor in self.inputs.items():
-            dtype = [] if tensor.is_float else [f"dtype={tensor.kind!r}"]
+            dtype = [] if tensor.is_float else [f"dtype={tensor.dtype!r}"]
             lines.append(f"{name} = kt.Input({', '.join([repr(name), *tensor.dims, *dtype])})")
         for name, func in self.funcs.items():
             lines += [

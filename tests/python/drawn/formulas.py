@@ -6,8 +6,8 @@ from drawn.case import LAYOUTS, Case, Func, Input, subscript
 
 DIMS = ["b", "i", "j", "k", "p"]
 SIZES = [1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 26, 33]
-# Long enough for a kernel's widest loops, and for compensated sums.
-LONG_SIZES = [48, 70, 131, 300, 1100]
+# Long enough for a kernel's widest loops, for compensated sums, and for the chunks of a scan.
+LONG_SIZES = [48, 70, 128, 131, 300, 1100]
 MOST_POINTS = 40_000
 
 
@@ -45,6 +45,7 @@ class Drawer:
         steps = [self.map, self.reduce, self.contract, self.softmax, self.moments] * 2
         steps += [self.softmax, self.gather, self.scatter, self.shift, self.window, self.divide]
         steps += [self.reshape, self.alias, self.running_total, self.count]
+        steps += [self.scan, self.scan, self.select, self.select, self.unpack, self.route]
         for _ in range(self.choose([1, 2, 2, 3, 3, 4, 5])):
             self.choose(steps)()
         others = [name for name in self.funcs if name in self.pool[:-1]]
@@ -122,6 +123,7 @@ class Drawer:
             lambda: f"({along[0]} * {last}.size + {last} < {count(along)} - 3)",
             lambda: f"({a} <= {self.indices(rows, a, 1)})",
             lambda: self.fresh([*rows, a], "bool"),
+            lambda: f"({self.fresh([a], 'runs')} == {self.fresh(rows or [a], 'runs')})",
             lambda: f"({self.fresh([a], 'real')} > -0.5)",
             lambda: f"({self.condition(along, dims)} & {self.condition(along, dims)})",
             lambda: f"({self.condition(along, dims)} | ~{self.condition(along, dims)})",
@@ -382,3 +384,98 @@ class Drawer:
             return
         total = f"kt.sum({over(along)}, kt.select({shown}, {self.read(tensor)}, 0))"
         self.define(rest, f"{total} / (1 + {self.part(rest, f'kt.sum({over(along)}, {shown})')})")
+
+    def longest(self, dims):
+        """Mostly the longest, as a short dim is never cut."""
+        sizes = Case(self.sizes, {}, {}, ())
+        return max(dims, key=sizes.size) if self.chance(0.7) else self.choose(dims)
+
+    def scan(self):
+        value, dims = self.pick()
+        dim = self.longest(dims)
+        rest, reverse = without(dims, [dim]), self.choose(["", "", ", reverse=True"])
+        if self.chance(0.4):
+            shown = self.condition([dim], dims)
+            formulas = [
+                f"kt.cumsum({dim}, {self.masked(value, [dim], dims, 0)}{reverse})"
+                f" * kt.rsqrt({dim}.size)",
+                f"kt.cummax({dim}, {self.masked(value, [dim], dims, -1)}{reverse})",
+                f"kt.cummin({dim}, {value}{reverse}) - {value}",
+                f"{value} / (1 + kt.cumsum({dim}, {shown}{reverse}))",
+            ]
+            self.define(dims, self.choose(formulas))
+            return
+        new = self.some(without(DIMS, dims), 0, 1)
+        decays = ["gain", f"0.9 * kt.tanh({value})", self.fresh([dim])]
+        decays += [f"kt.exp(-{self.fresh([dim, *self.some(rest + new, 0, 2)])} ** 2 / 9)"] * 2
+        term = f"{value} * {self.fresh([dim, *new])}"
+        initial = f", initial={self.fresh(self.some(rest + new, 0, 2))}" * self.chance(0.3)
+        state = f"kt.recurrence({dim}, {self.choose(decays)}, {term}{initial}{reverse})"
+        state = self.part(dims + new, state)
+        along = self.some(rest, 1, 2)
+        if along and self.chance(0.7):
+            total = f"kt.sum({over(along)}, {self.fresh([dim, *along])} * {state})"
+            self.define(without(dims + new, along), f"{total} * kt.rsqrt({count(along)})")
+        else:
+            self.define(dims + new, f"{state} / 2")
+        if self.chance(0.2):
+            last = self.read(self.pool[-1], **{dim: f"{dim}.size - 1"})
+            self.define(without(self.dims_of(self.pool[-1]), [dim]), last)
+
+    def select(self):
+        """Rounding may reorder terms, so an index is that of an input, or reads its own term."""
+        tensor = self.tensor()
+        dims = self.dims_of(tensor)
+        dim, value = self.longest(dims), self.read(tensor)
+        rest, share = without(dims, [dim]), self.choose([1, 2, 7, 40])
+        rank = self.new_dim(f"({dim}.size + {share - 1}) // {share}")
+        if self.chance(0.3):
+            term = self.masked(value, [dim], dims, -2)
+            self.define([*rest, rank], f"kt.top({dim}, {rank}, {term})")
+            return
+        exact = self.fresh(
+            [*self.some(rest, 0, 2), dim], self.choose(["real", "tied", "int8", "bool"])
+        )
+        term = self.choose([value, exact, self.masked(f"1 * {exact}", [dim], dims, -2)])
+        kept, place = self.choose(
+            [
+                (rest, f"kt.argmax({dim}, {term})"),
+                (rest, f"kt.argmin({dim}, {term})"),
+                ([*rest, rank], f"kt.argtop({dim}, {rank}, {term})"),
+            ]
+        )
+        self.define(kept, self.read(tensor, **{dim: self.part(kept, place)}))
+
+    def unpack(self):
+        """A product with weights that are kept in bytes."""
+        value, dims = self.pick()
+        dim, members = self.choose(dims), self.choose([2, 4])
+        new = self.some(without(DIMS, dims), 0, 1)
+        words = self.new_dim(f"({dim}.size + {members - 1}) // {members}")
+        packed = self.new_input(self.shuffled([words, *new]), self.choose(["int8", "uint8"]))
+        word, bits = self.read(packed, **{words: f"{dim} // {members}"}), 8 // members
+        byte = self.fresh([dim, *self.some(without(dims, [dim]), 0, 1)], "int8")
+        weights = [
+            f"((({word} >> {bits} * ({dim} % {members})) & {2**bits - 1}) - 1) / {2**bits}",
+            f"((~{word} ^ {dim}) | ({byte} << 1)) % 5 / 4",
+            f"kt.round({word} / 32) / 8",
+            f"kt.cast({word}, {self.choose(['f8e4m3', 'f8e5m2'])!r}) / 256",
+            f"kt.cast({word} * 1.5, {self.choose(['int8', 'uint8'])!r}) / 256",
+        ]
+        totals = [f"kt.sum({dim}, {value} * ({weight}))" for weight in weights]
+        total = self.choose([*totals, f"kt.sum({dim}, {byte} * {word}) / 9999"])
+        self.define(without(dims, [dim]) + new, f"{total} * kt.rsqrt({dim}.size)")
+
+    def route(self):
+        """Each row chooses its matrix, as a token does its expert."""
+        value, dims = self.pick()
+        along = self.some(dims, 1, 1)
+        rows, new = without(dims, along), self.some(without(DIMS, dims), 0, 1)
+        experts, margin = self.new_dim(self.rng.randint(1, 5)), self.choose([0, 0, 1])
+        columns = new or [self.new_dim(self.choose([3, 17]))]
+        matrices = self.new_input(self.shuffled([experts, *along, *columns]))
+        chosen = self.indices(rows, experts, margin)
+        total = f"kt.sum({along[0]}, {value} * {self.read(matrices, **{experts: chosen})})"
+        if margin:
+            total = f"kt.select(({chosen} >= 0) & ({chosen} < {experts}.size), {total}, 0)"
+        self.define(rows + columns, f"{total} * kt.rsqrt({count(along)})")

@@ -8,6 +8,7 @@ import math
 import operator
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from drawn.case import GAIN
@@ -18,9 +19,10 @@ NEAR = 4e-6
 # A function, then its derivative by each argument, given the arguments and the result.
 UNARY = {
     "USub": (np.negative, lambda a, y: -1),
-    "Invert": (np.logical_not,),
+    "Invert": (np.invert,),
     "abs": (np.abs, lambda a, y: np.sign(a)),
     "floor": (np.floor, lambda a, y: 0),
+    "round": (np.rint, lambda a, y: 0),
     "exp": (np.exp, lambda a, y: y),
     "log": (np.log, lambda a, y: 1 / a),
     "log2": (np.log2, lambda a, y: 1 / (a * math.log(2))),
@@ -42,8 +44,11 @@ BINARY = {
     "Pow": (np.power, lambda a, b, y: b * a ** (b - 1.0), lambda a, b, y: y * np.log(a)),
     "maximum": (np.maximum, lambda a, b, y: share(a, b), lambda a, b, y: share(b, a)),
     "minimum": (np.minimum, lambda a, b, y: share(b, a), lambda a, b, y: share(a, b)),
-    "BitAnd": (np.logical_and,),
-    "BitOr": (np.logical_or,),
+    "BitAnd": (np.bitwise_and,),
+    "BitOr": (np.bitwise_or,),
+    "BitXor": (np.bitwise_xor,),
+    "LShift": (np.left_shift,),
+    "RShift": (np.right_shift,),
     "Lt": (operator.lt,),
     "LtE": (operator.le,),
     "Gt": (operator.gt,),
@@ -52,6 +57,13 @@ BINARY = {
     "NotEq": (operator.ne,),
 }
 REDUCTIONS = {"sum": np.sum, "max": np.max, "min": np.min}
+# Only of what has no gradient.
+CASTS = {
+    "int8": lambda a: a.clip(-128, 127).astype(int),
+    "uint8": lambda a: a.clip(0, 255).astype(int),
+    "f8e4m3": lambda a: a.astype("f").astype(ml_dtypes.float8_e4m3fn).astype("f"),
+    "f8e5m2": lambda a: a.astype("f").astype(ml_dtypes.float8_e5m2).astype("f"),
+}
 
 
 def share(a, b):
@@ -77,7 +89,7 @@ class Oracle:
         real = np.float64 if precision is np.float64 else np.float32
         self.case, self.real, self.precision, self.axes = case, real, precision, list(case.sizes)
         self.tensors = {
-            name: array.astype(real) if tensor.is_float else array
+            name: array.astype(real if tensor.is_float else {"bool": bool}.get(tensor.kind, int))
             for (name, tensor), array in zip(case.inputs.items(), inputs, strict=True)
         }
         self.values, self.gradients = {}, {}
@@ -147,6 +159,19 @@ class Oracle:
                 lands = self.evaluate(index).array == self.index(into.id)
                 terms = self.select(lands, self.evaluate(term), Value(self.constant(0)))
                 return self.reduce("sum", dims, terms)
+            case ast.Call(ast.Attribute(_, "cast"), [a, ast.Constant(dtype)]):
+                return Value(CASTS[dtype](self.evaluate(a).array))
+            case ast.Call(ast.Attribute(_, "top" | "argtop" as name), [dim, rank, term]):
+                return self.top(name, dim.id, self.index(rank.id), self.evaluate(term))
+            case ast.Call(ast.Attribute(_, "argmax" | "argmin" as name), [dim, term]):
+                return self.top(name, dim.id, self.constant(0), self.evaluate(term))
+            case ast.Call(
+                ast.Attribute(_, "cumsum" | "cummax" | "cummin" | "recurrence" as name),
+                [dim, *operands],
+                keywords,
+            ):
+                options = {keyword.arg: self.evaluate(keyword.value) for keyword in keywords}
+                return self.scan(name, dim.id, *map(self.evaluate, operands[::-1]), **options)
             case ast.Call(ast.Attribute(_, name), [dims, term]) if name in REDUCTIONS:
                 return self.reduce(name, dims, self.evaluate(term))
             case ast.Call(ast.Attribute(_, name) | ast.Name(name), arguments):
@@ -210,6 +235,63 @@ class Oracle:
             term.receive(self.rounded(np.where(wins, gradient / parts, 0)))
 
         return Value(result, pull)
+
+    def note_order(self, terms, axis):
+        ordered = np.moveaxis(np.sort(terms, axis), axis, 0)
+        self.note_gap(ordered[1:], ordered[:-1])
+        ties = ordered[1:][ordered[1:] == ordered[:-1]]
+        self.is_near_a_kink |= bool((ties != ties.astype("f")).any())
+
+    def taken(self, term, dim, places):
+        """The term at those places along the dim."""
+        chosen = places[..., None] == np.arange(self.case.size(dim))
+        axis = self.axes.index(dim)
+
+        def pull(gradient):
+            sent = np.where(chosen, gradient[..., None], 0).sum(axis, keepdims=True)
+            term.receive(np.swapaxes(sent, axis, -1)[..., 0])
+
+        terms = np.swapaxes(self.spread_over(term.array, [dim])[..., None], axis, -1)
+        return Value(np.where(chosen, terms, 0).sum(-1, dtype=terms.dtype), pull)
+
+    def top(self, name, dim, ranks, term):
+        axis, terms = self.axes.index(dim), self.spread_over(term.array, [dim]).astype(float)
+        self.note_order(terms, axis)
+        order = np.argsort(terms if name == "argmin" else -terms, axis, kind="stable")
+        places = np.take_along_axis(order, ranks, axis)
+        return self.taken(term, dim, places) if name == "top" else Value(places)
+
+    def scan(self, name, dim, term, decay=None, initial=None, reverse=None):
+        axis, steps = self.axes.index(dim), list(range(self.case.size(dim)))
+        steps = steps[::-1] if reverse else steps
+        decay, initial = decay or Value(self.constant(1)), initial or Value(self.constant(0))
+        parts = self.spread_over(term.array, [dim]), decay.array, initial.array
+        terms, decays, first = (np.moveaxis(a, axis, 0) for a in np.broadcast_arrays(*parts))
+        if name in ("cummax", "cummin"):
+            self.note_order(terms, 0)
+            signed = (terms if name == "cummax" else -terms)[steps]
+            # The last of equals has the gradient.
+            leads = signed == np.maximum.accumulate(signed)
+            turns = np.arange(len(steps)).reshape(-1, *[1] * (terms.ndim - 1))
+            places = np.array(steps)[np.maximum.accumulate(leads * turns)][steps]
+            return self.taken(term, dim, np.moveaxis(places, 0, axis))
+        states = [first[0]]
+        for step in steps:
+            states.append(decays[step] * states[-1] + terms[step])
+        before, after = (np.stack(part)[steps] for part in (states[:-1], states[1:]))
+        if after.dtype.kind == "f":
+            after = after.astype(self.real)
+
+        def pull(gradient):
+            totals, later = np.moveaxis(gradient, axis, 0).copy(), 0
+            for step in steps[::-1]:
+                totals[step] += later
+                later = totals[step] * decays[step]
+            term.receive(np.moveaxis(totals, 0, axis))
+            decay.receive(np.moveaxis(totals * before, 0, axis))
+            initial.receive(np.expand_dims(later, axis))
+
+        return Value(self.rounded(np.moveaxis(after, 0, axis)), pull)
 
 
 def listed(node):
