@@ -3,7 +3,6 @@
 namespace kintile {
 
 Algorithm kernels::cross_entropy() {
-  constexpr int kIgnoredLabel = -100;
   const Dim i("i"), j("j");
   const Input logits("logits", {i, j}), labels("labels", {i}, DType::Int64);
   const Func m("m"), l("l"), loss("loss");

@@ -58,7 +58,12 @@ Array with_unit_axis(const Array& array, size_t from_end) {
   return array.view(std::move(shape), std::move(strides));
 }
 
-/// The array seen with another shape, where its own sizes are one or missing.
+}  // namespace
+
+Array converted(const Array& array, std::initializer_list<DType> from, DType to) {
+  return std::ranges::count(from, array.dtype()) > 0 ? array.astype(to) : array;
+}
+
 Array broadcast(std::string_view call, std::string_view argument, const Array& array,
                 const Shape& shape) {
   const int added = static_cast<int>(shape.size()) - array.rank();
@@ -66,7 +71,7 @@ Array broadcast(std::string_view call, std::string_view argument, const Array& a
   for (int axis = 0; axis < array.rank(); ++axis) {
     const int64_t own = array.shape()[axis];
     if (added < 0 || (own != 1 && own != shape[added + axis])) {
-      fail<ValueError>("{}: the {} has shape {}, which does not broadcast to {}", call, argument,
+      fail<ValueError>("{}: {} has shape {}, which does not broadcast to {}", call, argument,
                        shape_text(array.shape()), shape_text(shape));
     }
     if (own == shape[added + axis]) strides[added + axis] = array.strides()[axis];
@@ -74,7 +79,11 @@ Array broadcast(std::string_view call, std::string_view argument, const Array& a
   return array.view(shape, std::move(strides));
 }
 
-}  // namespace
+void check_out_count(std::string_view name, const CallOptions& call, size_t count) {
+  const size_t given = (call.out ? 1 : 0) + (call.second_out ? 1 : 0);
+  if (given > 0 && (given != count || !call.out))
+    fail<TypeError>("{}: out has {} arrays, but there are {} results", name, given, count);
+}
 
 Array result_array(std::string_view name, const CallOptions& call, DType dtype, Shape shape) {
   if (!call.out) return new_result(dtype, std::move(shape));
@@ -86,7 +95,8 @@ Array result_array(std::string_view name, const CallOptions& call, DType dtype, 
 }
 
 void run_batched(const Variant& variant, const std::vector<Operand>& operands,
-                 const Operand& result, const CallOptions& call) {
+                 const Operand& result, const CallOptions& call, const Operand* second_result) {
+  check_out_count(variant.name, call, second_result ? 2 : 1);
   const int batch_rank = result.array.rank() - result.core_rank;
   Shape sizes;             // Of each run of axes,
   std::vector<int> lasts;  // and its last axis.
@@ -97,7 +107,7 @@ void run_batched(const Variant& variant, const std::vector<Operand>& operands,
       return batch_stride(operand, batch_rank, lasts.back()) ==
              size * batch_stride(operand, batch_rank, axis);
     };
-    if (!lasts.empty() && continues(result) && std::ranges::all_of(operands, continues)) {
+    if (!lasts.empty() && continues(result) && (!second_result || continues(*second_result)) && std::ranges::all_of(operands, continues)) {
       sizes.back() *= size;
       lasts.back() = axis;
     } else {
@@ -124,7 +134,19 @@ void run_batched(const Variant& variant, const std::vector<Operand>& operands,
   std::vector<Array> inputs;
   inputs.reserve(operands.size());
   for (const Operand& operand : operands) inputs.push_back(view(operand));
-  find_kernel(variant, runs - 1, call)(inputs, variant.params, moved_into_list(view(result)));
+  std::vector<Array> outputs = moved_into_list(view(result));
+  if (second_result) outputs.push_back(view(*second_result));
+  find_kernel(variant, runs - 1, call)(inputs, variant.params, outputs);
+}
+
+std::vector<Array> run_unbatched(const Variant& variant, const std::vector<Array>& inputs,
+                                 const CallOptions& call) {
+  const Kernel kernel = find_kernel(variant, 0, call);
+  check_out_count(variant.name, call, kernel.algorithm().outputs().size());
+  std::vector<Array> out;
+  if (call.out) out.push_back(*call.out);
+  if (call.second_out) out.push_back(*call.second_out);
+  return kernel(inputs, variant.params, out);
 }
 
 ViewedCall::ViewedCall(std::string_view name, const std::array<const Array*, 4>& arrays)

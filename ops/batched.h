@@ -35,13 +35,28 @@ auto moved_into_list(Items... items) {
   return list;
 }
 
+/// A copy of type `to` if the array has one of the types `from`, and else the array itself.
+Array converted(const Array& array, std::initializer_list<DType> from, DType to);
+
+/// The array seen with another shape, where its own sizes are one or missing.
+Array broadcast(std::string_view call, std::string_view argument, const Array& array,
+                const Shape& shape);
+
+/// Refuses a `call` that has arrays for some of `count` results, but not for each.
+void check_out_count(std::string_view name, const CallOptions& call, size_t count);
+
 /// `call.out` if it has this shape and type, or a new array.
 Array result_array(std::string_view name, const CallOptions& call, DType dtype, Shape shape);
 
 /// The leading axes are merged into the kernel's first dim where the strides allow. It gets a new
 /// dim for each run that is left, so nothing is copied. `result` has all of them.
 void run_batched(const Variant& variant, const std::vector<Operand>& operands,
-                 const Operand& result, const CallOptions& call);
+                 const Operand& result, const CallOptions& call,
+                 const Operand* second_result = nullptr);
+
+/// For arrays that have the ranks of the kernel's inputs.
+std::vector<Array> run_unbatched(const Variant& variant, const std::vector<Array>& inputs,
+                                 const CallOptions& call);
 
 /// The arrays of one call, viewed as its ShapeRule says. They must outlive this.
 struct ViewedCall {

@@ -79,4 +79,27 @@ Array conv2d(const Array& x, const Array& w, const Conv2dOptions& options,
       sizes);
 }
 
+Array quantized_matmul(const Array& x, const Array& w, const Array& scales,
+                       const std::optional<Array>& zeros, const CallOptions& call) {
+  using enum DType;
+  if (w.dtype() != Int32 && w.dtype() != Int8) {
+    fail<TypeError>(
+        "quantized_matmul: w is {}, but must be int8, or int32 with eight 4-bit weights in each",
+        to_string(w.dtype()));
+  }
+  std::optional<Array> points = zeros;
+  if (zeros) points = converted(*zeros, {Int8, UInt8, Int32, Int64}, scales.dtype());
+  const int64_t bits = w.dtype() == Int8 ? 8 : 4;
+  const auto make = [&] { return kernels::quantized_matmul(bits, zeros.has_value()); };
+  return ViewedCall("quantized_matmul", {&x, &w, &scales, points ? &*points : nullptr})
+      .run({"quantized_matmul", {bits, zeros.has_value()}, make}, call);
+}
+
+Array moe(const Array& x, const Array& w1, const Array& w2, const Array& router_logits,
+          int64_t top_k, bool renormalize, const CallOptions& call) {
+  const Array logits = converted(router_logits, {DType::BF16, DType::F16}, DType::F32);
+  const auto make = [&] { return kernels::moe(top_k, renormalize); };
+  return ViewedCall("moe", {&x, &w1, &w2, &logits}).run({"moe", {top_k, renormalize}, make}, call);
+}
+
 }  // namespace kintile

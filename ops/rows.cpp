@@ -17,14 +17,19 @@ Array with_axis_last(const Array& array, int axis) {
   return array.view(std::move(shape), std::move(strides));
 }
 
-Array along_axis(const Variant& variant, const Array& x, int axis, const CallOptions& call) {
+/// Counted from the first. A scalar counts as having one axis.
+int checked_axis(std::string_view name, const Array& x, int axis) {
   const int rank = std::max(x.rank(), 1);
   if (axis < -rank || axis >= rank) {
-    fail<ValueError>("{}: axis {} is out of range for shape {}; it must be from {} to {}",
-                     variant.name, axis, shape_text(x.shape()), -rank, rank - 1);
+    fail<ValueError>("{}: axis {} is out of range for shape {}; it must be from {} to {}", name,
+                     axis, shape_text(x.shape()), -rank, rank - 1);
   }
-  if (axis < 0) axis += rank;
-  if (axis == rank - 1) return ViewedCall(variant.name, {&x}).run(variant, call);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Array along_axis(const Variant& variant, const Array& x, int axis, const CallOptions& call) {
+  axis = checked_axis(variant.name, x, axis);
+  if (axis >= x.rank() - 1) return ViewedCall(variant.name, {&x}).run(variant, call);
   const Array moved = with_axis_last(x, axis);
   const ViewedCall viewed(variant.name, {&moved});
   Array result = result_array(variant.name, call, x.dtype(), x.shape());
@@ -71,9 +76,42 @@ Array rms_norm(const Array& x, const std::optional<Array>& weight, std::optional
 }
 
 Array cross_entropy(const Array& logits, const Array& labels, const CallOptions& call) {
-  const Array wide = labels.dtype() == DType::Int32 ? labels.astype(DType::Int64) : labels;
+  const Array wide = converted(labels, {DType::Int32}, DType::Int64);
   return ViewedCall("cross_entropy", {&logits, &wide})
       .run({"cross_entropy", {}, kernels::cross_entropy}, call);
+}
+
+Array linear_cross_entropy(const Array& x, const Array& weight, const Array& labels,
+                           int64_t ignore_index, const CallOptions& call) {
+  const Array wide = converted(labels, {DType::Int32}, DType::Int64);
+  const auto make = [&] { return kernels::linear_cross_entropy(ignore_index); };
+  return ViewedCall("linear_cross_entropy", {&x, &weight, &wide})
+      .run({"linear_cross_entropy", {ignore_index}, make}, call);
+}
+
+TopK topk(const Array& input, int64_t k, int dim, bool largest, const CallOptions& call) {
+  dim = checked_axis("topk", input, dim);
+  const bool is_scalar = input.rank() == 0;
+  const int64_t size = is_scalar ? 1 : input.shape()[dim];
+  if (k < (is_scalar ? 1 : 0) || k > size)
+    fail<ValueError>("topk: k is {}, but axis {} of shape {} has {} elements", k, dim,
+                     shape_text(input.shape()), size);
+  Shape shape = input.shape();
+  if (!is_scalar) shape[dim] = k;
+  const DType type = input.dtype();
+  TopK result{result_array("topk", call, type, shape),
+              result_array("topk", {.out = call.second_out}, DType::Int64, shape)};
+  const auto rows = [&](const Array& array) -> Operand {
+    return {is_scalar ? array.view({1}, {1}) : with_axis_last(array, dim), 1};
+  };
+  const bool is_integer = !is_float(type) && type != DType::Bool;
+  const auto make = [&] {
+    return kernels::topk(k, largest, is_integer ? std::optional(type) : std::nullopt);
+  };
+  const Operand indices = rows(result.indices);
+  run_batched({"topk", {k, largest, is_integer ? static_cast<int64_t>(type) : -1}, make},
+              {rows(input)}, rows(result.values), call, &indices);
+  return result;
 }
 
 }  // namespace kintile

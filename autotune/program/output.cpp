@@ -49,7 +49,7 @@ std::string catalog_text() {
   std::string text = "kernels (--op), with their default sizes (--size) and options (--set)\n";
   for (const KernelEntry& entry : kernel_catalog()) {
     const Algorithm algorithm = make_kernel(entry.name, {});
-    text += fmt::format("  {:<15}{}{}\n", entry.name,
+    text += fmt::format("  {:<22}{}{}\n", entry.name,
                         sizes_text(algorithm, sizes_with_defaults(algorithm, {})),
                         entry.options.empty() ? "" : "; options: " + join(entry.options));
   }

@@ -72,12 +72,17 @@ from kintile._ready import (
     conv2d,
     cross_entropy,
     layer_norm,
+    linear_cross_entropy,
     log_softmax,
     matmul,
     mlp,
+    moe,
+    quantized_matmul,
     rms_norm,
     softmax,
+    topk,
 )
+from kintile._ready_sequences import linear_attention, paged_attention, rope, varlen_attention
 from kintile._shard import Shard
 
 __all__ = [
@@ -129,6 +134,8 @@ __all__ = [
     "inf",
     "kernels",
     "layer_norm",
+    "linear_attention",
+    "linear_cross_entropy",
     "log",
     "log2",
     "log10",
@@ -140,14 +147,18 @@ __all__ = [
     "min",
     "minimum",
     "mlp",
+    "moe",
     "mpi_rank",
     "mpi_size",
+    "paged_attention",
+    "quantized_matmul",
     "random",
     "recording",
     "recurrence",
     "reference",
     "restore",
     "rms_norm",
+    "rope",
     "round",
     "rsqrt",
     "scatter_add",
@@ -159,6 +170,8 @@ __all__ = [
     "sum",
     "tanh",
     "top",
+    "topk",
+    "varlen_attention",
 ]
 
 

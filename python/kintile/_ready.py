@@ -1,7 +1,7 @@
 """The ready calls. Each takes the native way, unless it is for PyTorch, for a GPU or on shards."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from kintile import _core, _ready_on_shards
 from kintile._kernel import needs_of
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound="_Array")
 
 
-def _chosen(name: str, machine: "_Machine", out: object, *arguments: object) -> Any:
+def chosen(name: str, machine: "_Machine", out: object, *arguments: object) -> Any:
     needs = needs_of(arguments, out)
     if needs is None and machine is not None and is_gpu(_core.to_machine(machine)):
         needs = "gpu"
@@ -23,6 +23,8 @@ def _chosen(name: str, machine: "_Machine", out: object, *arguments: object) -> 
     if needs is None:
         return getattr(_core, name)
     if needs == "shards":
+        if not hasattr(_ready_on_shards, name):
+            raise TypeError(f"{name} takes no shards; compile kt.kernels.{name}(), and call that")
         return getattr(_ready_on_shards, name)
     from kintile._torch import ready
 
@@ -33,7 +35,7 @@ def matmul(
     a: A, b: A, *, machine: "_Machine" = None, schedule: "_Schedule" = None, out: A | None = None
 ) -> A:
     """a @ b, with NumPy's batching and broadcasting."""
-    call: Callable[..., A] = _chosen("matmul", machine, out, a, b)
+    call: Callable[..., A] = chosen("matmul", machine, out, a, b)
     return call(a, b, machine, schedule, out)
 
 
@@ -46,7 +48,7 @@ def softmax(
     out: A | None = None,
 ) -> A:
     """Along one axis."""
-    call: Callable[..., A] = _chosen("softmax", machine, out, x)
+    call: Callable[..., A] = chosen("softmax", machine, out, x)
     return call(x, axis, machine, schedule, out)
 
 
@@ -59,7 +61,7 @@ def log_softmax(
     out: A | None = None,
 ) -> A:
     """Along one axis."""
-    call: Callable[..., A] = _chosen("log_softmax", machine, out, x)
+    call: Callable[..., A] = chosen("log_softmax", machine, out, x)
     return call(x, axis, machine, schedule, out)
 
 
@@ -82,7 +84,7 @@ def attention(
     The mask broadcasts, and is bool (true attends) or added. `causal` is True (top left) or
     "bottom_right". `window` counts the query's own key. `softcap` comes before the mask.
     """
-    call: Callable[..., A] = _chosen("attention", machine, out, q, k, v, mask, scale, softcap)
+    call: Callable[..., A] = chosen("attention", machine, out, q, k, v, mask, scale, softcap)
     return call(q, k, v, mask, causal, scale, window, softcap, machine, schedule, out)
 
 
@@ -97,7 +99,7 @@ def layer_norm(
     out: A | None = None,
 ) -> A:
     """Over the last axis."""
-    call: Callable[..., A] = _chosen("layer_norm", machine, out, x, weight, bias, eps)
+    call: Callable[..., A] = chosen("layer_norm", machine, out, x, weight, bias, eps)
     return call(x, weight, bias, eps, machine, schedule, out)
 
 
@@ -111,7 +113,7 @@ def rms_norm(
     out: A | None = None,
 ) -> A:
     """Over the last axis."""
-    call: Callable[..., A] = _chosen("rms_norm", machine, out, x, weight, eps)
+    call: Callable[..., A] = chosen("rms_norm", machine, out, x, weight, eps)
     return call(x, weight, eps, machine, schedule, out)
 
 
@@ -125,7 +127,7 @@ def mlp(
     out: A | None = None,
 ) -> A:
     """gelu(x @ w1) @ w2, with the exact GELU."""
-    call: Callable[..., A] = _chosen("mlp", machine, out, x, w1, w2)
+    call: Callable[..., A] = chosen("mlp", machine, out, x, w1, w2)
     return call(x, w1, w2, machine, schedule, out)
 
 
@@ -138,7 +140,7 @@ def cross_entropy(
     out: A | None = None,
 ) -> A:
     """One loss for each row of the last axis. The label -100 is ignored."""
-    call: Callable[..., A] = _chosen("cross_entropy", machine, out, logits, labels)
+    call: Callable[..., A] = chosen("cross_entropy", machine, out, logits, labels)
     return call(logits, labels, machine, schedule, out)
 
 
@@ -153,5 +155,81 @@ def conv2d(
     out: A | None = None,
 ) -> A:
     """On NCHW."""
-    call: Callable[..., A] = _chosen("conv2d", machine, out, x, w)
+    call: Callable[..., A] = chosen("conv2d", machine, out, x, w)
     return call(x, w, stride, padding, machine, schedule, out)
+
+
+def quantized_matmul(
+    x: A,
+    w: "_Array",
+    scales: A,
+    zeros: "_Array | None" = None,
+    *,
+    machine: "_Machine" = None,
+    schedule: "_Schedule" = None,
+    out: A | None = None,
+) -> A:
+    """x @ ((w - zeros) * scales), where scales and zeros are [groups, cols].
+
+    w is int8 [inner, cols], or int32 [inner / 8, cols]. Bits 4n to 4n + 3 of a word are then the
+    n-th of eight rows, from 0 to 15, and zeros is 8 unless it is given.
+    """
+    call: Callable[..., A] = chosen("quantized_matmul", machine, out, x, w, scales, zeros)
+    return call(x, w, scales, zeros, machine, schedule, out)
+
+
+def moe(
+    x: A,
+    w1: A,
+    w2: A,
+    router_logits: A,
+    top_k: int = 2,
+    renormalize: bool = True,
+    *,
+    machine: "_Machine" = None,
+    schedule: "_Schedule" = None,
+    out: A | None = None,
+) -> A:
+    """Each token's `top_k` experts, weighted by the softmax of its logits.
+
+    Expert e is w2[e] @ (silu(gate) * up), where gate and up are the halves of w1[e] @ x. With
+    `renormalize`, the softmax is over the chosen experts alone.
+    """
+    call: Callable[..., A] = chosen("moe", machine, out, x, w1, w2, router_logits)
+    return call(x, w1, w2, router_logits, top_k, renormalize, machine, schedule, out)
+
+
+class TopK(NamedTuple, Generic[A]):
+    values: A
+    indices: A
+
+
+def topk(
+    input: A,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    machine: "_Machine" = None,
+    schedule: "_Schedule" = None,
+    out: tuple[A, A] | None = None,
+) -> TopK[A]:
+    """They are always sorted, with equals in the order of their indices. NaN is the largest."""
+    call: Callable[..., tuple[A, A]] = chosen("topk", machine, out, input)
+    return TopK(*call(input, k, dim, largest, machine, schedule, out))
+
+
+def linear_cross_entropy(
+    x: A,
+    weight: A,
+    labels: "_Array",
+    *,
+    ignore_index: int = -100,
+    machine: "_Machine" = None,
+    schedule: "_Schedule" = None,
+    out: A | None = None,
+) -> A:
+    """cross_entropy(x @ weight.T, labels). Neither it nor its gradient stores the logits."""
+    call: Callable[..., A] = chosen("linear_cross_entropy", machine, out, x, weight, labels)
+    return call(x, weight, labels, ignore_index, machine, schedule, out)
