@@ -135,7 +135,13 @@ Bound lower_bound(const Problem& problem, const Target& target,
     // Some Func is valid only where it is read.
   }
 
-  const ContractionRate rate = contraction_rate(machine, problem.float_type);
+  ContractionRate rate = contraction_rate(machine, problem.float_type);
+  for (const StoredTensor& tensor : pipeline.tensors) {
+    if (element_bytes(tensor.type) != 1 || tensor.type == DType::Bool) continue;
+    const ContractionRate own =
+        contraction_rate(machine, is_float(tensor.type) ? tensor.type : DType::Int8);
+    if (own.flops_per_cycle > rate.flops_per_cycle) rate = own;
+  }
   const auto tiles = static_cast<double>(machine.live_count());
   Bound bound{.matrix_flops = std::min(fused.matrix_flops, stored.matrix_flops)};
   bound.cycles = bound.matrix_cycles = bound.matrix_flops / (tiles * rate.flops_per_cycle);

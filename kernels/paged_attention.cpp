@@ -19,8 +19,8 @@ Algorithm kernels::paged_attention(const SequenceOptions& options) {
     visible = visible & (key >= first_query + i - *reach.before);
     is_used = is_used & (key >= first_query - *reach.before);
   }
-  const Expr score = scaled_score("paged_attention", options, d,
-                                  q(b, i, h, d) * k(table(b, p), s, key_head, d));
+  const Expr score =
+      scaled_score("paged_attention", options, d, q(b, i, h, d) * k(table(b, p), s, key_head, d));
   // A slot that is not used may hold NaN, which a weight of zero would pass on.
   const Expr value = select(is_used, v(table(b, p), s, key_head, e), 0);
   return {"paged_attention",

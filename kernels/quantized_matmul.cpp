@@ -22,12 +22,11 @@ Algorithm kernels::quantized_matmul(int64_t bits, bool has_zeros) {
   }
   const Func y("y");
   y(i, j) = sum(k, x(i, k) * (level * scales(group, j)));
-  SizeRules sizes{
-      .requirements = {g.size() * group_size == k.size()},
-      .defaults = {{"i", 4},
-                   {"k", 4096},
-                   {"j", 4096},
-                   {"g", select(k.size() % 128 == 0, floordiv(k.size(), 128), 1)}}};
+  SizeRules sizes{.requirements = {g.size() * group_size == k.size()},
+                  .defaults = {{"i", 4},
+                               {"k", 4096},
+                               {"j", 4096},
+                               {"g", select(k.size() % 128 == 0, floordiv(k.size(), 128), 1)}}};
   if (is_packed) sizes.requirements.push_back(k.size() % 8 == 0);
   return {"quantized_matmul", inputs, {y}, sizes};
 }

@@ -7,12 +7,10 @@ Algorithm kernels::rope(bool interleaved, const RopeInputs& takes) {
   const std::optional<DType> tables = takes.f32_tables ? std::optional(DType::F32) : std::nullopt;
   const Input x("x", {b, t, h, d}), cosine("cos", {n, r}, tables), sine("sin", {n, r}, tables);
   std::vector<Input> inputs{x, cosine, sine};
-  SizeRules sizes{.requirements = {2 * r.size() <= d.size()},
-                  .defaults = {{"t", 2048},
-                               {"h", 32},
-                               {"d", 128},
-                               {"n", t.size()},
-                               {"r", floordiv(d.size(), 2)}}};
+  SizeRules sizes{
+      .requirements = {2 * r.size() <= d.size()},
+      .defaults = {
+          {"t", 2048}, {"h", 32}, {"d", 128}, {"n", t.size()}, {"r", floordiv(d.size(), 2)}}};
   Expr position = t;
   if (takes.positions) {
     position = inputs.emplace_back(Input("positions", {b, t}, DType::Int64))(b, t);

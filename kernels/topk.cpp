@@ -25,7 +25,8 @@ Algorithm kernels::topk(int64_t count, bool largest, std::optional<DType> dtype)
     indices(i, k) = argtop(j, k, x(i, j));
     values(i, k) = typed(top(j, k, x(i, j)));
   } else {
-    indices(i, k) = !dtype || is_float(*dtype) ? place_among_least(i, j, k, x(i, j)) : argtop(j, k, ~x(i, j));
+    indices(i, k) =
+        !dtype || is_float(*dtype) ? place_among_least(i, j, k, x(i, j)) : argtop(j, k, ~x(i, j));
     values(i, k) = typed(x(i, indices(i, k)));
   }
   return {"topk",

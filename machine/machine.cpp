@@ -102,11 +102,21 @@ Machine settled(const Machine& machine) {
   return Machine(std::move(spec));
 }
 
-std::string machine_fingerprint(const MachineSpec& machine) {
-  return fingerprint(fmt::format(
-      "{} {}x{} {} {} {}", machine.file_fingerprint, machine.mesh.rows, machine.mesh.cols,
-      machine.sram_bytes, join_as(machine.dead, [](Coord tile) { return to_string(tile); }),
-      machine.kind == MachineKind::Host ? to_string(host_cpu().isa) : ""));
+std::string rates_text(const MatrixSpec& matrix, bool of_bytes) {
+  std::vector<std::string> rates;
+  for (const auto& [type, rate] : matrix.flops_per_cycle) {
+    if ((element_bytes(type) == 1) == of_bytes)
+      rates.push_back(fmt::format("{}={}", to_string(type), rate));
+  }
+  return join(rates);
+}
+
+std::string machine_fingerprint(const MachineSpec& machine, bool with_byte_rates) {
+  return fingerprint(fmt::format("{} {}x{} {} {} {}{}", machine.file_fingerprint, machine.mesh.rows,
+                                 machine.mesh.cols, machine.sram_bytes,
+                                 join_as(machine.dead, [](Coord tile) { return to_string(tile); }),
+                                 machine.kind == MachineKind::Host ? to_string(host_cpu().isa) : "",
+                                 with_byte_rates ? rates_text(machine.matrix, true) : ""));
 }
 
 std::string to_string(Coord tile) { return fmt::format("({},{})", tile.row, tile.col); }

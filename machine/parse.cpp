@@ -37,8 +37,9 @@ MatrixSpec read_matrix(const Table& table) {
     } catch (const ValueError&) {
       // Refused below, with the line.
     }
-    if (!is_float(type) || type == DType::F64) {
-      rates.refuse(key, "is an unknown key; the keys here are f32, bf16, f16");
+    if ((!is_float(type) && type != DType::Int8) || type == DType::F64) {
+      rates.refuse(key,
+                   "is an unknown key; the keys here are f32, bf16, f16, f8e4m3, f8e5m2, int8");
     }
     if (!matrix.flops_per_cycle.emplace(type, rates.rate(key)).second) {
       rates.refuse(key, "is given twice");
@@ -152,19 +153,15 @@ std::string values_text(const MachineSpec& m) {
   const auto link = [](const LinkSpec& spec) {
     return fmt::format("{}/{}", spec.bytes_per_cycle, spec.latency_cycles);
   };
-  const auto rate = [](const auto& entry) {
-    return fmt::format("{}={}", to_string(entry.first), entry.second);
-  };
   const NetworkSpec& net = m.network;
   const Mesh die = net.die.value_or(Mesh{0, 0});
   return fmt::format(
       "{} {} {} | {} {} {} {} {} {} | {} {} {} {} | {} {} {} {} {} {} {} {} {} | {} {} {}",
       m.kind == MachineKind::Host, m.clock_hz, m.sram_bytes_per_cycle, m.matrix.rows, m.matrix.cols,
-      m.matrix.depth, m.matrix.startup_cycles, m.matrix.separate,
-      join_as(m.matrix.flops_per_cycle, rate), m.vector.lanes, m.vector.ops_per_cycle,
-      m.vector.transcendental_ops, m.vector.startup_cycles, link(net.link), link(net.port),
-      die.rows, die.cols, link(net.die_link), net.packet_bytes, net.issue_cycles, net.multicast,
-      net.reduction,
+      m.matrix.depth, m.matrix.startup_cycles, m.matrix.separate, rates_text(m.matrix, false),
+      m.vector.lanes, m.vector.ops_per_cycle, m.vector.transcendental_ops, m.vector.startup_cycles,
+      link(net.link), link(net.port), die.rows, die.cols, link(net.die_link), net.packet_bytes,
+      net.issue_cycles, net.multicast, net.reduction,
       join_as(m.dram.edges, [](Edge edge) { return std::to_string(static_cast<int>(edge)); }),
       m.dram.tiles_per_port, link(m.dram.port));
 }

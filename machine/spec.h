@@ -116,8 +116,12 @@ const std::map<std::string, std::string>& preset_files();
 /// The machine with the mesh that it has now; see `follows_threads`.
 Machine settled(const Machine& machine);
 
-/// Stands for everything that can change a tuning result.
-std::string machine_fingerprint(const MachineSpec& machine);
+/// The rates of the 8-bit types, or of the others.
+std::string rates_text(const MatrixSpec& matrix, bool of_bytes);
+
+/// Stands for everything that can change a tuning result. A result for an algorithm with no 8-bit
+/// input leaves those rates out, so that it is still found when a machine gains them.
+std::string machine_fingerprint(const MachineSpec& machine, bool with_byte_rates = true);
 
 /// "(2,3)"
 std::string to_string(Coord tile);

@@ -107,7 +107,8 @@ void run_batched(const Variant& variant, const std::vector<Operand>& operands,
       return batch_stride(operand, batch_rank, lasts.back()) ==
              size * batch_stride(operand, batch_rank, axis);
     };
-    if (!lasts.empty() && continues(result) && (!second_result || continues(*second_result)) && std::ranges::all_of(operands, continues)) {
+    if (!lasts.empty() && continues(result) && (!second_result || continues(*second_result)) &&
+        std::ranges::all_of(operands, continues)) {
       sizes.back() *= size;
       lasts.back() = axis;
     } else {

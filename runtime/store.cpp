@@ -57,6 +57,13 @@ Report read_report(const JsonValue& root) {
   return report;
 }
 
+bool has_byte_input(const Algorithm& algorithm) {
+  return std::ranges::any_of(algorithm.inputs(), [](const Input& input) {
+    const DType type = input.dtype().value_or(DType::F32);
+    return element_bytes(type) == 1 && type != DType::Bool;
+  });
+}
+
 }  // namespace
 
 Json to_json(const Tuned& tuned, const Machine& machine) {
@@ -127,9 +134,10 @@ StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
 ScheduleStore::ScheduleStore(const Problem& problem, const Target& target, const Schedule& kept)
     : problem_(problem),
       target_(target),
-      prefix_(fingerprint(fmt::format(
-          "{}\n{}\n{}\n{}", essence_of(problem.algorithm), machine_fingerprint(target.spec()),
-          to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
+      prefix_(fingerprint(
+          fmt::format("{}\n{}\n{}\n{}", essence_of(problem.algorithm),
+                      machine_fingerprint(target.spec(), has_byte_input(problem.algorithm)),
+                      to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
 
 std::string ScheduleStore::file_name() const {
   return fmt::format("{}-{}.json", prefix_,

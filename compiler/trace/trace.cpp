@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "compiler/analysis/combine.h"
 #include "compiler/analysis/price.h"
 #include "compiler/distribute/shards.h"
 #include "compiler/memory/sharing.h"
@@ -32,6 +33,15 @@ class TraceWriter {
         keep_boxes_(keep_boxes),
         skip_(skip) {
     trace_.tiles.resize(machine_.tile_count());
+    for (int at = 0; at < std::ssize(program_.code); ++at) {
+      const auto* skip = program_.code[at].as<SkipUnless>();
+      for (int later = at + 1; skip && later < end_of_scope(program_, at); ++later) {
+        // A block that shifts must pass through every tile.
+        const auto* load = program_.code[later].as<Load>();
+        if (!load || !shifts(load->buffer)) count_before_[later] = skip->buffer;
+      }
+      if (skip) counts_.insert(skip->buffer);
+    }
   }
 
   Trace write() {
@@ -55,6 +65,7 @@ class TraceWriter {
     int slot = -1;
     int64_t origin = 0;
     bool written = false;
+    int test = kNone;  ///< Of a count.
   };
 
   /// A tile's place in its reduction group.
@@ -63,6 +74,10 @@ class TraceWriter {
     int rank;
     int size;
   };
+
+  bool shifts(int buffer) const {
+    return may_shift(view_, buffer, stage_.memory[buffer].num_stages);
+  }
 
   void walk(const TileWork& work) {
     tile_ = machine_.index_of(work.coords.tile);
@@ -75,7 +90,7 @@ class TraceWriter {
       if (const auto* load = instruction->as<Load>())
         add_load(*load, cursor, work.coords.position(Groups));
       if (const auto* store = instruction->as<Store>()) add_store(*store, cursor);
-      if (instruction->as<Gather>()) add_gather(*instruction, cursor);
+      if (instruction->as<Gather>()) add_gather(*instruction, cursor, work.coords.position(Groups));
       if (instruction->as<Compute>()) add_compute(*instruction, cursor);
       if (const auto* reduce = instruction->as<Reduce>()) add_reduce(*reduce, cursor);
     }
@@ -113,10 +128,13 @@ class TraceWriter {
                      plan_.problem.algorithm.name(), kMaxTasks);
     }
     TileTrace& tile = trace_.tiles[tile_];
-    return tile.tasks.emplace_back(Task{.kind = kind,
-                                        .position = cursor.position(),
-                                        .first_use = static_cast<int>(tile.uses.size()),
-                                        .cycles = cycles});
+    const int count = count_before_[cursor.position()];
+    return tile.tasks.emplace_back(
+        Task{.kind = kind,
+             .position = cursor.position(),
+             .skipped_by = count == kNone ? kNone : instances_[count].test,
+             .first_use = static_cast<int>(tile.uses.size()),
+             .cycles = cycles});
   }
 
   void add_use(Task& task, int buffer, Mode mode) {
@@ -180,7 +198,7 @@ class TraceWriter {
       const int transfer =
           shared_transfer(hash_step(cursor.moment(), group), cursor, load.buffer, part, home);
       join(transfer, Task::Kind::Receive, cursor, load.buffer, Mode::Append);
-      if (!may_shift(view_, load.buffer, stage_.memory[load.buffer].num_stages)) return;
+      if (!shifts(load.buffer)) return;
       const auto task = static_cast<int>(trace_.tiles[tile_].tasks.size()) - 1;
       held_.push_back(
           {tile_, task, transfer, with_region(hash_step(cursor.moment(1), group), part)});
@@ -194,11 +212,12 @@ class TraceWriter {
     });
   }
 
-  void add_gather(const Instruction& instruction, const Cursor& cursor) {
+  /// Tiles that need the same region at the same moment also have the same indices.
+  void add_gather(const Instruction& instruction, const Cursor& cursor, int group) {
     const int buffer = instruction.as<Gather>()->buffer;
     region_of(program_.buffers[buffer], cursor.box(), region_);
-    Task& task = join(add_transfer(cursor, buffer, region_), Task::Kind::Receive, cursor, buffer,
-                      Mode::Update);
+    Task& task = join(shared_transfer(hash_step(cursor.moment(), group), cursor, buffer, region_),
+                      Task::Kind::Receive, cursor, buffer, Mode::Update);
     for (const int index : reads_of(instruction)) add_use(task, index, Mode::Read);
   }
 
@@ -210,6 +229,8 @@ class TraceWriter {
         add_task(Task::Kind::Compute, cursor,
                  compute_cycles(program_, compute, stage_.prices[compute], machine_, extents));
     task.fresh = cursor.is_fresh(compute);
+    if (counts_.contains(compute.out))
+      task.test = instances_[compute.out].test = trace_.tiles[tile_].test_count++;
     if (keep_boxes_) {
       task.box = save(cursor.box());
       task.unmasked = cursor.is_unmasked(compute);
@@ -234,11 +255,53 @@ class TraceWriter {
     return members[work_];
   }
 
-  /// One reducing transfer where the network has them, and otherwise a binomial tree of sends.
+  /// A reduce-scatter leaves each tile with the total of one piece. The pieces then go round the
+  /// ring again, or straight to the first tile.
+  void add_ring(const Reduce& reduce, const Cursor& cursor, size_t axis) {
+    const auto [group, rank, size] = member_over(reduce.vars);
+    const Range whole = region_[axis];
+    const auto message = [&, key = hash_step(cursor.moment(), group)](int step, int piece) {
+      piece = (piece + 2 * size) % size;
+      region_[axis] = {whole.begin + whole.size() * piece / size,
+                       whole.begin + whole.size() * (piece + 1) / size};
+      return shared_transfer(hash_step(key, step), cursor, reduce.buffer, region_);
+    };
+    const auto send = [&](int step, int piece) {
+      join(message(step, piece), Task::Kind::Send, cursor, reduce.buffer, Mode::Read);
+    };
+    // A total lands beside the piece that is being sent, and so does not wait for that.
+    const auto receive_total = [&](int step, int piece) {
+      join(message(step, piece), Task::Kind::Receive, cursor, reduce.buffer, Mode::Append);
+    };
+    for (int step = 1; step < size; ++step) {
+      send(step, rank - step);
+      const int arriving = message(step, rank - step - 1);
+      join(arriving, Task::Kind::Receive, cursor, reduce.incoming, Mode::Update);
+      Task& merge = add_task(Task::Kind::Merge, cursor, merge_cycles(machine_, volume(region_)));
+      merge.piece = trace_.transfers[arriving].region;
+      if (keep_boxes_) merge.box = save(cursor.box());
+      add_use(merge, reduce.incoming, Mode::Read);
+      add_use(merge, reduce.buffer, Mode::Update);
+    }
+    for (int step = 0; reduce.to_all && step + 1 < size; ++step) {
+      send(size + step, rank - step);
+      receive_total(size + step, rank - step - 1);
+    }
+    if (reduce.to_all) return;
+    if (rank > 0) return send(size, rank);
+    for (int piece = 1; piece < size; ++piece) receive_total(size, piece);
+  }
+
+  /// One reducing transfer where the network has them, and otherwise a ring or a binomial tree.
   void add_reduce(const Reduce& reduce, const Cursor& cursor) {
     const auto [group, rank, size] = member_over(reduce.vars);
     if (size == 1) return;
     region_of(program_.buffers[reduce.buffer], cursor.box(), region_);
+    const auto longest = std::ranges::max_element(region_, {}, &Range::size);
+    const auto bytes = static_cast<double>(element_bytes(program_.buffers[reduce.buffer].type));
+    if (!region_.empty() && combines_in_pieces(machine_, reduce, volume(region_) * bytes,
+                                               static_cast<double>(longest->size()), size))
+      return add_ring(reduce, cursor, longest - region_.begin());
     // A message is named by the rank that sends it, or by zero for the total that comes back.
     const auto message = [&, key = hash_step(cursor.moment(), group)](int from) {
       return shared_transfer(hash_step(key, from), cursor, reduce.buffer, region_);
@@ -344,6 +407,9 @@ class TraceWriter {
   std::unordered_map<uint64_t, int> by_key_;
   std::vector<Held> held_;
   std::map<VarSet, std::vector<Member>> members_;
+  /// The buffers that a SkipUnless tests, and by instruction the innermost that may skip it.
+  std::set<int> counts_;
+  std::vector<int> count_before_ = std::vector<int>(program_.code.size(), kNone);
 
   // Of the tile that is being walked.
   int work_ = 0;

@@ -31,6 +31,11 @@ struct Task {
   int position;          ///< In the Program.
   int transfer = kNone;  ///< Of a Send or a Receive, whose first use is the block it moves.
   int box = kNone;       ///< Into Trace::ranges, if boxes are kept.
+  int piece = kNone;     ///< Likewise, the region of a Merge that is not of the whole block.
+  /// A tile numbers its tests of masks on data: the one whose count this task computes, and the one
+  /// that may skip it.
+  int test = kNone;
+  int skipped_by = kNone;
   int first_use = 0;
   int use_count = 0;
   double cycles = 0;  ///< On its engine.
@@ -39,6 +44,7 @@ struct Task {
 struct TileTrace {
   std::vector<Task> tasks;
   std::vector<Use> uses;
+  int test_count = 0;
 
   std::span<const Use> uses_of(const Task& task) const {
     return std::span(uses).subspan(task.first_use, task.use_count);
@@ -66,6 +72,9 @@ struct Trace {
 
   BoxView box_of(const Task& task, const Program& program) const {
     return BoxView(ranges).subspan(task.box, program.graph.vars.size());
+  }
+  BoxView piece_of(const Task& merge, const Buffer& buffer) const {
+    return BoxView(ranges).subspan(merge.piece, buffer.axes.size());
   }
   BoxView region_of(const Transfer& transfer, const Program& program) const {
     return BoxView(ranges).subspan(transfer.region, program.buffers[transfer.buffer].axes.size());

@@ -123,15 +123,15 @@ void bind_sequence_ops(py::module_& module) {
                     to_sequence_options(scale, causal, window, softcap));
   });
 
-  module.def("linear_attention", [](handle q, handle k, handle v, handle g, handle scale,
-                                    handle initial, bool gives_state, handle machine,
-                                    handle schedule, handle out) {
-    ReadyCall call(machine, schedule, out);
-    return call.run(linear_attention, call.arrays.input("q", q), call.arrays.input("k", k),
-                    call.arrays.input("v", v), call.arrays.optional_input("g", g),
-                    call.arrays.optional_input("initial_state", initial),
-                    LinearAttentionOptions{optional_real("scale", scale), gives_state});
-  });
+  module.def(
+      "linear_attention", [](handle q, handle k, handle v, handle g, handle scale, handle initial,
+                             bool gives_state, handle machine, handle schedule, handle out) {
+        ReadyCall call(machine, schedule, out);
+        return call.run(linear_attention, call.arrays.input("q", q), call.arrays.input("k", k),
+                        call.arrays.input("v", v), call.arrays.optional_input("g", g),
+                        call.arrays.optional_input("initial_state", initial),
+                        LinearAttentionOptions{optional_real("scale", scale), gives_state});
+      });
 
   module.def("rope", [](handle x, handle cos, handle sin, handle positions, bool interleaved,
                         handle machine, handle schedule, handle out) {
@@ -214,7 +214,8 @@ void bind_ops(py::module_& module) {
                                     handle schedule, handle out) {
     ReadyCall call(machine, schedule, out);
     return call.run(quantized_matmul, call.arrays.input("x", x), call.arrays.input("w", w),
-                    call.arrays.input("scales", scales), call.arrays.optional_input("zeros", zeros));
+                    call.arrays.input("scales", scales),
+                    call.arrays.optional_input("zeros", zeros));
   });
 
   module.def("moe", [](handle x, handle w1, handle w2, handle logits, handle top_k,

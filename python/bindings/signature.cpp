@@ -3,6 +3,7 @@
 
 #include "dsl/batch.h"
 #include "dsl/nodes.h"
+#include "dsl/updates.h"
 #include "python/bindings/tensors.h"
 
 namespace kintile::python {
@@ -36,12 +37,23 @@ Algorithm with_outputs(const Algorithm& algorithm, const std::vector<size_t>& po
   return {algorithm.name(), algorithm.inputs(), std::move(outputs), algorithm.data().size_rules};
 }
 
+/// Each range is its output, axis, start and start axes.
+py::object short_algorithm(const Algorithm& algorithm, const std::map<size_t, size_t>& sources) {
+  const std::optional<Updates> updates = find_updates(algorithm, sources);
+  if (!updates) return py::none();
+  py::list ranges;
+  for (const auto& [output, axis, start, start_axes] : updates->ranges)
+    ranges.append(py::make_tuple(output, axis, start, start_axes));
+  return py::make_tuple(updates->algorithm, ranges);
+}
+
 }  // namespace
 
 void bind_signature(py::module_& module) {
   module.def("check_types", check_types);
   module.def("sizes_of_shapes", sizes_of_shapes);
   module.def("with_outputs", with_outputs);
+  module.def("find_updates", short_algorithm);
   module.def("with_leading_dim", [](const Algorithm& algorithm, const std::string& name) {
     return with_leading_dims(algorithm, {Dim(name)});
   });

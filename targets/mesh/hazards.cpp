@@ -45,16 +45,21 @@ Hazards find_hazards(const Trace& trace, const Layout& layout) {
     }
     edges.clear();
     next.assign(count + 1, 0);
+    std::vector<int> tests(tile.test_count);
+    const auto add_edge = [&](int earlier, int task) {
+      edges.emplace_back(earlier, task);
+      ++next[earlier + 1];
+      ++hazards.waits_for[first + task];
+    };
     for (int task = 0; task < count; ++task) {
+      if (const int test = tile.tasks[task].test; test != kNone) tests[test] = task;
+      if (const int test = tile.tasks[task].skipped_by; test != kNone) add_edge(tests[test], task);
       for (const Use& use : tile.uses_of(tile.tasks[task])) {
         const int replaced = layout.buffers[use.buffer].replaces;
         const int owner = replaced == kNone ? use.buffer : replaced;
         for (const int earlier :
              record(num_stages[owner * kMaxBuffers + use.slot], use.mode, task)) {
-          if (earlier == task) continue;
-          edges.emplace_back(earlier, task);
-          ++next[earlier + 1];
-          ++hazards.waits_for[first + task];
+          if (earlier != task) add_edge(earlier, task);
         }
       }
     }

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "compiler/analysis/combine.h"
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
 #include "machine/topology.h"
@@ -12,7 +13,8 @@ namespace {
 /// One instruction, over the whole run of one tile.
 struct Totals {
   double runs = 0;
-  double amount = 0;  ///< Cycles of a Compute; bytes of anything else.
+  double amount = 0;   ///< Cycles of a Compute; bytes of anything else.
+  double longest = 0;  ///< Of the axes of a block that moves.
 
   double each() const { return runs > 0 ? amount / runs : 0; }
 };
@@ -96,6 +98,8 @@ class MeshModel {
           program_.buffers[window ? window->buffer : instruction.as<Reduce>()->buffer];
       trips.for_each_size(instruction.scope, buffer.vars, [&](const Extents& extents, double runs) {
         totals.runs += runs;
+        for (const int var : Members{buffer.vars})
+          totals.longest = std::max(totals.longest, static_cast<double>(extents[var]));
         totals.amount += runs * block_elements(buffer, extents) *
                          static_cast<double>(element_bytes(buffer.type));
       });
@@ -234,11 +238,9 @@ class MeshModel {
     const double tiles = tiles_running(instruction.first_part_only);
     const double num_stages = num_stages_of(window.buffer);
     const double sharing =
-        instruction.as<Load>()
-            ? std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles)
-            : 1;
-    const bool shifts =
-        sharing > 1 && may_shift(stage_, window.buffer, static_cast<int>(num_stages));
+        std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles);
+    const bool shifts = instruction.as<Load>() && sharing > 1 &&
+                        may_shift(stage_, window.buffer, static_cast<int>(num_stages));
     double first_hand = 1 / sharing;
     if (shifts) {
       // On a ring longer than the row that shares it, one new shard enters at each step.
@@ -320,25 +322,32 @@ class MeshModel {
       if ((split.set & reduce.vars) != 0) group *= parts_with_work(split);
     }
     if (group == 1) return;
-    const double levels = network_.reduction ? 1 : std::ceil(std::log2(group));
-    const double merge =
-        network_.reduction ? 0 : merge_cycles(machine_, totals.each() / sizeof(float));
-    const double up = levels * (chain_cycles(totals.each(), network_.reduction ? group : 1) +
-                                merge - constants_.nearer_in_group * request_cycles_);
-    const double latency = up + (reduce.to_all ? spread_cycles(totals.each(), group - 1) : 0);
+    const bool is_ring = combines_in_pieces(machine_, reduce, totals.each(), totals.longest, group);
+    const double bytes = totals.each() / (is_ring ? group : 1);
+    const double levels = is_ring              ? group - 1
+                          : network_.reduction ? 1
+                                               : std::ceil(std::log2(group));
+    const double merge = network_.reduction ? 0 : merge_cycles(machine_, bytes / sizeof(float));
+    const double hop = chain_cycles(bytes, network_.reduction ? group : 1) -
+                       constants_.nearer_in_group * request_cycles_;
+    const double back = !is_ring        ? (reduce.to_all ? spread_cycles(bytes, group - 1) : 0)
+                        : reduce.to_all ? levels * hop
+                                        : chain_cycles(levels * bytes, 1);
+    const double latency = levels * (hop + merge) + back;
     if (network_.back_pressure) costs_[scope].blocked_reduces += totals.runs;
     usage_.busy(Engine::Vector) += totals.runs * levels * merge;
-    usage_.noc_bytes +=
-        totals.amount * tile_.like_it * (group - 1) / group * (reduce.to_all ? 2 : 1);
-    bytes_in_ += totals.amount * levels;
-    bytes_out_ += reduce.to_all ? totals.amount : 0;
+    usage_.noc_bytes += totals.amount * tile_.like_it * (group - 1) / group *
+                        (reduce.to_all ? 2 : 1 + (is_ring ? 1 / group : 0));
+    bytes_in_ += totals.runs * bytes * levels * (is_ring ? 2 : 1);
+    bytes_out_ += totals.amount * ((reduce.to_all ? 1 : 0) + (is_ring ? 1 : 0));
     const double num_stages = num_stages_of(reduce.buffer);
     // An accumulator that all need holds up the next; those that only one tile needs travel
     // together.
     const double shown = reduce.to_all ? latency : std::max(latency - longest_reduce_, 0.0);
     longest_reduce_ = reduce.to_all ? 0 : std::max(longest_reduce_, latency);
     const double each = std::max(shown - (pace_ == Engine::Vector ? levels * merge : 0), 0.0);
-    const double exposed = (each - hide(each)) * (reduce.to_all ? 1 : 1 - constants_.senders_ahead);
+    const double exposed =
+        (each - hide(each)) * (reduce.to_all || is_ring ? 1 : 1 - constants_.senders_ahead);
     waits_ += each + (num_stages == 1 ? (totals.runs - 1) * exposed : 0);
     last_step_ += shown;
     costs_[scope].reduces += totals.runs * shown;

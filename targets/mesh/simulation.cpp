@@ -24,6 +24,7 @@ class Simulation {
         states_(hazards_.waits_for.size()) {
     for (int tile = 0; tile < std::ssize(trace.tiles); ++tile)
       tile_of_.resize(hazards_.first_task[tile + 1], tile);
+    for (const TileTrace& tile : trace.tiles) hides_.emplace_back(tile.test_count);
     for (const Instruction& instruction : stage_.program.code)
       engine_at_.push_back(stage_.prices.engine_of(instruction));
     if (watch.recording) recorder_.emplace(*watch.recording, plan, stage, trace);
@@ -103,15 +104,25 @@ class Simulation {
       const int id = engine.ready.top();
       engine.ready.pop();
       const Task& task = *ref(id).task;
+      const bool runs = !is_skipped(id);
+      const double cycles = runs ? task.cycles : 0;
       engine.busy = true;
-      engine.busy_cycles += task.cycles;
-      earliest_end_ = std::max(earliest_end_, now_ + engine.work_left);
+      engine.busy_cycles += cycles;
+      earliest_end_ = std::max(earliest_end_, now_ + (values_ ? 0 : engine.work_left));
       engine.work_left -= task.cycles;
-      if (recorder_) recorder_->add_work(ref(id).tile, engine_for(task), task, now_);
-      events_.push({now_ + task.cycles, Event::Kind::EngineDone, id});
-      if (values_) values_->poison(ref(id));
-      if (values_ && task.transfer == kNone) values_->run(ref(id));
+      if (recorder_ && runs) recorder_->add_work(tile, engine_for(task), task, now_);
+      events_.push({now_ + cycles, Event::Kind::EngineDone, id});
+      if (values_ && runs) values_->poison(ref(id));
+      if (values_ && runs && task.transfer == kNone) values_->run(ref(id));
+      if (values_ && task.test != kNone)
+        hides_[tile][task.test] = !runs || values_->is_zero(ref(id));
     }
+  }
+
+  /// Without data, every block counts as visible.
+  bool is_skipped(int id) const {
+    const auto [tile, task] = ref(id);
+    return task->skipped_by != kNone && hides_[tile][task->skipped_by];
   }
 
   /// A transfer starts when its data is ready and every receiver has a free slot.
@@ -132,8 +143,15 @@ class Simulation {
     }
     posted_.erase(number);
     if (values_) {
+      // A multicast that any tile needs still passes them all.
       std::vector<TaskRef> parties;
-      for (const int task : tasks) parties.push_back(ref(task));
+      for (const int task : tasks) {
+        if (!is_skipped(task)) parties.push_back(ref(task));
+      }
+      if (parties.empty()) {
+        for (const int task : tasks) events_.push({now_, Event::Kind::PartyDone, task});
+        return;
+      }
       values_->move(transfer, parties);
     }
     if (recorder_) recorder_->start_transfer(number, now_);
@@ -183,6 +201,7 @@ class Simulation {
   std::vector<EngineState> engines_;
   std::vector<State> states_;
   std::vector<int> tile_of_;
+  std::vector<std::vector<bool>> hides_;  ///< By tile and test.
   std::unordered_map<int, std::vector<int>> posted_;
   std::vector<Engine> engine_at_;  ///< By instruction.
   std::optional<Recorder> recorder_;

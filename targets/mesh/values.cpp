@@ -96,8 +96,27 @@ void Values::run(TaskRef ref) {
   if (task.kind == Task::Kind::Compute)
     return runner_->compute(task.position, trace_->box_of(task, stage_->program), task.fresh,
                             task.unmasked);
+  if (task.piece != kNone) return merge_piece(ref);
   const std::span<const Use> uses = trace_->tiles[ref.tile].uses_of(task);
   merge(task.position, slot_data(ref.tile, uses[1]), slot_data(ref.tile, uses[0]));
+}
+
+bool Values::is_zero(TaskRef ref) {
+  int64_t count = 0;
+  std::memcpy(&count, slot_data(ref.tile, trace_->tiles[ref.tile].uses_of(*ref.task).back()),
+              sizeof count);
+  return count == 0;
+}
+
+/// The rest of the incoming slot is stale, so it takes the whole merge, and gives back the piece.
+void Values::merge_piece(TaskRef ref) {
+  const std::span<const Use> uses = trace_->tiles[ref.tile].uses_of(*ref.task);
+  merge(ref.task->position, slot_data(ref.tile, uses[0]), slot_data(ref.tile, uses[1]));
+  const BoxView box = trace_->box_of(*ref.task, stage_->program);
+  const Buffer& buffer = stage_->program.buffers[uses[1].buffer];
+  cpu::copy_region(cpu::view_of_slot(*stage_, uses[1], box, arena(ref.tile)),
+                   cpu::view_of_slot(*stage_, uses[0], box, arena(ref.tile)),
+                   trace_->piece_of(*ref.task, buffer), element_bytes(buffer.type));
 }
 
 void Values::merge(int position, void* accumulator, const void* incoming) const {
@@ -123,14 +142,16 @@ cpu::View Values::window_view(int position, int home) {
 }
 
 void Values::move(const Transfer& transfer, std::span<const TaskRef> parties) {
+  const auto* gather = stage_->program.code[transfer.position].as<Gather>();
   for (const TaskRef ref : parties) bind(ref);
-  if (const auto* gather = stage_->program.code[transfer.position].as<Gather>()) {
+  if (gather) {
+    bind(parties[0]);
     runner_->tensor_origin(gather->tensor) = tensor_view(gather->tensor, kNone).origin;
-    return runner_->gather(*gather, trace_->box_of(*parties[0].task, stage_->program));
+    runner_->gather(*gather, trace_->box_of(*parties[0].task, stage_->program));
   }
   const BoxView region = trace_->region_of(transfer, stage_->program);
   const int64_t bytes = element_bytes(stage_->program.buffers[transfer.buffer].type);
-  const std::span senders = parties.first(transfer.senders.size());
+  const std::span senders = parties.first(gather ? 1 : transfer.senders.size());
   if (transfer.adds) {
     for (const TaskRef sender : senders) {
       merge(transfer.position, slot_data(parties.back().tile, moved_by(parties.back())),

@@ -25,6 +25,8 @@ class Values {
   void poison(TaskRef ref);
   /// A Compute or a Merge.
   void run(TaskRef ref);
+  /// Of a Compute that has run, and whose result is one integer.
+  bool is_zero(TaskRef ref);
   /// `parties` are the senders, then the receivers.
   void move(const Transfer& transfer, std::span<const TaskRef> parties);
   /// Copies placed outputs from their shards to the caller's arrays.
@@ -41,6 +43,7 @@ class Values {
   /// Points the runner at the task's slots.
   void bind(TaskRef ref);
   void merge(int position, void* accumulator, const void* incoming) const;
+  void merge_piece(TaskRef ref);
   const Use& moved_by(TaskRef ref) const;
   cpu::View slot_view(TaskRef ref);
   cpu::View window_view(int position, int home);

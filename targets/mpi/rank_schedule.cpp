@@ -102,7 +102,8 @@ class Rehearsal {
     Progress& progress = progress_[task.transfer];
     if (!progress.has_started) {
       Message message = message_of(task.transfer);
-      if (message.group.size() == 1) {
+      // Each rank has all of a gathered tensor.
+      if (message.group.size() == 1 || stage_.program.code[transfer.position].as<Gather>()) {
         note(tile, Step::Kind::Local);
         return true;
       }

@@ -75,10 +75,7 @@ bool KernelFootprint::serves_one_warp() const {
   return static_cast<double>(machine_.matrix.rows) <= kWarpRows;
 }
 
-bool KernelFootprint::is_narrow(const Dot& dot) const {
-  const DType type = program_.buffers[dot.left].type;
-  return element_bytes(type) == 2 && program_.buffers[dot.right].type == type;
-}
+bool KernelFootprint::is_narrow(const Dot& dot) const { return element_bytes(dot.type) <= 2; }
 
 double KernelFootprint::held_elements() const {
   std::vector<Range> lives(program_.buffers.size(), {INT32_MAX, 0});

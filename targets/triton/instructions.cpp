@@ -308,12 +308,14 @@ void InstructionPrinter::compute(const Compute& compute, bool is_unmasked) {
   }
   const Axes axes = scope_.axes_of(vars);
   if (compute.is_scatter()) return scatter(compute, axes);
-  std::map<NodeId, Term> operands;
-  const std::vector<NodeId> in_term = formula_nodes(scope_.graph, compute, compute.term);
-  for (const auto& [node, buffer] : compute.operands) {
-    if (std::ranges::binary_search(in_term, node)) operands[node] = operand(buffer, axes);
+  if (compute.as<Compute::Scan>()) return scan(compute, axes);
+  if (const auto* top = compute.as<Compute::Top>(); top && has(set_of(axes), top->rank)) {
+    if (compute.start() == Compute::Start::Fresh) clear(compute);
+    const Axes own = scope_.axes_of(vars & ~bit(top->rank));
+    return keep_best(compute.out, scope_.axes_of(compute.kept), top->rank,
+                     operand(compute.operands[0].second, own), own, compute.reduced());
   }
-  terms_.begin(axes, std::move(operands));
+  begin(compute, {compute.term}, axes);
   Term term = terms_.print(is_unmasked ? compute.unmasked->formula : compute.term);
   if (compute.as<Compute::Map>()) return write(compute.out, term, axes);
   if (const int kept = compute.term_out(); kept != kNone) {
@@ -330,21 +332,55 @@ void InstructionPrinter::compute(const Compute& compute, bool is_unmasked) {
   reduce(compute, term, axes);
 }
 
+void InstructionPrinter::begin(const Compute& compute, const std::vector<NodeId>& roots,
+                               const Axes& axes) {
+  std::map<NodeId, Term> operands;
+  for (const NodeId root : roots) {
+    const std::vector<NodeId> nodes = formula_nodes(scope_.graph, compute, root);
+    for (const auto& [node, buffer] : compute.operands) {
+      if (std::ranges::binary_search(nodes, node)) operands[node] = operand(buffer, axes);
+    }
+  }
+  terms_.begin(axes, std::move(operands));
+}
+
+Term InstructionPrinter::within(const Term& term, VarSet vars, const Axes& axes, Op op) {
+  VarSet masked = 0;
+  for (const int var : scope_.axes_of(vars))
+    masked |= scope_.lanes[var].mask.empty() ? 0 : bit(var);
+  return terms_.or_identity(term, scope_.masks(vars, axes), masked, op);
+}
+
+void InstructionPrinter::clear(const Compute& compute) {
+  const Axes kept = scope_.axes_of(compute.kept);
+  const DType type = is_float(program_.buffers[compute.out].type) ? DType::F32 : DType::Int64;
+  writers_[compute.out] = 2;
+  terms_.begin(kept, {});
+  write(compute.out,
+        terms_.print(scope_.graph.add({.type = type, .value = identity_of(compute.op(), type)})),
+        kept);
+}
+
+std::pair<std::string, std::string> InstructionPrinter::counted_range(const Compute& count,
+                                                                      int var) {
+  const Axes axes = scope_.axes_of(count.vars() | bit(var));
+  begin(count, {count.term}, axes);
+  const Term holds = terms_.converted(terms_.print(count.term), DType::Bool);
+  const std::string visible = scope_.names.fresh("visible");
+  scope_.code.define(visible,
+                     all_of(joined({holds.atom()}, scope_.masks(count.vars() | bit(var), axes))));
+  const auto extreme = [&](const char* function, const std::string& other) {
+    return fmt::format("{}(tl.where({}, {}, {}))", function, visible, indices_of(bit(var), axes)[0],
+                       other);
+  };
+  return {extreme("tl.min", scope_.text(scope_.extents[var])), extreme("tl.max", "-1")};
+}
+
 void InstructionPrinter::reduce(const Compute& compute, const Term& term, const Axes& axes) {
   const VarSet reduced = compute.reduced();
-  VarSet masked = 0;
-  for (const int var : scope_.axes_of(reduced))
-    masked |= scope_.lanes[var].mask.empty() ? 0 : bit(var);
-  Term total =
-      terms_.reduced(terms_.or_identity(term, scope_.masks(reduced, axes), masked, compute.op()),
-                     reduced, compute.op());
+  Term total = terms_.reduced(within(term, reduced, axes, compute.op()), reduced, compute.op());
   const Axes kept = scope_.axes_of(compute.kept);
-  std::map<NodeId, Term> operands;
-  for (const NodeId node : formula_nodes(scope_.graph, compute, compute.rescale())) {
-    const auto found = std::ranges::find(compute.operands, node, &std::pair<NodeId, int>::first);
-    if (found != compute.operands.end()) operands[node] = operand(found->second, kept);
-  }
-  terms_.begin(kept, std::move(operands));
+  begin(compute, {compute.rescale()}, kept);
   if (compute.start() == Compute::Start::Fresh) {
     total.is_moderate = compute.is_contraction();
     return write(compute.out, total, kept);
@@ -364,7 +400,7 @@ void InstructionPrinter::reduce(const Compute& compute, const Term& term, const 
 /// With one axis for each of `groups`. Lanes that pad the sum are zero, as the other operand's may
 /// be anything.
 std::string InstructionPrinter::dot_operand(int buffer, const std::vector<Axes>& groups,
-                                            VarSet reduced, bool is_narrow) {
+                                            VarSet reduced, DType type) {
   Axes axes;
   std::vector<std::string> counts;
   for (const Axes& group : groups) {
@@ -372,8 +408,7 @@ std::string InstructionPrinter::dot_operand(int buffer, const std::vector<Axes>&
     if (!group.empty())
       counts.push_back(join_as(group, [&](int var) { return scope_.lanes[var].count; }, " * "));
   }
-  Term term = terms_.converted(operand(buffer, axes),
-                               is_narrow ? program_.buffers[buffer].type : DType::F32);
+  Term term = terms_.converted(operand(buffer, axes), type);
   const std::vector<std::string> masks =
       is_loaded_[buffer] ? std::vector<std::string>() : scope_.masks(reduced, axes);
   if (!masks.empty())
@@ -387,20 +422,17 @@ std::string InstructionPrinter::dot_operand(int buffer, const std::vector<Axes>&
 void InstructionPrinter::contract(const Compute& compute, const Dot& dot) {
   const Axes batch = scope_.axes_of(dot.batch), rows = scope_.axes_of(dot.rows);
   const Axes cols = scope_.axes_of(dot.cols), depth = scope_.axes_of(dot.depth);
-  const DType type = program_.buffers[dot.left].type;
-  const bool is_narrow = is_float(type) && program_.buffers[dot.right].type == type;
-  const std::string left =
-      dot_operand(dot.left, {batch, rows, depth}, compute.reduced(), is_narrow);
+  const std::string left = dot_operand(dot.left, {batch, rows, depth}, compute.reduced(), dot.type);
   const std::string right =
-      dot_operand(dot.right, {batch, depth, cols}, compute.reduced(), is_narrow);
+      dot_operand(dot.right, {batch, depth, cols}, compute.reduced(), dot.type);
   const Axes kept = scope_.axes_of(compute.kept);
   const Axes own = joined(joined(batch, rows), cols);
   const bool is_flat = batch.size() <= 1 && rows.size() == 1 && cols.size() == 1;
   const bool adds = compute.start() != Compute::Start::Fresh;
-  const bool adds_itself = adds && is_flat && own == kept;
+  const bool adds_itself = adds && is_flat && own == kept && is_float(dot.type);
   Term total{fmt::format("_dot({}, {}, {}, PRECISION)", left, right,
                          adds_itself ? operand(compute.out, kept).text : "None"),
-             DType::F32, set_of(kept)};
+             is_float(dot.type) ? DType::F32 : DType::Int32, set_of(kept)};
   if (!is_flat) total.text += fmt::format(".reshape({})", scope_.shape(own));
   total.text = KernelScope::aligned(total.text, own, kept);
   terms_.begin(kept, {});
@@ -412,19 +444,14 @@ void InstructionPrinter::contract(const Compute& compute, const Dot& dot) {
 void InstructionPrinter::scatter(const Compute& compute, const Axes& axes) {
   const int into = compute.as<Compute::Scatter>()->into;
   const Axes kept = scope_.axes_of(compute.kept);
-  terms_.begin(kept, {});
-  if (compute.start() == Compute::Start::Fresh) {
-    writers_[compute.out] = 2;
-    write(compute.out, terms_.print(scope_.graph.real(0)), kept);
-  }
+  if (compute.start() == Compute::Start::Fresh) clear(compute);
   terms_.begin(axes, {});
   const Term place = terms_.apply(Op::Equal, {operand(compute.operands[0].second, axes),
                                               terms_.print(scope_.graph.index(into))});
   const std::string lands = scope_.names.fresh("lands");
   scope_.code.define(lands, all_of(joined({place.atom()}, scope_.masks(compute.reduced(), axes))));
   // No index lands in most blocks.
-  scope_.code.open(
-      fmt::format("if tl.max(tl.ravel({}.to(tl.int32) + tl.zeros([1], tl.int32))) > 0", lands));
+  scope_.code.open(fmt::format("if _any({})", lands));
   const Term terms =
       terms_.or_identity(operand(compute.operands[1].second, axes), {lands}, place.vars, Op::Add);
   const Term total = terms_.reduced(terms, compute.reduced(), Op::Add);
@@ -474,10 +501,14 @@ void InstructionPrinter::merge(const Reduce& reduce) {
     parts |= bit(scope_.parts_var(var));
   if (parts == 0) return;
   const auto [term, axes] = read(reduce.buffer);
-  terms_.begin(axes, {});
-  const Term total = terms_.reduced(
-      terms_.or_identity(term, scope_.masks(parts, axes), parts, reduce.op), parts, reduce.op);
   const Axes kept = scope_.axes_of(set_of(axes) & ~parts);
+  if (reduce.rank != kNone && has(set_of(axes), reduce.rank)) {
+    const Term keys = variable("parts", term);
+    clear({.kind = Compute::Top{{}, reduce.rank}, .out = reduce.buffer, .kept = set_of(kept)});
+    return keep_best(reduce.buffer, kept, reduce.rank, keys, axes, parts | bit(reduce.rank));
+  }
+  terms_.begin(axes, {});
+  const Term total = terms_.reduced(within(term, parts, axes, reduce.op), parts, reduce.op);
   terms_.begin(kept, {});
   write(reduce.buffer, total, kept);
 }

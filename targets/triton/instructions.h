@@ -20,6 +20,14 @@ class InstructionPrinter {
   void allocate(int buffer, const BoxExpr& box) { origins_[buffer] = box; }
   /// With `is_unmasked`, a formula leaves out its tests of indices.
   void print(const Instruction& instruction, bool is_unmasked);
+  /// Gives a reduction's accumulator its first value.
+  void clear(const Compute& compute);
+  /// Whether a SkipUnless lets its block run.
+  std::string condition_of(const SkipUnless& skip) {
+    return operand(skip.buffer, {}).text + " != 0";
+  }
+  /// The least and the greatest index of `var` at which a count has a term that is not zero.
+  std::pair<std::string, std::string> counted_range(const Compute& count, int var);
   /// At the end of their loop, saves partial results or reads them back.
   void exchange(int partials);
 
@@ -54,10 +62,22 @@ class InstructionPrinter {
   void compute(const Compute& compute, bool is_unmasked);
   void reduce(const Compute& compute, const Term& term, const Axes& axes);
   void contract(const Compute& compute, const Dot& dot);
-  std::string dot_operand(int buffer, const std::vector<Axes>& groups, VarSet reduced,
-                          bool is_narrow);
+  std::string dot_operand(int buffer, const std::vector<Axes>& groups, VarSet reduced, DType type);
   void scatter(const Compute& compute, const Axes& axes);
   void merge(const Reduce& reduce);
+  /// Starts a formula of the Compute, with the operands that it reads.
+  void begin(const Compute& compute, const std::vector<NodeId>& roots, const Axes& axes);
+  /// The term where all of `vars` are in range, and elsewhere what a reduction starts from.
+  Term within(const Term& term, VarSet vars, const Axes& axes, Op op);
+
+  // In orders.cpp.
+  void scan(const Compute& compute, const Axes& axes);
+  /// Inserts keys in order into a buffer, whose axes are `kept`.
+  void keep_best(int buffer, const Axes& kept, int rank, const Term& keys, const Axes& axes,
+                 VarSet reduced);
+  /// A variable that later lines may assign.
+  Term variable(const std::string& name, const Term& first);
+  Term taken(const Term& block, const std::string& places, int var, const Axes& axes) const;
 
   KernelScope& scope_;
   const Program& program_ = scope_.stage.program;

@@ -12,6 +12,16 @@ int64_t covering(int64_t size) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(size, 1)));
 }
 
+/// Empty for integers that tl.dot would not sum exactly.
+std::optional<DType> dot_type(DType a, DType b) {
+  if (!is_float(a) || !is_float(b))
+    return a == DType::Int8 && b == a ? std::optional(a) : std::nullopt;
+  // Either 16-bit type holds an 8-bit float exactly.
+  if (element_bytes(a) < element_bytes(b)) std::swap(a, b);
+  if (element_bytes(b) == 1) return element_bytes(a) == 1 ? DType::F16 : a;
+  return a == b ? a : DType::F32;
+}
+
 }  // namespace
 
 VarSet Kernel::axes(VarSet vars) const {
@@ -27,6 +37,8 @@ Kernels::Kernels(const MappedStage& stage)
   const auto count = static_cast<int>(stage.program.graph.vars.size());
   const VarSet kept = nest.distributed & ~stage.source.reduced;
   whole = static_cast<VarSet>((uint64_t{1} << count) - 1) & ~nest.looped;
+  for (const int var : Members{stage.source.whole})
+    growing |= stage.program.graph.vars[var].extent.is_constant() ? 0 : bit(var);
   last_loop_.fill(kNone);
   single = kept;
   for (const int var : Members{kept}) order.push_back(var);
@@ -72,7 +84,10 @@ int Kernels::most_parts() const {
 }
 
 VarSet Kernels::vars_of(const Instruction& instruction) const {
-  if (const auto* compute = instruction.as<Compute>()) return compute->vars();
+  if (const auto* compute = instruction.as<Compute>()) {
+    const auto* top = compute->as<Compute::Top>();
+    return compute->vars() & ~(top ? bit(top->rank) : 0);
+  }
   const auto* reduce = instruction.as<Reduce>();
   const Window* window = window_of(instruction);
   return window || reduce ? stage_.program.buffers[window ? window->buffer : reduce->buffer].vars
@@ -85,13 +100,21 @@ std::optional<Dot> Kernels::as_dot(const Kernel& kernel, const Compute& compute)
     const NodeId node = stage_.program.graph[compute.term].operands[side];
     return std::ranges::find(compute.operands, node, &std::pair<NodeId, int>::first)->second;
   };
+  const std::vector<Buffer>& buffers = stage_.program.buffers;
+  const std::optional<DType> type =
+      dot_type(buffers[buffer_of(0)].type, buffers[buffer_of(1)].type);
+  if (!type) return {};
   Dot dot{kernel.axes(compute.kept & ~compute.rows() & ~compute.cols()),
           kernel.axes(compute.rows()),
           kernel.axes(compute.cols()),
           kernel.axes(compute.reduced()),
           buffer_of(0),
-          buffer_of(1)};
-  if (dot.rows == 0 || dot.cols == 0 || kernel.elements(dot.depth) < kLeastDepth) return {};
+          buffer_of(1),
+          *type};
+  const int64_t least_depth = kLeastDepth * (dot.type == DType::Int8 ? 2 : 1);
+  if (dot.rows == 0 || dot.cols == 0 ||
+      kernel.elements(dot.depth) < static_cast<double>(least_depth))
+    return {};
   const auto is_side = [&](int var) { return has(dot.rows | dot.cols, var); };
   if (has(dot.cols, *std::ranges::find_if(order, is_side))) {
     std::swap(dot.rows, dot.cols);
@@ -155,8 +178,11 @@ Kernel Kernels::slice(int number, const std::vector<int>& kernel_of) const {
     for (int at = static_cast<int>(program.code.size()); at-- > 0;) {
       const Instruction& instruction = program.code[at];
       const auto is_needed = [&](int buffer) { return needed[value_of(buffer, at)]; };
-      if (kernel.runs[at] ||
-          (kernel_of[at] != number && std::ranges::none_of(writes_of(instruction), is_needed)))
+      const bool skips_work = instruction.as<SkipUnless>() &&
+                              std::count(kernel.runs.begin() + at,
+                                         kernel.runs.begin() + end_of_scope(program, at), true) > 0;
+      if (kernel.runs[at] || (kernel_of[at] != number && !skips_work &&
+                              std::ranges::none_of(writes_of(instruction), is_needed)))
         continue;
       kernel.runs[at] = changed = true;
       used |= vars_of(instruction);
@@ -189,6 +215,7 @@ void Kernels::choose_blocks(Kernel& kernel) const {
   for (int var = 0; var < std::ssize(vars); ++var) {
     const int64_t size = has(whole, var) ? kWhole : stage_.nest.loops[last_loop_[var]].size;
     kernel.blocks[var] = std::min(size, covering(vars[var].size));
+    if (has(growing, var)) kernel.blocks[var] = std::max<int64_t>(kernel.blocks[var], 2);
     kernel.lanes[var] = covering(kernel.blocks[var]);
   }
   bool contracts = false;

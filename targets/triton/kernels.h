@@ -9,6 +9,9 @@
 
 namespace kintile::triton {
 
+/// The limit of a variable whose block grows with the call.
+inline constexpr int64_t kMostGrowingLanes = 4096;
+
 /// The accumulators of one loop over split variables.
 struct Partials {
   int position;  ///< Of the loop's end.
@@ -41,6 +44,8 @@ struct Dot {
   VarSet batch, rows, cols, depth;
   /// The buffers with the rows and with the columns.
   int left, right;
+  /// Both operands are converted to it.
+  DType type;
 };
 
 class Kernels {
@@ -52,13 +57,17 @@ class Kernels {
   VarSet split;
   /// Variables with no loop.
   VarSet whole;
+  /// Those of them that no schedule may cut, so that their blocks grow with the call.
+  VarSet growing = 0;
   /// Kept variables of which each program has just one block.
   VarSet single = 0;
   /// The order of axes in every block: the grid's, the loops', then the others.
   std::vector<int> order;
 
   /// Those that have no loop and are not on the grid, and so cannot outgrow their blocks.
-  VarSet held_whole() const { return whole & ~(stage_.nest.distributed & ~stage_.source.reduced); }
+  VarSet held_whole() const {
+    return whole & ~growing & ~(stage_.nest.distributed & ~stage_.source.reduced);
+  }
   /// Whether a variable's range in a scope is one innermost block.
   bool is_block(int var, int scope) const;
   /// A buffer that spans an inner loop is in memory, since registers cannot be sliced.

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "compiler/analysis/intervals.h"
+#include "targets/triton/mask_survey.h"
 
 namespace kintile::triton {
 namespace {
@@ -12,7 +13,8 @@ constexpr int kBandRows = 8;
 
 std::string host_lanes(const KernelScope& scope, int var) {
   constexpr int64_t kLeastLanes = 16;
-  const int64_t lanes = scope.kernel.lanes[var];
+  const int64_t lanes =
+      has(scope.kernels.growing, var) ? kMostGrowingLanes : scope.kernel.lanes[var];
   if (!has(scope.kernels.whole, var) || lanes <= kLeastLanes) return std::to_string(lanes);
   return fmt::format("_lanes({}, {})", scope.module.host_text(scope.graph.vars[var].extent), lanes);
 }
@@ -234,6 +236,12 @@ class LoopPrinter {
         continue;
       }
       const Do& step = std::get<Do>(statement.what);
+      if (const auto* skip = program_.code[step.position].as<SkipUnless>()) {
+        if (!kernel_.runs[step.position] || settled_.contains(step.position)) continue;
+        code_.open("if " + instructions_.condition_of(*skip));
+        ++opened;
+        continue;
+      }
       print_step(step, interior && interior->unmasked.contains(step.position));
     }
     while (opened-- > 0) code_.close();
@@ -246,18 +254,76 @@ class LoopPrinter {
     if (alloc) instructions_.allocate(alloc->buffer, step.box);
     if (alloc ? !is_live_carry(alloc->buffer) : !kernel_.runs[step.position]) return;
     int opened = 0;
-    for (const int var :
-         Members{alloc ? program_.buffers[alloc->buffer].vars : kernels_.vars_of(instruction)}) {
-      if (kernels_.is_block(var, instruction.scope)) continue;
-      const Steps<IndexExpr> steps{kernel_.blocks[var]};
-      const IndexExpr counter = scope_.symbol_for(scope_.names.fresh(name_of(var) + "_step"));
-      code_.open(fmt::format("for {} in range({})", text(counter),
-                             text(steps.count(step.box[var].size()))));
-      enter_block(var, steps.block(step.box[var], counter), false);
-      ++opened;
+    const auto open_loops = [&](VarSet vars) {
+      for (const int var : Members{vars & ~blocks_in(instruction.scope)}) {
+        const Steps<IndexExpr> steps{kernel_.blocks[var]};
+        const IndexExpr counter = scope_.symbol_for(scope_.names.fresh(name_of(var) + "_step"));
+        code_.open(fmt::format("for {} in range({})", text(counter),
+                               text(steps.count(step.box[var].size()))));
+        enter_block(var, steps.block(step.box[var], counter), false);
+        ++opened;
+      }
+    };
+    const auto* compute = instruction.as<Compute>();
+    if (compute && compute->is_in_block() &&
+        !is_subset(compute->reduced(), blocks_in(instruction.scope))) {
+      open_loops(compute->kept);
+      instructions_.clear(*compute);
+      open_loops(compute->reduced());
+      Compute adding = *compute;
+      std::get<Compute::Reduction>(adding.kind).start = Compute::Start::Continue;
+      instructions_.print({adding, instruction.scope}, is_unmasked);
+    } else {
+      open_loops(alloc ? program_.buffers[alloc->buffer].vars : kernels_.vars_of(instruction));
+      instructions_.print(instruction, is_unmasked);
     }
-    instructions_.print(instruction, is_unmasked);
     while (opened-- > 0) code_.close();
+  }
+
+  VarSet blocks_in(int scope) const {
+    VarSet vars = 0;
+    for (int var = 0; var < std::ssize(scope_.extents); ++var)
+      vars |= kernels_.is_block(var, scope) ? bit(var) : 0;
+    return vars;
+  }
+
+  /// A test in a loop keeps Triton from loading ahead. So a pass over the mask's data, in long
+  /// blocks, first finds the steps from the first visible index to the last.
+  RangeExpr visible_steps(const For& loop) {
+    const std::optional<MaskSurvey> survey = survey_of(scope_, loop);
+    if (!survey) return loop.steps;
+    const std::string& name = name_of(loop.var);
+    const RangeExpr all{
+        let(name + "_start",
+            greatest(loop.whole.begin, loop.whole.begin + loop.steps.begin * loop.size)),
+        let(name + "_stop", least(loop.whole.end, loop.whole.begin + loop.steps.end * loop.size))};
+    const std::string first = scope_.names.fresh(name + "_seen");
+    const std::string end = scope_.names.fresh(name + "_unseen");
+    code_.line("# Where the mask's data leaves anything visible.");
+    code_.line(fmt::format("{} = tl.cast({}, INDEX)", first, text(all.end)));
+    code_.line(fmt::format("{} = tl.cast({}, INDEX)", end, text(all.begin)));
+
+    const Lane own = scope_.lanes[loop.var];
+    Lane& lane = scope_.lanes[scope_.widened = loop.var];
+    lane = {scope_.names.fresh(name + "_wide"), std::to_string(survey->lanes),
+            scope_.names.fresh(name + "_at"), scope_.names.fresh(name + "_wide_ok")};
+    code_.open(fmt::format("for {} in range({}, {}, {})", lane.first, text(all.begin),
+                           text(all.end), lane.count));
+    code_.define(lane.index,
+                 fmt::format("{} + tl.arange(0, {}).to(INDEX)", lane.first, lane.count));
+    code_.define(lane.mask, fmt::format("{} < {}", lane.index, text(all.end)));
+    for (const int position : survey->inputs) instructions_.print(program_.code[position], false);
+    const auto [least_index, last_index] = instructions_.counted_range(*survey->count, loop.var);
+    code_.line(fmt::format("{0} = tl.minimum({0}, {1})", first, least_index));
+    code_.line(fmt::format("{0} = tl.maximum({0}, {1} + 1)", end, last_index));
+    code_.close();
+    lane = own;
+    scope_.widened = kNone;
+
+    if (!survey->expects_holes) settled_.insert(survey->skip);
+    const IndexExpr begin = scope_.symbol_for(first);
+    return Steps<IndexExpr>{loop.size}.meeting(loop.whole,
+                                               {begin, greatest(scope_.symbol_for(end), begin)});
   }
 
   /// Only a loop with a contraction and other work is bound by that work, and worth printing twice.
@@ -308,11 +374,11 @@ class LoopPrinter {
     const bool is_single = has(kernels_.single, loop.var);
     if (is_single && loop.steps == RangeExpr{0, 1}) return print_body(loop.body, nullptr);
     const std::optional<Interior> interior = is_single ? std::nullopt : interior_of(loop);
-    if (!interior) return print_steps(loop, loop.step, loop.steps, nullptr);
+    const RangeExpr steps = is_single ? loop.steps : visible_steps(loop);
+    if (!interior) return print_steps(loop, loop.step, steps, nullptr);
 
     const std::string& name = name_of(loop.var);
-    const RangeExpr all{let(name + "_first", loop.steps.begin),
-                        let(name + "_last", loop.steps.end)};
+    const RangeExpr all{let(name + "_first", steps.begin), let(name + "_last", steps.end)};
     const RangeExpr inside = Steps<IndexExpr>{loop.size}.inside(loop.whole, interior->range);
     const bool has_head = interior->range.begin != loop.whole.begin;
     const IndexExpr begin =
@@ -346,6 +412,8 @@ class LoopPrinter {
   Writer& code_ = scope_.code;
   InstructionPrinter instructions_;
   std::vector<std::string> mask_names_;
+  /// The positions of the SkipUnless instructions that their loop's bounds have made needless.
+  std::set<int> settled_;
 };
 
 }  // namespace

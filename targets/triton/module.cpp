@@ -197,12 +197,23 @@ class ModulePrinter {
     return "if " + join_as(source.outputs, is_filled, " or ");
   }
 
+  void check_stage(size_t at) {
+    const Stage& source = plan_.pipeline.stages[at];
+    for (const auto& [holds, text] : source.requirements) require(holds, text);
+    for (const int var : Members{Kernels(plan_.view(plan_.stages[at])).growing}) {
+      const Var& own = source.graph.vars[var];
+      require(is_at_most(own.extent, kMostGrowingLanes),
+              fmt::format("{}, which a program holds whole, is at most {}", own.name,
+                          kMostGrowingLanes));
+    }
+  }
+
   void add_stages_in_slabs(const Slab& slab) {
     Writer each, after;
     for (size_t at = slab.group.first; at <= slab.group.last; ++at) {
       const Stage& source = plan_.pipeline.stages[at];
       for (Writer* part : {&host_, &each, &after}) part->open(if_filled(source));
-      for (const auto& [holds, text] : source.requirements) require(holds, text);
+      check_stage(at);
       print_stage(plan_, at, "", module_, functions_, {host_, each, after}, &slab);
       for (Writer* part : {&host_, &each, &after}) part->close();
     }
@@ -217,7 +228,7 @@ class ModulePrinter {
     const Stage& source = plan_.pipeline.stages[at];
     if (source.outputs.empty()) return;
     host_.open(if_filled(source));
-    for (const auto& [holds, text] : source.requirements) require(holds, text);
+    check_stage(at);
     std::vector<std::string> fits;
     for (const int var : Members{Kernels(plan_.view(plan_.stages[at])).held_whole()}) {
       const Var& own = source.graph.vars[var];

@@ -104,9 +104,9 @@ std::string triton_type(DType type) {
     case DType::BF16: return "tl.bfloat16";
     case DType::F16: return "tl.float16";
     case DType::Int8: return "tl.int8";
+    case DType::F8E4M3:
+    case DType::F8E5M2:
     case DType::UInt8: return "tl.uint8";
-    case DType::F8E4M3: return "tl.float8e4nv";
-    case DType::F8E5M2: return "tl.float8e5";
     case DType::Int32: return "tl.int32";
     case DType::Int64: return "tl.int64";
     case DType::Bool: break;
@@ -115,6 +115,8 @@ std::string triton_type(DType type) {
 }
 
 std::string torch_type(DType type) {
+  if (type == DType::F8E4M3) return "torch.float8_e4m3fn";
+  if (type == DType::F8E5M2) return "torch.float8_e5m2";
   return type == DType::Bool ? "torch.bool" : "torch" + triton_type(type).substr(2);
 }
 

@@ -25,7 +25,7 @@ std::string float_literal(double value);
 /// "(a, b)", and "(a,)" for one.
 std::string tuple_of(const std::vector<std::string>& items);
 
-/// As both `tl` and `torch` call it, but for bool.
+/// Kernels hold an 8-bit float as its code, since few cards have these types.
 std::string triton_type(DType type);
 std::string torch_type(DType type);
 

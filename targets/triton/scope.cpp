@@ -210,7 +210,7 @@ Axes KernelScope::axes_of(VarSet vars) const {
     if (has(vars, var)) axes.push_back(var);
   }
   for (const int var : kernels.order) {
-    if (has(vars, var) && kernel.lanes[var] > 1) axes.push_back(var);
+    if (has(vars, var) && (kernel.lanes[var] > 1 || var == widened)) axes.push_back(var);
   }
   return axes;
 }

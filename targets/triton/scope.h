@@ -112,6 +112,8 @@ class KernelScope {
   std::vector<Argument> arguments;
   std::vector<IndexExpr> extents;  ///< By variable.
   std::vector<Lane> lanes;         ///< By variable, and then for each `parts_var`.
+  /// A variable that is an axis for now, though its block may be a scalar.
+  int widened = kNone;
   /// Values that are the same for every program, and then the code.
   Writer uniforms, code;
   /// Some index formula could overflow 32 bits, however small the call.

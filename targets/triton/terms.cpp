@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "compiler/analysis/intervals.h"
+
 namespace kintile::triton {
 namespace {
 
@@ -47,7 +49,9 @@ const char* format_of(Op op, bool on_floats) {
     case Op::LessEqual: return "{} <= {}";
     case Op::Equal: return "{} == {}";
     case Op::NotEqual: return "{} != {}";
+    case Op::BitAnd:
     case Op::And: return "{} & {}";
+    case Op::BitOr:
     case Op::Or: return "{} | {}";
     case Op::Not: return "~{}";
     // Triton's minus sign subtracts from zero, which never gives a negative zero.
@@ -65,14 +69,12 @@ const char* format_of(Op op, bool on_floats) {
     case Op::Sin: return "tl.sin({})";
     case Op::Cos: return "tl.cos({})";
     case Op::Select: return "tl.where({}, {}, {})";
-    case Op::Round:
-    case Op::BitAnd:
-    case Op::BitOr:
-    case Op::BitXor:
-    case Op::ShiftLeft:
-    case Op::ShiftRight:
-    case Op::ToKey:
-    case Op::FromKey:
+    case Op::Round: return "_round({})";
+    case Op::BitXor: return "{} ^ {}";
+    case Op::ShiftLeft: return "_shift_left({}, {})";
+    case Op::ShiftRight: return "_shift_right({}, {})";
+    case Op::ToKey: return "_to_key({})";
+    case Op::FromKey: return "_from_key({})";
     case Op::Cast: break;
   }
   refuse_op(op, "operands that need no conversion");
@@ -84,6 +86,8 @@ const char* exact_format_of(Op op) {
   if (op == Op::Sqrt) return "tl.sqrt_rn({})";
   return op == Op::Exp ? "_exp({})" : nullptr;
 }
+
+bool is_narrow_float(DType type) { return is_float(type) && element_bytes(type) < 4; }
 
 bool may_be_product(const Graph& graph, NodeId id) {
   if (!graph.is_map(id, Op::Select)) return graph.is_map(id, Op::Mul);
@@ -189,7 +193,11 @@ Term TermPrinter::print_map(NodeId id) {
   if (node.op == Op::Cast) {
     const std::optional<Term> direct =
         node.type == DType::F32 ? index_as_float(node.operands[0]) : std::nullopt;
-    const Term operand = direct ? *direct : print(node.operands[0]);
+    Term operand = direct ? *direct : print(node.operands[0]);
+    // A GPU converts 64 bits far more slowly than 32.
+    if (is_float(node.type) && operand.type == DType::Int64 && operand.reach == inf &&
+        widest_interval(graph_, node.operands[0]).is_inside(INT32_MIN, INT32_MAX))
+      operand = converted(operand, DType::Int32);
     return node.type == DType::Int64 && operand.reach < inf ? operand
                                                             : converted(operand, node.type);
   }
@@ -303,8 +311,7 @@ Term TermPrinter::plain(const Term& term) {
 }
 
 Term TermPrinter::as_float(const Term& term) {
-  const bool is_short = is_float(term.type) && element_bytes(term.type) == 2;
-  return is_short ? converted(term, DType::F32) : plain(term);
+  return is_narrow_float(term.type) ? converted(term, DType::F32) : plain(term);
 }
 
 Term TermPrinter::converted(const Term& given, DType type) {
@@ -316,10 +323,17 @@ Term TermPrinter::converted(const Term& given, DType type) {
   if (is_float(term.type) && !is_float(type))
     return formatted(fmt::format("_to_integer({{}}, {})", triton_type(type)), type,
                      {as_float(term)});
-  // The 16-bit types convert to and from f32 alone.
-  const auto is_short = [](DType own) { return is_float(own) && element_bytes(own) == 2; };
-  if ((is_short(type) || is_short(term.type)) && type != DType::F32)
+  // The narrow types convert to and from f32 alone.
+  if ((is_narrow_float(type) || is_narrow_float(term.type)) && type != DType::F32)
     term = converted(term, DType::F32);
+  if (term.type == DType::F8E4M3) return formatted("_from_e4m3({})", type, {term});
+  if (term.type == DType::F8E5M2) return formatted("_from_e5m2({})", type, {term});
+  if (is_float(type) && element_bytes(type) == 1) {
+    const auto [fraction_bits, bias, largest, overflow] = byte_float(type);
+    return formatted(
+        fmt::format("_to_byte_float({{}}, {}, {}, {}, {})", fraction_bits, bias, largest, overflow),
+        type, {term});
+  }
   if (type == DType::BF16) return formatted("_to_bf16({})", type, {term});
   return formatted(fmt::format("{{}}.to({})", triton_type(type)), type, {term});
 }
@@ -376,6 +390,11 @@ Term TermPrinter::apply(Op op, const std::vector<Term>& given) {
   std::vector<Term> operands = given;
   const DType type = operands.back().type;
   if (type == DType::Bool) return formatted(format_of(op, false), type, operands);
+  if (op == Op::ToKey || op == Op::FromKey) {
+    const auto [from, to] =
+        op == Op::ToKey ? std::pair(DType::F32, DType::Int64) : std::pair(DType::Int32, DType::F32);
+    return formatted(format_of(op, false), to, {converted(operands[0], from)});
+  }
   if (!is_float(type)) return apply_to_integers(op, std::move(operands));
   DType result = DType::F32;
   for (Term& operand : operands) {
@@ -398,11 +417,13 @@ Term TermPrinter::apply_to_integers(Op op, std::vector<Term> operands) {
   double reach = std::max(a.reach, b.reach);
   if (op == Op::Add || op == Op::Sub) reach = a.reach + b.reach;
   if (op == Op::Mul) reach = std::max(reach, a.reach * b.reach * KernelScope::kLargestSmallSize);
-  if (op == Op::Hash || !(reach <= KernelScope::kLargestReach)) reach = inf;
+  const bool needs_64_bits = op == Op::Hash || op == Op::ShiftLeft || op == Op::ShiftRight;
+  if (op == Op::BitAnd || op == Op::BitOr || op == Op::BitXor) reach *= 2;
+  if (needs_64_bits || !(reach <= KernelScope::kLargestReach)) reach = inf;
   const bool has_int64 = std::ranges::any_of(
       numbers, [](const Term& own) { return own.type == DType::Int64 && own.reach == inf; });
   for (Term& number : numbers) {
-    const bool is_promoted = has_int64 && op != Op::Hash && op != Op::FloorDiv && op != Op::Mod;
+    const bool is_promoted = has_int64 && !needs_64_bits && op != Op::FloorDiv && op != Op::Mod;
     if (reach == inf && !is_promoted) number = converted(number, DType::Int64);
     if (number.is_literal && (op == Op::FloorDiv || op == Op::Mod))
       number = {fmt::format("tl.full([], {}, INDEX)", number.text), DType::Int64};

@@ -13,6 +13,7 @@ import torch
 
 HAS_CARD = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_CARD else "cpu"
+NARROW = "bfloat16", "float8_e4m3fn", "float8_e5m2"
 
 
 def imported(path):
@@ -27,8 +28,10 @@ def to_tensor(array):
     array = np.asarray(array)
     if any(stride < 0 for stride in array.strides):
         array = array.copy()
-    if array.dtype == ml_dtypes.bfloat16:
-        tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype.name in NARROW:
+        tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(
+            getattr(torch, array.dtype.name)
+        )
     else:
         tensor = torch.from_numpy(array)
     placed = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=DEVICE)
@@ -36,8 +39,9 @@ def to_tensor(array):
 
 
 def to_array(tensor):
-    if tensor.dtype == torch.bfloat16:
-        return tensor.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    if (name := str(tensor.dtype).removeprefix("torch.")) in NARROW:
+        bits = torch.int16 if tensor.itemsize == 2 else torch.int8
+        return tensor.cpu().view(bits).numpy().view(getattr(ml_dtypes, name))
     return tensor.cpu().numpy()
 
 

@@ -18,7 +18,9 @@ def paged_scores(flat):
     over, page, slot = ((key,), key // s.size, key % s.size) if flat else ((p, s), p, s)
     score = kt.sum(d, q[b, d] * k[table[b, page], slot, d])
     shown = (key if flat else p * s.size + s) < length[b]
-    return one_func("paged", [q, k, table, length], b, kt.max(over, kt.select(shown, score, -kt.inf)))
+    return one_func(
+        "paged", [q, k, table, length], b, kt.max(over, kt.select(shown, score, -kt.inf))
+    )
 
 
 def paged_inputs():
@@ -52,7 +54,11 @@ def test_exported_c_gathers_pages():
 def test_the_bound_counts_gathered_bytes(mesh):
     sizes = dict(b=8, d=128, n=2048, s=16, p=256)
     report = kt.estimate(paged_scores(False), mesh, None, sizes, "bf16")
-    q, k, table = kt.Input("q", b, d), kt.Input("k", n, s, d), kt.Input("table", b, p, dtype="int32")
+    q, k, table = (
+        kt.Input("q", b, d),
+        kt.Input("k", n, s, d),
+        kt.Input("table", b, p, dtype="int32"),
+    )
     unmasked = one_func("all", [q, k, table], b, kt.sum((p, s, d), q[b, d] * k[table[b, p], s, d]))
     whole = kt.estimate(unmasked, mesh, None, sizes, "bf16")
     plain = one_func("plain", [k], (), kt.sum((n, s, d), k[n, s, d]))

@@ -28,7 +28,9 @@ def test_casts_to_fp8_round_to_even(machine, dtype, torch_dtype):
     exact = np.unique(BYTES.view(dtype).astype("f"))
     halves = (exact[1:] + exact[:-1]) / 2
     near = [np.nextafter(halves, np.float32(side)) for side in (-np.inf, np.inf)]
-    values = np.concatenate([exact, halves, *near, [464, 465, 61_440, 1e9, -1e9, np.inf]], dtype="f")
+    values = np.concatenate(
+        [exact, halves, *near, [464, 465, 61_440, 1e9, -1e9, np.inf]], dtype="f"
+    )
     largest = 448 if dtype is float8_e4m3fn else np.inf
     wanted = torch.tensor(values).clamp(-largest, largest).to(torch_dtype)
     x = kt.Input("x", i)
@@ -87,7 +89,9 @@ def test_fp8_weights_meet_f32_rows():
     rows, weights = normal(9, 70), normal(33, 70, dtype=float8_e4m3fn)
     wanted = rows @ weights.astype("d").T
     assert_close(kt.compile(algorithm)(rows, weights), wanted)
-    assert_close(Exported(algorithm, sizes=dict(i=9, j=9, k=9))(rows, weights, like=[wanted])[0], wanted)
+    assert_close(
+        Exported(algorithm, sizes=dict(i=9, j=9, k=9))(rows, weights, like=[wanted])[0], wanted
+    )
 
 
 def packed_matmul():

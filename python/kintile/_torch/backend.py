@@ -12,13 +12,14 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from kintile import _core
-from kintile._torch import ready
+from kintile._torch import flex, ready
 from kintile._torch.calls import narrowed
 from kintile._torch.decompositions import decompositions
 from kintile._torch.partition import partition
 from kintile._torch.program import Options, Program
 from kintile._torch.signature import DEVICE_TYPES, FLOAT_TYPES
 from kintile._torch.strides import Example, is_row_major, laid_out_as
+from kintile._torch.write_back import write_back_in_place
 
 
 def attention(
@@ -91,12 +92,23 @@ LOSE_STRIDES = """
 
 
 def stand_in(node: Node) -> None:
-    if node.op == "call_function":
+    if node.target is torch.ops.higher_order.flex_attention:
+        flex.stand_in(node)
+    elif node.op == "call_function":
         node.target = STAND_INS.get(node.target, node.target)
     elif node.op == "call_method" and node.target in LOSE_STRIDES.split():
         changed = node.all_input_nodes[0].meta.get("example_value")
         if not is_row_major(changed):
             node.op, node.target = "call_function", written_back(str(node.target))
+
+
+def with_writes_in_place(module: GraphModule) -> GraphModule:
+    """For a graph that has no backward pass, which might need an input's old value."""
+    call: Any = torch._guards.TracingContext.get().fw_metadata
+    # The tokens of effects, and the parts of tensor subclasses, would shift the positions.
+    if not call.tokens and len(module.graph.find_nodes(op="placeholder")) == len(call.input_info):
+        write_back_in_place(module.graph, dict(enumerate(call.mutated_inp_runtime_indices)))
+    return module
 
 
 def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) -> Any:
@@ -107,6 +119,7 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) 
             part.recompile()
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: Program(graph, options),
+        inference_compiler=lambda graph, _: Program(with_writes_in_place(graph), options),
         decompositions=decompositions(may_run=not options.shapes_only),
         partition_fn=partition,
     )

@@ -6,18 +6,15 @@ from functools import cache
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils import _pytree as pytree
 
-from kintile._torch import random_numbers, windows
+from kintile._torch import random_numbers, ready, windows
 from kintile._torch.rules import overflows
-from kintile._torch.signature import DEVICE_TYPES, TYPE_NAMES
+from kintile._torch.signature import DEVICE_TYPES, FLOAT_TYPES, TYPE_NAMES
 from kintile._torch.strides import Decomposition, with_eagers_strides
-from kintile._torch.tensor_rules import LONGEST_RUNNING_SUM
 
 aten = torch.ops.aten
 
@@ -38,7 +35,9 @@ KEPT_WHOLE = [
     aten.select_scatter.default,
 ]
 
-SUMS_A_BLOCK = 32
+
+# A selection inserts terms one by one, so for more than these a sort is faster.
+MOST_SELECTED = 1024
 
 
 def var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
@@ -58,20 +57,20 @@ def var(x: Tensor, dim: Any = None, **options: Any) -> Any:
     return both if both is NotImplemented else both[0]
 
 
-def long_running_sum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
-    """Running sums within blocks, plus the running sum of the blocks before."""
-    if x.dim() == 0 or not guard_or_false(x.shape[dim] > LONGEST_RUNNING_SUM):
+def topk(x: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    has_keys = x.dtype in (*FLOAT_TYPES, torch.int8, torch.uint8, torch.int32)
+    if not (has_keys and isinstance(k, int) and 0 < k <= MOST_SELECTED and x.dim() > 0):
         return NotImplemented
-    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
-    terms = x.to(dtype).to(torch.float32 if dtype.is_floating_point else dtype).movedim(dim, -1)
-    *rest, length = terms.shape
-    # Always some padding, so that no guard asks whether there is any.
-    count = length // SUMS_A_BLOCK + 1
-    blocks = F.pad(terms, (0, SUMS_A_BLOCK)).unfold(-1, SUMS_A_BLOCK, SUMS_A_BLOCK)
-    before = F.pad(blocks.sum(-1), (1, -1)).cumsum(-1)
-    sums = (blocks.cumsum(-1) + before[..., None]).reshape(*rest, count * SUMS_A_BLOCK)
-    sums = sums[..., :length].movedim(-1, dim)
-    return sums.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    return ready.topk(x, k, dim, largest, None, None, None)
+
+
+def over_all(position: Callable[..., Tensor]) -> Decomposition:
+    def decompose(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+        if dim is not None:
+            return NotImplemented
+        return position(x.reshape(-1), 0).reshape([1] * x.dim() if keepdim else [])
+
+    return decompose
 
 
 def overwrite(x: Tensor, source: Tensor, size: Any, stride: Any, offset: Any = None) -> Any:
@@ -167,7 +166,9 @@ def decompositions(may_run: bool) -> dict[Any, Decomposition]:
         aten.min.dim: with_positions(torch.amin, torch.argmin),
         aten.index_fill.int_Scalar: index_fill,
         aten.index_fill.int_Tensor: index_fill,
-        aten.cumsum.default: long_running_sum,
+        aten.argmax.default: over_all(torch.argmax),
+        aten.argmin.default: over_all(torch.argmin),
+        aten.topk.default: topk,
         aten.as_strided_scatter.default: overwrite,
         aten.max_unpool2d.default: unpool,
         aten.max_unpool3d.default: unpool,

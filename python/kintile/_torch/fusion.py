@@ -11,9 +11,10 @@ from torch.fx.node import map_arg
 from kintile._torch import autograd, index_rules, pointwise_rules, tensor_rules  # noqa: F401
 from kintile._torch.builder import Builder, Index, Value, is_formula
 from kintile._torch.random_numbers import is_seed
-from kintile._torch.rules import Rule, TooSlow, overflows, rule_for
+from kintile._torch.rules import Rule, TooSlow, dtype_of, overflows, rule_for
 from kintile._torch.signature import TYPE_NAMES
 from kintile._torch.sizes import Layout, plain
+from kintile._torch.write_back import READS_OLD_INPUT, write_part
 
 aten = torch.ops.aten
 RUN = torch.ops.kintile.run.default
@@ -91,6 +92,8 @@ def objection_to(node: Node, devices: set[str], reads_storage: bool) -> str | No
             return "it uses a negated view"
         elif value.dim() > HIGHEST_RANK:
             return f"it uses a tensor of more than {HIGHEST_RANK} axes"
+    if dtype_of(node) in (torch.float8_e4m3fn, torch.float8_e5m2):
+        return "its result is an 8-bit float, whose overflow PyTorch treats in its own way"
     for value in (*node.args, *node.kwargs.values()):
         if isinstance(value, complex) or (isinstance(value, int) and value >= 2**63):
             return f"it takes the scalar {value}, which a kernel cannot hold"
@@ -148,7 +151,7 @@ class Fusion:
             self.stored.add(node)
         elif node.op == "call_function" and is_view(node):
             self._bases[node] = self.base_of(node.all_input_nodes[0])
-        elif node.op != "call_function" or node.target in (RUN, operator.getitem):
+        elif node.op != "call_function" or node.target in (RUN, operator.getitem, write_part):
             self.stored.add(node)
         elif objection := self._objection_to(node, devices):
             self.objections[node] = str(objection)
@@ -209,6 +212,8 @@ class Fusion:
                 any(self._must_be_stored_for(node, reader, view) for reader, view in readers)
                 or (len(own) > 1 and node not in self.cheap)
                 or (self.rules[node].kind == "product" and not only_mapped)
+                or self.rules[node].kind == "scan"
+                or node.meta.get(READS_OLD_INPUT)
                 or is_tied(readers)
                 or depth[node] > LONGEST_CHAIN
             ):

@@ -106,6 +106,33 @@ def check_out(name: str, out: Sequence[Any], device: torch.device) -> None:
                 raise ValueError(f"{name}: the arrays in out overlap each other")
 
 
+Range = tuple[int, int, int, list[int]]
+Update = tuple["GpuKernel", list[Range]]
+
+
+def write_ranges(results: Sequence[Tensor], ranges: Sequence[Range], out: Sequence[Tensor]) -> None:
+    """From the results of a short algorithm; see dsl/updates.h."""
+    whole = set(range(len(out))) - {output for output, *_ in ranges}
+    for at in whole:
+        if (out[at].shape, out[at].dtype) != (results[at].shape, results[at].dtype):
+            raise ValueError(
+                f"out {at} must be {results[at].dtype} {list(results[at].shape)}, "
+                f"not {out[at].dtype} {list(out[at].shape)}"
+            )
+    for at in whole:
+        out[at].copy_(results[at])
+    for output, axis, start, start_axes in ranges:
+        values, target = results[output], out[output]
+        axes = range(values.dim())
+        firsts = results[start].permute([start_axes.index(own) for own in sorted(start_axes)])
+        firsts = firsts[tuple(slice(None) if own in start_axes else None for own in axes)]
+        steps = torch.arange(values.shape[axis], device=values.device)
+        places = firsts + steps.view([-1 if own == axis else 1 for own in axes])
+        # PyTorch scatters no 8-bit floats.
+        kind = torch.uint8 if values.itemsize == 1 else values.dtype
+        target.view(kind).scatter_(axis, places.expand(values.shape), values.view(kind))
+
+
 class GpuKernel:
     """Called as the core's kernels are. It has a module for each type and each bucket of sizes."""
 
@@ -115,6 +142,7 @@ class GpuKernel:
         self.name = recipe.algorithm.name
         self.variants: dict[Any, Variant] = {}
         self.calls: dict[Any, Call] = {}
+        self.updates: dict[Any, Update | None] = {}
         self.latest: Call | None = None
 
     def __call__(self, /, *inputs: Any, out: Any = None, **params: Any) -> Any:
@@ -157,11 +185,32 @@ class GpuKernel:
         if out is None:
             return call.variant.run(*inputs, **params)
         targets = self._targets(call, out)
-        spans = [span_of(target) for target in targets]
-        inputs = [x.clone() if any([meet(span_of(x), s) for s in spans]) else x for x in inputs]
-        call.variant.run(*inputs, out=targets, **params)
+        if update := self._update_for(inputs, targets):
+            kernel, ranges = update
+            write_ranges(listed(kernel(*inputs, **params)), ranges, targets)
+        else:
+            spans = [span_of(target) for target in targets]
+            inputs = [x.clone() if any([meet(span_of(x), s) for s in spans]) else x for x in inputs]
+            call.variant.run(*inputs, out=targets, **params)
         torch.autograd.graph.increment_version(targets)
         return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _update_for(self, inputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Update | None:
+        """Where a target is an input of which the kernel changes only a range."""
+        sources = tuple(
+            (at, source)
+            for at, target in enumerate(targets)
+            for source, x in enumerate(inputs)
+            if x.data_ptr() == target.data_ptr()
+            and (x.shape, x.stride(), x.dtype) == (target.shape, target.stride(), target.dtype)
+        )
+        if sources and sources not in self.updates:
+            algorithm = self.recipe.algorithm
+            fits = len(targets) == len(algorithm.outputs)
+            found = fits and _core.find_updates(algorithm, dict(sources))
+            short = found and GpuKernel(Recipe(found[0], self.recipe.machine, None))
+            self.updates[sources] = (short, found[1]) if found else None
+        return self.updates.get(sources)
 
     def _find(self, inputs: Sequence[Any], params: dict[str, Any]) -> Call:
         for x in inputs:

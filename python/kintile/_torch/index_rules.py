@@ -39,7 +39,7 @@ def gather(at: Site, x: Node, dim: int, index: Node, sparse_grad: bool = False) 
 
 
 def unless_positions(x: Node, indices: list[Node | None], *_: Any, **__: Any) -> str | None:
-    has_mask = any(dtype_of(index) == torch.bool for index in indices)
+    has_mask = any(dtype_of(index) in (torch.bool, torch.uint8, torch.int8) for index in indices)
     return "the size that a bool index selects depends on data" if has_mask else None
 
 

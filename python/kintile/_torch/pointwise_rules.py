@@ -48,6 +48,12 @@ PLAIN: dict[str, Callable[..., Value]] = {
     "cos": kt.cos,
     "maximum": kt.maximum,
     "minimum": kt.minimum,
+    "bitwise_not": operator.invert,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_left_shift __lshift__": operator.lshift,
+    "bitwise_right_shift __rshift__": operator.rshift,
     "log1p": log1p,
     "expm1": expm1,
     "exp2": lambda x: 2.0**x,
@@ -59,6 +65,7 @@ PLAIN: dict[str, Callable[..., Value]] = {
 ROUNDINGS: dict[str, Callable[..., Value]] = {
     "floor": kt.floor,
     "ceil": lambda x: -kt.floor(-x),
+    "round.default": kt.round,
     "trunc": trunc,
 }
 TESTS: dict[str, Callable[..., Value]] = {
@@ -68,12 +75,6 @@ TESTS: dict[str, Callable[..., Value]] = {
     "logical_and": lambda a, b: truth(a) & truth(b),
     "logical_or": lambda a, b: truth(a) | truth(b),
     "logical_xor": lambda a, b: truth(a) != truth(b),
-}
-ON_BOOLS: dict[str, Callable[..., Value]] = {
-    "bitwise_not": operator.invert,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.ne,
 }
 
 
@@ -100,26 +101,19 @@ def comparing(function: Callable[..., Value]) -> Callable[..., Value]:
     return formula
 
 
-def unless_bools(*operands: Any) -> str | None:
-    are_bools = all(dtype_of(x) == torch.bool or isinstance(x, bool) for x in operands)
-    return None if are_bools else "the language has no bit operations on integers"
-
-
 for name, function in PLAIN.items():
     rule("pointwise", name)(converted(function))
 for name, function in ROUNDINGS.items():
     rule("pointwise", name)(rounding(function))
 for name, function in TESTS.items():
     rule("pointwise", name)(on_elements(function))
-for name, function in ON_BOOLS.items():
-    rule("pointwise", name, unless_bools)(on_elements(function))
 for name in "eq", "ne", "lt", "le", "gt", "ge":
     rule("pointwise", name)(comparing(getattr(operator, name)))
 
 
 @rule("pointwise", "where.self")
 def where(at: Site, condition: Node, a: Any, b: Any) -> Value:
-    return kt.select(at(condition), at.as_type(a), at.as_type(b))
+    return kt.select(at.as_type(condition, torch.bool), at.as_type(a), at.as_type(b))
 
 
 def times(at: Site, value: Value, alpha: Any) -> Value:

@@ -14,8 +14,8 @@ from kintile._torch.signature import TYPE_NAMES
 
 aten = torch.ops.aten
 
-# A "product" needs its operands stored, and an "access" its first one.
-Kind = Literal["pointwise", "reduction", "product", "access", "random"]
+# A "product" needs its operands stored, and an "access" its first one. A "scan" is stored.
+Kind = Literal["pointwise", "reduction", "product", "access", "scan", "random"]
 
 
 @dataclass(frozen=True)

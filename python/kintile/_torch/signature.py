@@ -13,12 +13,17 @@ TYPES = {
     "f32": torch.float32,
     "bf16": torch.bfloat16,
     "f16": torch.float16,
+    "f8e4m3": torch.float8_e4m3fn,
+    "f8e5m2": torch.float8_e5m2,
+    "int8": torch.int8,
+    "uint8": torch.uint8,
     "int32": torch.int32,
     "int64": torch.int64,
     "bool": torch.bool,
 }
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
-FLOAT_TYPES = tuple(dtype for dtype in TYPE_NAMES if dtype.is_floating_point)
+# The 8-bit floats only store, so these are the types that an input may leave open.
+FLOAT_TYPES = torch.float32, torch.bfloat16, torch.float16
 
 # Kernels run on the first two, and only work out shapes on the last.
 DEVICE_TYPES = "cpu", "cuda", "meta"
@@ -101,7 +106,7 @@ class Signature:
         floats = [
             (declared, dtype)
             for declared, dtype in zip(self.file["inputs"], dtypes, strict=True)
-            if dtype.is_floating_point
+            if dtype in FLOAT_TYPES
         ]
         shared = [dtype for declared, dtype in floats if "dtype" not in declared]
         all_types = {dtype for _, dtype in floats}

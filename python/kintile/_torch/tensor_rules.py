@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils._sympy.functions import Max, Min
 
 from kintile import _core as kt
@@ -13,11 +12,7 @@ from kintile._torch.builder import Value
 from kintile._torch.pointwise_rules import times
 from kintile._torch.rules import Site, dtype_of, rule
 from kintile._torch.signature import TYPE_NAMES
-from kintile._torch.sizes import Form, Size, at_least, plain
-
-# A running sum is a masked sum, whose work grows with the square of its length. A longer one
-# is decomposed.
-LONGEST_RUNNING_SUM = 256
+from kintile._torch.sizes import Form, Size, at_least, plain, vars_of
 
 
 def replaced(index: Sequence[Any], axis: int, value: Any) -> list[Any]:
@@ -60,40 +55,30 @@ rule("reduction", "amin min.default")(reducing(kt.min))
 @rule("reduction", "any")
 def any_true(at: Site, x: Node, dim: Any = None, keepdim: bool = False) -> Value:
     # For the other reductions, an empty list of dims means all of them.
-    return at.as_type(x) if dim == [] else reducing(kt.max)(at, x, dim, keepdim)
+    index, over, _ = (at.index, [], 1) if dim == [] else spread(at, x, dim, keepdim)
+    return at.builder.reduce(kt.max, over, kt.cast(at.builder.read(x, index), "bool"))
 
 
-def position_of(extreme: Callable[..., kt.Expr]) -> Callable[..., Value]:
-    def formula(at: Site, x: Node, dim: int | None = None, keepdim: bool = False) -> Value:
-        index, over, count = spread(at, x, dim, keepdim)
-        term = at.builder.read(x, index)
-        place = Form()
-        for form, size in zip(index, at.builder.shape(x), strict=True):
-            place = place * size + form if dim is None else over[0]
-        wins = (term == at.builder.reduce(extreme, over, term)) | (term != term)
-        first = kt.select(wins, at.builder.value_of(place), at.builder.number(count))
-        return at.builder.reduce(kt.min, over, first)
+def along(at: Site, sweep: Callable[..., kt.Expr], over: list[Form], term: Value) -> Value:
+    """For a selection or a scan, which takes one dim."""
+    return at.builder.reduce(lambda dims, own: sweep(dims[0], own), over, term)
+
+
+def position_of(selection: Callable[..., kt.Expr]) -> Callable[..., Value]:
+    def formula(at: Site, x: Node, dim: int, keepdim: bool = False) -> Value:
+        index, over, _ = spread(at, x, dim, keepdim)
+        return along(at, selection, over, at.builder.read(x, index)) if vars_of(over) else 0
 
     return formula
 
 
-rule("access", "argmax")(position_of(kt.max))
-rule("access", "argmin")(position_of(kt.min))
+rule("reduction", "argmax")(position_of(kt.argmax))
+rule("reduction", "argmin")(position_of(kt.argmin))
 
 
-def unless_short(x: Node, dim: int, **_: Any) -> str | None:
-    shape = x.meta["val"].shape
-    is_short = len(shape) > 0 and guard_or_false(shape[dim] <= LONGEST_RUNNING_SUM)
-    return None if is_short else "it is on a scalar, or its length depends on data"
-
-
-@rule("access", "cumsum", unless_short)
+@rule("scan", "cumsum.default")
 def running_sum(at: Site, x: Node, dim: int, dtype: Any = None) -> Value:
-    builder = at.builder
-    (earlier,) = builder.new_index([builder.shape(x)[dim]], avoiding=at.index)
-    term = kt.cast(builder.read(x, replaced(at.index, dim, earlier)), TYPE_NAMES[at.dtype])
-    counts = builder.value_of(earlier) <= builder.value_of(at.index[dim])
-    return builder.reduce(kt.sum, [earlier], kt.select(counts, term, 0))
+    return along(at, kt.cumsum, [at.index[dim]] if at.index else [], at.as_type(x))
 
 
 @rule("product", "mm.default bmm.default")

@@ -48,7 +48,7 @@ def _mask(holds: tl.tensor) -> tl.tensor:
 def _dot(
     a: tl.tensor, b: tl.tensor, total: "tl.tensor | None", PRECISION: tl.constexpr
 ) -> tl.tensor:
-    if _INTERPRETED:
+    if _INTERPRETED and a.dtype != tl.int8:
         a, b = a.to(tl.float32), b.to(tl.float32)
     if a.dtype == tl.float32:
         return tl.dot(a, b, total, input_precision=PRECISION)
@@ -75,10 +75,89 @@ def _to_bf16(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def _to_integer(x: tl.tensor, TYPE: tl.constexpr) -> tl.tensor:
     """It saturates, and NaN gives zero."""
-    LARGEST: tl.constexpr = 2 ** (TYPE.primitive_bitwidth - 1) - 1
-    is_inside = tl.abs(x) < LARGEST + 1.0
-    edge = tl.where(x > 0, tl.full((), LARGEST, TYPE), tl.full((), -LARGEST - 1, TYPE))
+    LEAST: tl.constexpr = TYPE.get_int_min_value()
+    LARGEST: tl.constexpr = TYPE.get_int_max_value()
+    is_inside = (x > LEAST + 0.0) & (x < LARGEST + 1.0)
+    edge = tl.where(x > 0, tl.full((), LARGEST, TYPE), tl.full((), LEAST, TYPE))
     return tl.where(is_inside | (x != x), tl.where(is_inside, x, 0.0).to(TYPE), edge)
+
+
+@triton.jit
+def _round(x: tl.tensor) -> tl.tensor:
+    """Halves go to the even neighbour, and a zero keeps the sign."""
+    down = tl.floor(x)
+    is_odd = tl.floor(down * 0.5) != down * 0.5
+    whole = tl.where((x - down > 0.5) | ((x - down == 0.5) & is_odd), down + 1, down)
+    return tl.where(whole == 0, x * 0.0, whole)
+
+
+@triton.jit
+def _to_byte_float(
+    x: tl.tensor,
+    FRACTION_BITS: tl.constexpr,
+    BIAS: tl.constexpr,
+    LARGEST: tl.constexpr,
+    OVERFLOW: tl.constexpr,
+) -> tl.tensor:
+    bits = x.to(tl.int32, bitcast=True)
+    exponent = tl.maximum((bits >> 23 & 255) - 127, 1 - BIAS)
+    scale = (127 + FRACTION_BITS - exponent << 23).to(tl.float32, bitcast=True)
+    steps = _round(tl.where(exponent < 128, tl.abs(x), 0.0) * scale).to(tl.int32)
+    code = (exponent + BIAS - 1 << FRACTION_BITS) + steps
+    code = tl.where(x == x, tl.where(code > LARGEST, OVERFLOW, code), 0x7F)
+    return (code | bits >> 24 & 0x80).to(tl.uint8)
+
+
+@triton.jit
+def _from_e5m2(code: tl.tensor) -> tl.tensor:
+    """It is the upper half of an f16."""
+    return (code.to(tl.uint16) << 8).to(tl.float16, bitcast=True).to(tl.float32)
+
+
+@triton.jit
+def _from_e4m3(code: tl.tensor) -> tl.tensor:
+    """Read as an f16, whose bias is 8 more."""
+    bits = code.to(tl.uint16)
+    half = (bits >> 7 << 15 | (bits & 0x7F) << 7).to(tl.float16, bitcast=True)
+    return tl.where(bits & 0x7F == 0x7F, float("nan"), half.to(tl.float32) * 256.0)
+
+
+@triton.jit
+def _shift_left(a: tl.tensor, count: tl.tensor) -> tl.tensor:
+    return tl.where((count >= 0) & (count < 64), a << (count & 63), 0)
+
+
+@triton.jit
+def _shift_right(a: tl.tensor, count: tl.tensor) -> tl.tensor:
+    return a >> tl.where((count >= 0) & (count < 64), count, 63)
+
+
+@triton.jit
+def _reordered(bits: tl.tensor) -> tl.tensor:
+    """Negative floats order backwards as integers."""
+    return tl.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+
+
+@triton.jit
+def _to_key(x: tl.tensor) -> tl.tensor:
+    bits = tl.where(x == 0, 0, x.to(tl.int32, bitcast=True))
+    return tl.where(x == x, _reordered(bits), 0x7FFFFFFF).to(tl.int64)
+
+
+@triton.jit
+def _from_key(key: tl.tensor) -> tl.tensor:
+    return _reordered(key).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _taken(x: tl.tensor, places: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """The elements at these places along one axis. Places wrap around."""
+    return tl.gather(x, tl.broadcast_to(places.to(tl.int32) & x.shape[AXIS] - 1, x.shape), AXIS)
+
+
+@triton.jit
+def _any(holds: tl.tensor) -> tl.tensor:
+    return tl.max(tl.ravel(tl.where(holds, 1, 0) + tl.zeros([1], tl.int32))) > 0
 
 
 @triton.jit
@@ -245,7 +324,7 @@ def _hash(seed: tl.tensor, counter: tl.tensor) -> tl.tensor:
 @triton.jit
 def _check_index(holds: tl.tensor, MESSAGE: tl.constexpr) -> None:
     if _INTERPRETED:
-        if tl.min(tl.ravel(tl.where(holds, 1, 0) + tl.zeros([1], tl.int32))) == 0:
+        if _any(tl.where(holds, False, True)):
             raise IndexError(MESSAGE)
     else:
         tl.device_assert(holds, MESSAGE)

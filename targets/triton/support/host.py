@@ -66,16 +66,19 @@ class _Launch:
         programs: int,
         arguments: list[Any],
         places: dict[int, list[Any]],
+        byte_floats: list[int],
         options: dict[str, Any],
     ) -> None:
         self.kernel, self.grid, self.options = kernel, (programs, 1, 1), options
-        self.arguments, self.places = arguments, places
+        self.arguments, self.places, self.byte_floats = arguments, places, byte_floats
         self.compiled: Any = None
 
     def bind(self, tensors: list[torch.Tensor]) -> list[Any]:
         arguments = self.arguments.copy()
         for at, (place, *layout) in self.places.items():
             arguments[at] = TensorDescriptor(tensors[place], *layout) if layout else tensors[place]
+        for at in self.byte_floats:
+            arguments[at] = arguments[at].view(torch.uint8)
         return arguments
 
     def compile(self, tensors: list[torch.Tensor]) -> Any:
@@ -204,7 +207,9 @@ class _Plan:
         if self.on_nvidia:
             # Otherwise libdevice flushes subnormal numbers to zero.
             options["enable_reflect_ftz"] = self.has_short_floats()
-        self.launches.append(_Launch(kernel, programs, values, places, options))
+        coded = (torch.float8_e4m3fn, torch.float8_e5m2)
+        byte_floats = [at for at in places if getattr(arguments[at], "dtype", None) in coded]
+        self.launches.append(_Launch(kernel, programs, values, places, byte_floats, options))
 
     def __call__(self, tensors: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
         for shape, dtype in self.allocations:
