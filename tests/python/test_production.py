@@ -62,7 +62,7 @@ def test_the_least_floats_end_with_infinity_and_nan():
 def test_errors():
     q, k, v = normal((3, 1, 4, 16), *PAGES)
     with pytest.raises(IndexError, match="out of range"):
-        kt.paged_attention(q, k, v, LENGTHS + 8, TABLE)
+        kt.paged_attention(q, k, v, LENGTHS.clamp(min=17), TABLE)
     with pytest.raises(ValueError, match="cache_seqlens"):
         kt.paged_attention(q, k, v, 81, TABLE.clamp(0, 8))
     with pytest.raises(ValueError, match="cu_seqlens_q"):

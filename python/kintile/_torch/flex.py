@@ -102,8 +102,10 @@ def stand_in(node: Node) -> None:
     *tensors, score_mod, mask, scale, options, for_score, for_mask = arguments
     query, key, _ = map(example_of, tensors)
     *block, mask_mod = mask[-3:]
-    if query.dtype not in FLOAT_TYPES or not all(isinstance(size, int) for size in block):
+    if query.dtype not in FLOAT_TYPES:
         return
+    # They are part of the kernel, so they may not stay symbols.
+    block = [int(example_of(size)) for size in block]
     is_listed = block[0] != _LARGE_SPARSE_BLOCK_SIZE
     try:
         algorithm = algorithm_of(
