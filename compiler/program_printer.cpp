@@ -106,7 +106,10 @@ std::string ProgramPrinter::text_of(const Reduce& reduce) const {
 }
 
 std::string ProgramPrinter::text_of(const SkipUnless& skip) const {
-  return fmt::format("skip this block unless {} > 0", name_of(skip.buffer));
+  const std::string text = fmt::format("skip this block unless {} > 0", name_of(skip.buffer));
+  return skip.ends == kNone
+             ? text
+             : text + fmt::format("; {} may stop there", program_.graph.vars[skip.ends].name);
 }
 
 std::string ProgramPrinter::text_of(const LoopBegin& begin) {

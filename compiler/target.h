@@ -40,6 +40,8 @@ struct TargetTraits {
   bool any_sizes = false;
   /// A temporary that only contractions read is stored in the type that they would round it to.
   bool narrow_temporaries = false;
+  /// A block stops where its data ends, so that padding costs no time; see SkipUnless::ends.
+  bool cuts_blocks_short = false;
   /// The machine's rates for vector work and DRAM are limits that no run can beat.
   bool exact_rates = true;
 

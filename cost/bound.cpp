@@ -84,6 +84,9 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
     const std::vector<NodeId> live = graph.reachable(roots);
     const std::vector<double> fractions = unmasked_fractions(graph, live);
     const Box whole = graph.whole_box();
+    // Padding is the compiler's own, and no part of the work.
+    double unpadded = 1;
+    for (const auto& [var, share] : stage.usual_shares) unpadded *= share;
     for (const StageOutput& output : stage.outputs)
       work.elements[output.tensor] = volume(whole, output.vars());
     for (const NodeId id : live) {
@@ -103,13 +106,13 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
         work.elements[node.ref] = std::max(
             work.elements[node.ref], std::min(elements_gathered(graph, node) * fractions[id], all));
       }
-      if (node.contraction) work.matrix_flops += 2 * count;
+      if (node.contraction) work.matrix_flops += 2 * count * unpadded;
       // Only what the formula does to every element counts, and not what going online added.
       const bool per_element = (node.free & stage.reduced) != 0 || !node.is_running;
       const bool is_added = node.kind == Kind::Reduce
                                 ? !graph[node.operands[0]].has_data
                                 : id >= stage.graph.size() && !node.is_running;
-      if (!per_element || is_added || !node.has_data) continue;
+      if (!per_element || is_added || !node.has_data || unpadded < 1) continue;
       if ((node.kind == Kind::Scan ||
            (node.kind == Kind::Reduce && !node.contraction && !node.in_block)))
         work.vector_ops += count;

@@ -96,6 +96,12 @@ TripCounts::TripCounts(const MappedStage& stage, const TileSample::Part& part)
       loops_(stage.nest.loops.size()),
       weights_(stage.program.scopes.size(), part.count) {
   constexpr int kWorkLimit = 40;
+  for (const auto& [var, share] : stage.source.usual_shares) {
+    // The busiest tile is the one with the first blocks.
+    const double usual = std::ceil(share * static_cast<double>(stage.program.graph.vars[var].size));
+    if (stage.traits.cuts_blocks_short)
+      box_[var].end = std::min(box_[var].end, box_[var].begin + static_cast<int64_t>(usual));
+  }
   std::array<int, kMaxVars> last{};
   last.fill(kNone);
   for (int at = 0; at < std::ssize(loops_); ++at) {

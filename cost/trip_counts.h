@@ -82,7 +82,7 @@ class TripCounts {
   }
 
   const MappedStage& stage_;
-  const Box& box_;
+  Box box_;
   std::vector<Sizes> loops_;
   std::vector<std::pair<int, double>>
       skips_;  ///< Each test's position, and the fraction that passes it.

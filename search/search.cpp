@@ -1,5 +1,7 @@
 #include "search/search.h"
 
+#include <cmath>
+
 #include "compiler/fuse/fuse.h"
 #include "compiler/pipeline.h"
 #include "cost/bound.h"
@@ -364,7 +366,13 @@ Schedule complete_schedule(const Problem& problem, const Target& target, const C
                           is_scheduled)) {
     return given;
   }
-  const Staging best = search_schedules(problem, target, model, given, kQuickEffort).stagings[0];
+  // A temporary costs memory, so it must win by more than the model's usual error.
+  const double margin = target.traits().grid_of_blocks ? 1 : 1.05;
+  const std::vector<Staging> stagings =
+      search_schedules(problem, target, model, given, kQuickEffort).stagings;
+  const Staging& best = *std::ranges::min_element(stagings, {}, [&](const Staging& staging) {
+    return staging.cycles() * std::pow(margin, staging.stages.size());
+  });
   return best.schedule(problem.algorithm, std::vector<size_t>(best.stages.size()));
 }
 

@@ -13,7 +13,8 @@ Expansion::Expansion(const Problem& given, std::set<std::string> staged_funcs)
               given.float_type,
               given.strides,
               given.any_sizes,
-              given.narrow_temporaries},
+              given.narrow_temporaries,
+              given.cuts_blocks_short},
       staged(std::move(staged_funcs)),
       names(problem.algorithm) {
   group_routed_products(*this);

@@ -20,8 +20,13 @@ class Expansion {
   Reasons stored;
   /// The dims that no schedule may cut.
   std::set<std::string> whole;
-  /// By Func: a condition on its dims, without which an element is never read.
-  std::map<std::string, Expr> wanted;
+  /// A condition on a Func's dims, without which an element is never read. The Func's first two
+  /// dims are blocks and their members, and usual data needs these shares of them.
+  struct Wanted {
+    Expr condition;
+    double blocks, members;
+  };
+  std::map<std::string, Wanted> wanted;  ///< By Func.
 
   // For the rewrites.
   NameSource names;

@@ -1,5 +1,7 @@
 #include "compiler/fuse/groups.h"
 
+#include <cmath>
+
 #include "support/limits.h"
 #include "support/vectors.h"
 
@@ -135,7 +137,15 @@ class Grouper {
                     unflattened(rows, maximum(source(block * block_size + member), 0)));
     const Func products = stored(".grouped", joined({block, member}, routed_.columns),
                                  sum(routed_.depth, left * routed_.tensor().read(indices)));
-    expansion_.wanted.emplace(products.name(), source(block * block_size) >= 0);
+    const auto size_of = [&](const Dim& own) {
+      return static_cast<double>(expansion_.size_of(own));
+    };
+    const double full = size_of(row) / size_of(member);
+    const double used =
+        std::min(std::max(full + size_of(group) / 2, size_of(group)), size_of(block));
+    expansion_.wanted.emplace(products.name(),
+                              Expansion::Wanted{source(block * block_size + member) >= 0,
+                                                used / size_of(block), full / used});
     const Expr own = slot_of(routed_.choice(), own_row);
     return products.read(
         joined({floordiv(own, block_size), own % block_size}, indices_of(routed_.columns)));
@@ -168,6 +178,11 @@ int64_t block_size_for(const Expansion& expansion, const Routed& routed) {
   if (choices == 0 || rows < 2 * choices || rows >= kMostRows ||
       routed.columns.size() + 2 > kMaxRank)
     return 0;
+  // Where padding is free, one block should hold a whole group, so that its matrix is read once.
+  if (expansion.problem.cuts_blocks_short) {
+    const double most = rows / choices + 3 * std::sqrt(rows / choices);
+    return std::min<int64_t>(round_up(static_cast<int64_t>(most), 16), 384);
+  }
   const auto quarter =
       static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows / choices / 4)));
   return std::clamp<int64_t>(quarter, 16, 128);

@@ -71,8 +71,12 @@ class Inliner {
       }
       output.value = instantiate(func, indices);
       if (const auto wanted = expansion_.wanted.find(func.name());
-          wanted != expansion_.wanted.end())
-        output.wanted = build(wanted->second, scope, {});
+          wanted != expansion_.wanted.end()) {
+        output.wanted = build(wanted->second.condition, scope, {});
+        output.wanted_along = *Members{output.index[1].vars()};
+        stage_.usual_shares = {{*Members{output.index[0].vars()}, wanted->second.blocks},
+                               {output.wanted_along, wanted->second.members}};
+      }
       stage_.outputs.push_back(output);
       output.tensor = tensor_to_read(func.name());
       if (output.tensor != tensor) stage_.outputs.push_back(std::move(output));

@@ -191,11 +191,13 @@ struct Reduce {
 /// Leaves out the rest of its scope, for this block, if an integer buffer with no axes holds zero.
 /// That work could not change a result, so a back end may do it anyway.
 struct SkipUnless {
-  int buffer;
+  int buffer = kNone;
   /// The variables of the mask on data that it tests: those that the skipped reduction keeps, and
   /// those that it reduces.
   VarSet kept = 0;
   VarSet reduced = 0;
+  /// A whole variable, of which only the indices below the buffer's value are needed.
+  int ends = kNone;
 };
 
 struct LoopBegin {

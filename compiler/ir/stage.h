@@ -20,6 +20,7 @@ struct Problem {
   bool any_sizes = false;
   /// See TargetTraits.
   bool narrow_temporaries = false;
+  bool cuts_blocks_short = false;
 };
 
 /// What sizes that are left open must satisfy.
@@ -50,6 +51,7 @@ struct StageOutput {
   NodeId value;
   /// If set, nothing reads an element for which this is false, so it need not be stored.
   NodeId wanted = kNone;
+  int wanted_along = kNone;  ///< A whole variable, whose first indices are the wanted ones.
 
   VarSet vars() const {
     VarSet set = 0;
@@ -78,6 +80,8 @@ struct Stage {
   VarSet batch = 0;
   /// No schedule cuts these, as a kernel needs all of each: a rank, or the steps of a short scan.
   VarSet whole = 0;
+  /// Of variables that have room for any data: the share, from their start, that usual data needs.
+  std::map<int, double> usual_shares;
   /// They keep its reads in range, and matter only if it has something to store.
   std::vector<Requirement> requirements;
 

@@ -20,8 +20,12 @@ std::optional<Refusal> emit_loops(Program& program, const EmitInput& input,
   std::vector<NodeId> counts(outputs.size(), kNone);
   for (size_t at = 0; at < outputs.size(); ++at) {
     // A skip leaves out every store of its scope.
-    if (const NodeId wanted = outputs[at].wanted; wanted != kNone && outputs.size() == 1)
-      computed.push_back(counts[at] = graph.count_in_block(graph[wanted].free, wanted));
+    const NodeId wanted = outputs[at].wanted;
+    if (wanted == kNone || outputs.size() > 1) continue;
+    const NodeId after =
+        graph.map(Op::Add, {graph.index(outputs[at].wanted_along), graph.integer(1)});
+    const NodeId end = graph.map(Op::Select, {wanted, after, graph.integer(0)});
+    computed.push_back(counts[at] = graph.reduce_in_block(Op::Maximum, graph[end].free, end));
   }
 
   LoopTree tree(program, input.nest);
@@ -32,7 +36,8 @@ std::optional<Refusal> emit_loops(Program& program, const EmitInput& input,
     sinks.push_back({outputs[at].vars(), [&, at](int scope) {
                        if (counts[at] != kNone)
                          emitter.values().skip_unless(
-                             counts[at], {}, tree.hoisted(graph[outputs[at].wanted].free, scope));
+                             counts[at], {.ends = outputs[at].wanted_along},
+                             tree.hoisted(graph[outputs[at].wanted].free, scope));
                        emitter.values().store(outputs[at], stored[at], scope);
                      }});
   }

@@ -61,6 +61,7 @@ bool Cursor::advance(const LoopBegin& begin) {
   const std::optional<VisibleRange>& mask = stage_.loops[begin.body].visible;
   if (loop.step == 0 && stage_.program.scopes[begin.body].loop == skip_.loop)
     loop.step += skip_.blocks;
+  if (cut_ != kNone) boxes_[depth_ * var_count_ + cut_] = box_at(depth_ - 1)[cut_];
   while (++loop.step < loop.end_step) {
     loop.block = loop.steps.block(loop.whole, loop.step);
     if (loop.block.clipped_to(loop.visible).empty()) continue;

@@ -57,6 +57,7 @@ TargetTraits host_traits(const MachineSpec& machine) {
   TargetTraits traits = core_traits(machine);
   traits.shared_memory = true;
   traits.large_accumulators = true;
+  traits.cuts_blocks_short = true;
   // Its rates for vector work and memory are guesses, and its data may be in a cache.
   traits.exact_rates = false;
   // A cache spills rather than overflows, so the limit is the computer's memory.

@@ -121,7 +121,8 @@ class ComputeCallBuilder {
     if (compute_.term_out() != kNone) spec.term_out = buffer_operand(compute_.term_out());
     if (compute_.carry() != kNone) spec.carry = buffer_operand(compute_.carry());
     const bool has_finish = compute_.finish() != kNone;
-    spec.term = add_formula(unmasked && !has_finish ? compute_.unmasked->formula : compute_.term);
+    const NodeId term = unmasked && !has_finish ? compute_.unmasked->formula : compute_.term;
+    if (!add_scaled_product(term)) spec.term = add_formula(term);
     spec.rescale = add_formula(compute_.rescale());
     spec.finish =
         add_formula(unmasked && has_finish ? compute_.unmasked->formula : compute_.finish());
@@ -157,6 +158,29 @@ class ComputeCallBuilder {
                               stage_.shapes[buffer].panel_stride);
     call_.spec.operands[index].reads_ahead = is_fetched_ahead(buffer);
     return operands_[buffer] = index;
+  }
+
+  /// For x * (w * scale), as with quantised weights.
+  bool add_scaled_product(NodeId term) {
+    if (!compute_.is_contraction() || tiling_.along || !is_float(graph_[term].type)) return false;
+    const VarSet depth = bit(tiling_.k) | (unrolled_ == kNone ? 0 : bit(unrolled_));
+    const std::vector<NodeId>& sides = graph_[term].operands;
+    for (const int side : {0, 1}) {
+      if (compute_.has_operand(sides[side]) || !graph_.is_map(sides[side], Op::Mul)) continue;
+      const std::vector<NodeId>& factors = graph_[sides[side]].operands;
+      const int steady = (graph_[factors[0]].free & depth) == 0 ? 0 : 1;
+      if ((graph_[factors[steady]].free & depth) != 0) continue;
+      KernelSpec& spec = call_.spec;
+      const Term product{Term::Kind::Map,
+                         graph_[term].type,
+                         Op::Mul,
+                         {add_formula(sides[1 - side]), add_formula(factors[1 - steady])}};
+      spec.term = static_cast<int>(spec.terms.size());
+      spec.terms.push_back(product);
+      spec.scale = add_formula(factors[steady]);
+      return true;
+    }
+    return false;
   }
 
   void choose_integers() {

@@ -96,7 +96,9 @@ class HostTile {
           ? runner_.gather_boxes(position, cursor_.box())
           : runner_.gather(*gather, cursor_.box());
     } else if (const auto* skip = instruction.as<SkipUnless>()) {
-      if (!runner_.passes(*skip, cursor_.box())) cursor_.skip_block();
+      const int64_t count = runner_.count_of(*skip, cursor_.box());
+      if (count == 0) return cursor_.skip_block();
+      if (skip->ends != kNone) cursor_.cut_short(skip->ends, count);
     } else if (calls_[position].plain) {
       const Window& window = *window_of(instruction);
       const Buffer& buffer = stage_.program.buffers[window.buffer];

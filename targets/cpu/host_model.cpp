@@ -382,6 +382,14 @@ class HostModel {
     double cycles = in_place ? 0 : copy_cycles(window, position, block, extents);
     if (block.tensor_bytes <= cache_bytes_) {
       cycles += in_place ? 0 : block.bytes * constants_.cached_byte;
+    } else if (program_.code[position].as<Gather>() && in_place && prefetcher) {
+      Extents one_call{};
+      one_call.fill(1);
+      for (const int var : {prefetcher->m, prefetcher->n, prefetcher->k}) {
+        if (var != kNone) one_call[var] = extents[var];
+      }
+      const double first = block_bytes(window.buffer, one_call);
+      cycles += block.bytes * constants_.prefetched_byte + first * constants_.first_box_byte;
     } else {
       const Constant fetched =
           is_prefetched ? &HostConstants::prefetched_byte : &HostConstants::copied_byte;

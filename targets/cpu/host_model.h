@@ -43,6 +43,7 @@ struct HostConstants {
   double prefetched_byte = 0.07;     ///< Prefetched by the kernel of the block before.
   double short_rows_byte = 0.11;     ///< In short rows that adjoin.
   double strided_byte = 0.3;         ///< In short rows that lie apart.
+  double first_box_byte = 0.6;       ///< Of a block's first gathered box, which nothing prefetches.
   double crowded_byte = 0.03;        ///< Fetched into an L2 that is nearly full.
   double past_l1_byte = 0.0025;      ///< Of a block that has left L1.
   double spilled_byte = 0.04;        ///< Of a block that has left L2.

@@ -288,7 +288,7 @@ RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
     const int64_t lane_vectors = ceil_div(sizes_[lane], cpu_.lanes);
     tiling.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
     // One row waits for memory, which serves its streams best if they take short turns.
-    const bool is_far = sizes_[lane] >= kLongRow &&
+    const bool is_far = sizes_[lane] >= kLongRow && prices_[compute].side_ops == 0 &&
                         product_of(sizes_, bit(lane) | compute.reduced()) >= kElementsPastCaches;
     const int widest = tiling.rows > 1 ? 8 : std::min((is_far ? 16 : 64) / cpu_.lanes, 8);
     tiling.vectors = static_cast<int>(std::bit_floor<uint64_t>(

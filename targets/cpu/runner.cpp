@@ -84,10 +84,10 @@ void BlockRunner::run(const CompiledCall& compiled, BoxView box, bool fresh, Box
     for (const auto& [word, address] : compiled.operands) words[word] = resolve(address, corner);
     if (const int var = ahead.distance == 0 ? kNone : call.next_block->box_var;
         var != kNone && box[var].size() > 1) {
-      const int64_t now = corner_[var].begin;
-      corner_[var].begin = std::min(now + 1, box[var].end - 1);
-      words[kAheadAddress] = resolve(compiled.next_block, corner_);
-      corner_[var].begin = now;
+      next_corner_ = corner_;
+      if (!step_through(next_corner_, box, call.outer_reduced))
+        step_through(next_corner_, box, call.outer_kept);
+      words[kAheadAddress] = resolve(compiled.next_block, next_corner_);
     } else if (ahead.distance != 0) {
       words[kAheadAddress] = resolve(compiled.next_block, corner) + ahead.distance;
     }

@@ -33,8 +33,8 @@ class BlockRunner {
   /// The same on the host, for a gather that moves boxes or leaves them in place.
   void gather_boxes(int position, BoxView box);
   /// True if the rest of the test's scope must run.
-  bool passes(const SkipUnless& skip, BoxView box) const {
-    return integer_at(resolve(kernels_.buffers[skip.buffer], box)) != 0;
+  int64_t count_of(const SkipUnless& skip, BoxView box) const {
+    return integer_at(resolve(kernels_.buffers[skip.buffer], box));
   }
 
  private:
@@ -51,7 +51,7 @@ class BlockRunner {
   const StageKernels& kernels_;
   std::vector<int64_t> origins_;
   std::vector<int64_t> words_;
-  Box corner_;
+  Box corner_, next_corner_;
 };
 
 /// Reduces one whole slot into another.

@@ -192,6 +192,8 @@ Value Accumulators::compensated_sum(Body& body, const Site& site, const Value& o
 
 void Accumulators::put(Body& body, const Site& site, Value accumulator, bool fresh) const {
   const bool carries = spec_.carry != kNone;
+  if (spec_.scale != kNone)
+    accumulator = body.let(accumulator * operands_.evaluate(body, spec_.scale, site));
   if (fresh && carries) operands_.write(body, spec_.carry, site, splat(0.0F, site.lanes));
   if (!fresh) {
     const Value old = spec_.rescale == kNone ? operands_.read(body, 0, site)

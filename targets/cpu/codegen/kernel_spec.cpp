@@ -11,8 +11,8 @@ std::string to_string(const KernelSpec& spec) {
       static_cast<int>(spec.form), static_cast<int>(spec.ahead), spec.rows, spec.vectors,
       spec.panel_width, op_name(spec.op), spec.term, spec.rescale, spec.finish, spec.term_out,
       spec.carry, spec.may_continue, spec.contraction, spec.narrow_integers);
-  text += fmt::format("scan {} {} {:d}{:d} unrolled {}\n", spec.initial, spec.decay, spec.reverse,
-                      spec.exclusive, spec.unrolled);
+  text += fmt::format("scan {} {} {:d}{:d} unrolled {} scale {}\n", spec.initial, spec.decay,
+                      spec.reverse, spec.exclusive, spec.unrolled, spec.scale);
   for (const KernelSpec::Operand& operand : spec.operands) {
     text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {} {:d}{:d}{:d}\n",
                         static_cast<int>(operand.source), to_string(operand.type),
