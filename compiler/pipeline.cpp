@@ -59,7 +59,8 @@ void solve_loops(StagePlan& stage) {
 
 Problem as_compiled(Problem problem, const Target& target) {
   problem.any_sizes |= target.traits().any_sizes;
-  problem.narrow_temporaries = target.traits().narrow_temporaries;
+  problem.narrow_temporaries = target.traits().narrow_temporaries &&
+                               target.traits().matrix_engine_types.contains(problem.float_type);
   problem.cuts_blocks_short = target.traits().cuts_blocks_short && !problem.any_sizes;
   return problem;
 }

@@ -2,6 +2,8 @@
 
 #include <kintile/errors.h>
 
+#include <ranges>
+
 #include "compiler/analysis/affine.h"
 #include "compiler/analysis/intervals.h"
 #include "compiler/analysis/masks.h"
@@ -40,6 +42,27 @@ std::vector<double> unmasked_fractions(Graph& graph, const std::vector<NodeId>& 
     }
   }
   return fractions;
+}
+
+/// What makes a side of a contraction from integers: their arithmetic, conversion and scaling. No
+/// schedule has fewer of these steps.
+std::vector<bool> unpacking_steps(const Graph& graph, const std::vector<NodeId>& live) {
+  std::vector<bool> is_side(graph.size());
+  std::vector<bool> is_term(graph.size());
+  std::vector<bool> steps(graph.size());
+  for (const NodeId id : live | std::views::reverse) {
+    const Node& node = graph[id];
+    if (node.contraction) is_side[node.operands[0]] = is_term[node.operands[0]] = true;
+    if (!is_side[id] || node.kind != Kind::Map || node.op == Op::Select) continue;
+    const bool is_product = node.op == Op::Mul;
+    steps[id] = std::ranges::any_of(node.operands, [&](NodeId operand) {
+      const NodeId source =
+          is_product && graph.is_map(operand, Op::Cast) ? graph[operand].operands[0] : operand;
+      return !is_term[id] && graph[source].type == DType::Int64 && graph[source].has_data;
+    });
+    for (const NodeId operand : node.operands) is_side[operand] = true;
+  }
+  return steps;
 }
 
 /// Distinct elements that an affine access is sure to touch.
@@ -83,6 +106,7 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
     make_online(graph, roots, stage.reduced);
     const std::vector<NodeId> live = graph.reachable(roots);
     const std::vector<double> fractions = unmasked_fractions(graph, live);
+    const std::vector<bool> is_unpacking = unpacking_steps(graph, live);
     const Box whole = graph.whole_box();
     // Padding is the compiler's own, and no part of the work.
     double unpadded = 1;
@@ -116,7 +140,7 @@ Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
       if ((node.kind == Kind::Scan ||
            (node.kind == Kind::Reduce && !node.contraction && !node.in_block)))
         work.vector_ops += count;
-      if (node.kind == Kind::Map && is_transcendental(node.op))
+      if (takes_an_op(graph, id) && (is_transcendental(node.op) || is_unpacking[id]))
         work.vector_ops += count * op_cost(machine, node.op);
     }
   }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "compiler/ir/stage.h"
+
 namespace kintile {
 namespace {
 
@@ -10,8 +12,7 @@ double count_ops(const Graph& graph, const Compute& compute, NodeId formula,
   double ops = 0;
   for (const NodeId id : formula_nodes(graph, compute, formula)) {
     const bool is_operand = compute.has_operand(id);
-    if (!is_operand && graph[id].kind == Kind::Map && !graph[id].is_uniform())
-      ops += op_cost(machine, graph[id].op);
+    if (!is_operand && takes_an_op(graph, id)) ops += op_cost(machine, graph[id].op);
   }
   return ops;
 }
@@ -62,6 +63,16 @@ Price price_of(const Program& program, const Compute& compute, const MachineSpec
 }
 
 }  // namespace
+
+bool takes_an_op(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.kind != Kind::Map || node.is_uniform()) return false;
+  const DType from = graph[node.operands[0]].type;
+  if (node.op == Op::Cast && node.type == DType::Int64 && !is_float(from) && from != DType::Bool)
+    return false;
+  return node.has_data || !std::has_single_bit(node.free) ||
+         !is_short_inner_part(graph.vars[*Members{node.free}]);
+}
 
 double op_cost(const MachineSpec& machine, Op op) {
   constexpr double kHashOps = 18;

@@ -34,6 +34,9 @@ class Prices {
   std::vector<Price> by_id_;
 };
 
+/// False for all but elementwise nodes. An integer widens as it is loaded, and a formula of the
+/// steps that a kernel unrolls is a constant.
+bool takes_an_op(const Graph& graph, NodeId id);
 /// Simple vector operations that one elementwise node costs.
 double op_cost(const MachineSpec& machine, Op op);
 

@@ -183,9 +183,8 @@ int64_t block_size_for(const Expansion& expansion, const Routed& routed) {
     const double most = rows / choices + 3 * std::sqrt(rows / choices);
     return std::min<int64_t>(round_up(static_cast<int64_t>(most), 16), 384);
   }
-  const auto quarter =
-      static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows / choices / 4)));
-  return std::clamp<int64_t>(quarter, 16, 128);
+  const auto half = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows / choices / 2)));
+  return std::clamp<int64_t>(half, 16, 128);
 }
 
 }  // namespace

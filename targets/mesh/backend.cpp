@@ -72,7 +72,9 @@ void MeshBackend::emit(const Plan& plan, const std::string& folder) const {
 }
 
 std::shared_ptr<const Backend> make_backend(const Machine& machine, const Cpu& cpu) {
-  return std::make_shared<const MeshBackend>(machine, cpu, described_traits(machine.spec()));
+  TargetTraits traits = described_traits(machine.spec());
+  traits.narrow_temporaries = true;
+  return std::make_shared<const MeshBackend>(machine, cpu, std::move(traits));
 }
 
 }  // namespace kintile::mesh
