@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 import kintile as kt
+import production_formulas as formulas
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -174,6 +175,38 @@ def variant(name: str, b: int, h: int, length: int, d: int) -> Case:
     )
 
 
+def paged(b: int, g: int, members: int, keys: int) -> Case:
+    """FlexAttention reads the same keys in one piece, as it has no pages as small as these."""
+    page, d = 16, 128
+    q, pages = normal(b, g, members, d), normal(2, b * keys // page, g, page, d)
+    table = torch.randperm(pages.shape[1], dtype=torch.int32, device="cuda").view(b, -1)
+    lengths = torch.full((b,), keys, dtype=torch.int32, device="cuda")
+    heads = q.view(b, -1, 1, d)
+    k, v = (x[table].transpose(1, 2).reshape(b, g, keys, d) for x in pages)
+    return Case(
+        partial(kt.compile(formulas.paged_decoding()), q, *pages, table, lengths),
+        lambda: plain_attention(*first_group(heads, k, v), sees=None).transpose(1, 2),  # type: ignore[misc]
+        {"flex": partial(flex_for(heads, k, None), heads, k, v)},
+        moved_bytes=pages.nbytes,
+    )
+
+
+def packed(h: int, length: int, documents: int, d: int) -> Case:
+    """FlexAttention's block mask is made beforehand, and is not timed."""
+    q, k, v = (normal(1, h, length, d) for _ in range(3))
+    doc = torch.randint(documents, (length,), dtype=torch.int32, device="cuda").sort().values
+
+    def sees(b: Any, h: Any, i: Any, j: Any) -> Any:
+        return (j <= i) & (doc[i] == doc[j])
+
+    return Case(
+        partial(kt.compile(formulas.packed_documents()), q[0], k[0], v[0], doc),
+        lambda: plain_attention(*first_group(q, k, v), sees=sees)[0],  # type: ignore[misc]
+        {"flex": partial(flex_for(q, k, sees), q, k, v)},
+        flops=2 * h * d * doc.bincount().square().sum().item(),
+    )
+
+
 def product(m: int, n: int, k: int, layout: str) -> Case:
     a = normal(m, k, scale=k**-0.5)
     b = normal(n, k).T if layout == "NT" else normal(k, n)
@@ -224,17 +257,6 @@ def by_rows(name: str, rows: int, width: int) -> Case:
     )
 
 
-def linear_loss_in_kintile() -> kt.Algorithm:
-    i, j, d = kt.dims("i j d")
-    x, w, labels = kt.Input("x", i, d), kt.Input("w", j, d), kt.Input("labels", i, dtype="int64")
-    z, m, loss = kt.Func("z"), kt.Func("m"), kt.Func("loss")
-    z[i, j] = kt.sum(d, x[i, d] * w[j, d])
-    m[i] = kt.max(j, z[i, j])
-    chosen = kt.sum(j, kt.select(j == labels[i], z[i, j], 0))
-    loss[i] = m[i] + kt.log(kt.sum(j, kt.exp(z[i, j] - m[i]))) - chosen
-    return kt.Algorithm("linear_loss", inputs=[x, w, labels], outputs=[loss])
-
-
 def linear_loss_in_pytorch(x: Tensor, w: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(x @ w.T, labels, reduction="none")
 
@@ -248,7 +270,7 @@ def linear_loss(tokens: int, classes: int, width: int) -> Case:
         return gradients(lambda x, w: function(x, w, labels), leaves, cotangent.to(leaves[0].dtype))
 
     return Case(
-        partial(step, kt.compile(linear_loss_in_kintile()), inputs),
+        partial(step, kt.compile(formulas.linear_loss()), inputs),
         lambda: step(linear_loss_in_pytorch, widened(inputs)),
         {"inductor": partial(step, by_inductor(linear_loss_in_pytorch), inputs)},
         flops=6 * tokens * classes * width,
@@ -285,6 +307,8 @@ ROWS = {
         (4, 28, 4, 20011, 128),
         (32, 14, 2, 8192, 64),
     ),
+    "paged": row(paged, (16, 8, 4, 4096), (64, 8, 4, 1024), (1, 8, 8, 65536)),
+    "packed": row(packed, (16, 16384, 32, 128), (16, 8192, 32, 64), (32, 16384, 4, 128)),
     "matmul": row(
         product,
         (4096, 4096, 4096, "NN"),

@@ -151,12 +151,15 @@ void TripCounts::weigh_skip(const SkipUnless& skip, int position) {
   constexpr double kUsualBand = 1.0 / 16;
   const Program& program = stage_.program;
   const int scope = program.code[position].scope;
+  // Of pages and their slots, it is the pages that a mask tells apart.
   const auto blur = [&](VarSet vars) {
     double share = 1;
-    for (const int var : Members{vars}) {
+    for (int64_t longest = 0; const int var : Members{vars}) {
+      const int64_t size = program.graph.vars[var].size;
+      if (size <= longest) continue;
       const int loop = program.scopes[scope].innermost[var];
-      share *= static_cast<double>(loop == kNone ? box_[var].size() : loops_[loop].extents[0]) /
-               static_cast<double>(program.graph.vars[var].size);
+      share = static_cast<double>(loop == kNone ? box_[var].size() : loops_[loop].extents[0]) /
+              static_cast<double>(longest = size);
     }
     return share;
   };

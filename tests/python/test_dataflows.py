@@ -3,7 +3,7 @@
 import formulas
 import kintile as kt
 import pytest
-from formulas import assert_close, normal
+from formulas import assert_close, normal, one_func
 from kintile import schedules
 
 MATMUL, ATTENTION, MLP = kt.kernels.matmul(), kt.kernels.attention(), kt.kernels.mlp()
@@ -158,3 +158,21 @@ def test_a_dead_tile_costs_little(mesh, dead):
         kt.emulate(ATTENTION, wounded, sizes=sizes).cycles
         <= 1.1 * kt.emulate(ATTENTION, mesh, sizes=sizes).cycles
     )
+
+
+@pytest.mark.parametrize("to_all", [False, True])
+def test_a_large_block_is_combined_in_pieces(to_all):
+    i, j, k = kt.dims("i j k")
+    a, b, c = kt.Input("a", i, k), kt.Input("b", k, j), kt.Func("c")
+    c[i, j] = kt.sum(k, a[i, k] * b[k, j])
+    # Every tile needs the whole product for its own part of the second one.
+    again = one_func("again", [a, b], (i, k), kt.sum(j, c[i, j] * b[k, j]))
+    algorithm = again if to_all else kt.Algorithm("product", [a, b], [c])
+    x, y = normal(203, 16), normal(16, 150)
+    schedule = kt.Schedule(algorithm).distribute(k, kt.Tiles)
+    found, report = kt.compile(algorithm, kt.Machine("dojo", mesh=(2, 4)), schedule).profile(x, y)
+    product = x.astype("d") @ y
+    assert_close(found, product @ y.T if to_all else product)
+    block = 4 * product.size
+    # Seven rounds of a reduce-scatter, and then seven of an all-gather, or seven pieces.
+    assert report.noc_bytes == pytest.approx(block * (14 if to_all else 7 + 7 / 8), rel=0.01)

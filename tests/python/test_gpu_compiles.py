@@ -40,10 +40,11 @@ def compiled(architecture, modules):
     return json.loads(done.stdout)
 
 
-def with_inputs(algorithm, sizes, machine):
+def with_inputs(algorithm, sizes, machine, **declared):
+    declared["labels"] = "int64"
     known = sizes | {"y": 56, "x": 56}
     inputs = [
-        ([known[dim.name] for dim in x.dims], "int64" if x.name == "labels" else "bfloat16")
+        ([known[dim.name] for dim in x.dims], declared.get(x.name, "bfloat16"))
         for x in algorithm.inputs
     ]
     return Emitted(algorithm, sizes=sizes, dtype="bf16", machine=machine), inputs
@@ -76,3 +77,20 @@ def test_rows_that_are_a_multiple_of_16_bytes_get_wide_loads():
     softmax = kt.kernels.softmax()
     modules = [with_inputs(softmax, {"i": 4096, "j": width}, "h100") for width in (1000, 1001)]
     assert [kernel["narrow_loads"] for (kernel,) in compiled("sm_90", modules)] == [False, True]
+
+
+def test_selections_scans_and_masks_on_data_compile():
+    pages = {"b": 16, "i": 1, "h": 32, "g": 8, "d": 128, "e": 128, "n": 4096, "p": 256, "s": 16}
+    words = {"i": 16, "k": 4096, "j": 4096, "g": 32, "word": 512}
+    steps = {"b": 4, "t": 4096, "h": 8, "d": 64, "e": 64}
+    problems = [
+        (kt.kernels.paged_attention(), pages, {"cache_seqlens": "int32", "block_table": "int32"}),
+        (kt.kernels.topk(k=50), {"i": 16, "j": 1 << 17}, {}),
+        (kt.kernels.quantized_matmul(), words, {"w": "int32"}),
+        (kt.kernels.linear_attention(), steps, {"g": "float32"}),
+    ]
+    modules = [with_inputs(*problem, "h100", **types) for *problem, types in problems]
+    for (algorithm, *_), kernels in zip(problems, compiled("sm_90", modules), strict=True):
+        assert all(kernel["fits"] for kernel in kernels), algorithm.name
+        has_products = algorithm.name != "topk"
+        assert any(kernel["tensor_cores"] for kernel in kernels) == has_products, algorithm.name

@@ -148,3 +148,26 @@ def test_experts_as_exported_c_and_their_gradients():
     found = kt.compile(kt.grad(experts()))(*arrays, cotangent)
     for ours, theirs in zip(found, gradients, strict=True):
         assert_close(ours, theirs)
+
+
+def test_the_emulator_skips_other_documents(mesh):
+    algorithm, (q, k, v) = documents(), normal(3, 1, 1024, 16)
+    schedule = kt.Schedule(algorithm).group(1, 1).distribute(i, kt.Groups).tile(i, 32).tile(j, 32)
+    kernel, reports = kt.compile(algorithm, mesh, schedule), []
+    for length in 1024, 64:
+        doc = np.arange(1024, dtype="int32") // length
+        found, report = kernel.profile(q[0], k[0], v[0], doc)
+        assert_close(found, attention(q, k, v, doc[:, None] == doc, causal=True)[0])
+        reports.append(report)
+    assert reports[1].cycles < reports[0].cycles / 2
+    assert reports[1].dram_bytes < reports[0].dram_bytes / 3
+
+
+def test_tiles_share_a_gather(mesh):
+    table, rows, w = kt.Input("table", n, d), kt.Input("rows", i, dtype="int32"), kt.Input("w", d, j)
+    algorithm = one_func("lookup", [table, rows, w], (i, j), kt.sum(d, table[rows[i], d] * w[d, j]))
+    arrays = normal(500, 64), np.arange(400, dtype="int32")[::-1], normal(64, 25)
+    schedule = kt.Schedule(algorithm).distribute(j, kt.Tiles)
+    found, report = kt.compile(algorithm, mesh, schedule).profile(*arrays)
+    assert_close(found, arrays[0][arrays[1]].astype("d") @ arrays[2])
+    assert report.dram_bytes < 2 * arrays[0].nbytes

@@ -122,3 +122,11 @@ def test_errors():
         (x[i] < 1) & n[i]
     with pytest.raises(TypeError, match=r"'n'.*int8"):
         kt.compile(one_func("copy", [n], i, n[i]))(BYTES)
+
+
+def test_a_machine_has_a_rate_for_each_type():
+    a, b = kt.Input("a", i, k, dtype="int8"), kt.Input("b", k, j, dtype="int8")
+    product = one_func("product", [a, b], (i, j), kt.cast(kt.sum(k, a[i, k] * b[k, j]), "int32"))
+    report = kt.emulate(product, kt.Machine("dojo", mesh=(1, 1)), None, dict(i=512, j=512, k=512))
+    assert report.bound_cycles == 2 * 512**3 // 512
+    assert report.cycles < 1.2 * report.bound_cycles
