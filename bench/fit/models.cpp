@@ -34,8 +34,8 @@ struct HostModel final : CostModel {
         FIELD(shared_row_cycles), FIELD(copy_cycles), FIELD(transpose_cycles), FIELD(gather_cycles),
         FIELD(copied_run_cycles), FIELD(viewed_run_cycles), FIELD(cached_byte), FIELD(copied_byte),
         FIELD(streamed_byte), FIELD(many_rows_byte), FIELD(prefetched_byte), FIELD(short_rows_byte),
-        FIELD(strided_byte), FIELD(crowded_byte), FIELD(past_l1_byte), FIELD(spilled_byte),
-        FIELD(spilled_panel_byte), FIELD(many_streams_byte));
+        FIELD(strided_byte), FIELD(first_box_byte), FIELD(crowded_byte), FIELD(past_l1_byte),
+        FIELD(spilled_byte), FIELD(spilled_panel_byte), FIELD(many_streams_byte));
   }
 
   Estimate estimate(const MappedStage& stage, const Blocking& blocking,
