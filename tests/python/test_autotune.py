@@ -52,6 +52,8 @@ def test_the_main_job(autotune, tmp_path):
 def test_every_ready_kernel_tunes(op):
     algorithm = getattr(kt.kernels, op)()
     sizes = {dim.name: 3 if dim.name in "bnrs" else 24 for x in algorithm.inputs for dim in x.dims}
+    related = {"moe": {"u": 48}, "quantized_matmul": {"word": 3, "g": 3}, "rope": {"n": 24}}
+    sizes |= (related | {"topk": {"j": 200}}).get(op, {})
     tuned = kt.autotune(algorithm, kt.Machine("dojo", (2, 3)), sizes, "f32")
     assert tuned.max_error < 1e-5
     assert tuned.report.bound_cycles <= tuned.report.cycles

@@ -19,7 +19,7 @@ def named(names):
     return {name: getattr(torch, name) for name in names.split()}
 
 
-UNARY = named("neg abs floor ceil trunc sign relu isnan isinf logical_not clone")
+UNARY = named("neg abs floor ceil round trunc sign relu isnan isinf logical_not clone")
 INEXACT = named(
     "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh erf sin cos sigmoid reciprocal"
 )
@@ -34,6 +34,10 @@ DIVISIONS = named("floor_divide remainder fmod") | {
 }
 ON_BOOLS = named("bitwise_and bitwise_or bitwise_xor add mul maximum minimum eq lt") | {
     "bitwise_not": lambda a, b: ~a
+}
+SHIFTS = named("bitwise_left_shift bitwise_right_shift") | {
+    "__lshift__": operator.lshift,
+    "__rshift__": operator.rshift,
 }
 CONSTANTS = [0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 0.1, 1.5, 7, -7, 17, math.inf, -math.inf, math.nan]
 # Which zero these give where both are there is not defined, and varies in eager.
@@ -129,6 +133,12 @@ def test_integers_and_constants(dtype):
     assert_all_as_eager(with_constants(named("pow"), [0, 1, 3]), special(dtype))
 
 
+@pytest.mark.parametrize("dtype", [*INTEGERS, torch.int8, torch.uint8])
+def test_bits(dtype):
+    values = special(torch.int32).to(dtype) if dtype.itemsize == 1 else special(dtype)
+    assert_all_as_eager(ON_BOOLS | SHIFTS | named("sub ge"), *pairs(values, values))
+
+
 def test_bools():
     assert_all_as_eager(ON_BOOLS, *pairs(*[torch.tensor([False, True])] * 2))
 
@@ -143,7 +153,7 @@ def test_casts(dtype):
 
 
 def test_no_pointwise_rule_is_left_out():
-    covered = {*UNARY, *INEXACT, *BINARY, *DIVISIONS, *ON_BOOLS, "pow", "max", "min"}
+    covered = {*UNARY, *INEXACT, *BINARY, *DIVISIONS, *ON_BOOLS, *SHIFTS, "pow", "max", "min"}
     packets = {getattr(op, "overloadpacket", op) for op in RULES}
     pointwise = {
         packet.__name__

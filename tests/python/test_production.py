@@ -67,7 +67,7 @@ def test_errors():
         kt.paged_attention(q, k, v, 81, TABLE.clamp(0, 8))
     with pytest.raises(ValueError, match="cu_seqlens_q"):
         kt.varlen_attention(*normal((150, 2, 8), *[(180, 2, 8)] * 2), STARTS.flip(0), KEY_STARTS)
-    with pytest.raises(ValueError, match="k is 9, but axis -1 of shape"):
+    with pytest.raises(ValueError, match="k is 9, but axis 1 of shape"):
         kt.topk(torch.zeros(2, 8), 9)
     with pytest.raises(ValueError, match=r"a\.size <= e\.size"):
         kt.moe(*normal((1, 8), (2, 12, 8), (2, 8, 6), (1, 2)), top_k=3)

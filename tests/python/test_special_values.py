@@ -102,7 +102,7 @@ def test_extremes(apply, name):
         (abs, np.abs, 0),
         (kt.floor, np.floor, 0),
         (kt.round, np.rint, 0),
-        (lambda x: kt.round(x + 2.5), lambda x: np.rint((x + 2.5).astype("f")), 0),
+        (lambda x: kt.round(kt.cast(x + 2.5, "f32")), lambda x: np.rint((x + 2.5).astype("f")), 0),
         (kt.sqrt, np.sqrt, 0),
         (kt.rsqrt, lambda x: 1 / np.sqrt(x), 2),
         (kt.exp, np.exp, 6),

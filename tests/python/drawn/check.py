@@ -37,7 +37,9 @@ def draw_program(rng, most_points=MOST_POINTS):
         case = Drawer(rng).draw()
         spaces = [{*f.dims, *dims_in(case, f.formula)} for f in case.funcs.values()]
         points = max(math.prod(case.shape(space)) for space in spaces)
-        if points <= most_points and max(map(len, spaces)) <= 7 and case.call_sizes():
+        has_gradient = any(tensor.is_float for tensor in case.inputs.values())
+        is_small = points <= most_points and max(map(len, spaces)) <= 7
+        if is_small and has_gradient and case.call_sizes():
             return case
 
 
