@@ -7,7 +7,6 @@ from typing import Any
 
 import kintile as kt
 import numpy as np
-import peers
 import production_formulas as formulas
 import torch
 import torch.nn.functional as F
@@ -23,7 +22,7 @@ def on_host(algorithm: kt.Algorithm) -> kt.Kernel:
     return kt.compile(algorithm, kt.Machine("host"))
 
 
-def doubled(*tensors: Tensor) -> list[Tensor]:
+def doubled(*tensors: Tensor) -> Any:
     return [x.double() if x.is_floating_point() else x for x in tensors]
 
 
@@ -42,7 +41,7 @@ def paged_case(batch: int, length: int) -> Case:
     return Case(
         f"{batch} sequences of {length}",
         partial(on_host(formulas.paged_decoding()), q, k, v, table, lengths),
-        lambda: peers.sdpa(*doubled(heads, *rows), False).view_as(q),
+        lambda: F.scaled_dot_product_attention(*doubled(heads, *rows), enable_gqa=True).view_as(q),
         lambda: {"contiguous": partial(kt.attention, heads, *rows)},
     )
 
@@ -51,11 +50,12 @@ def packed_case(name: str, lengths: list[int], width: int) -> Case:
     q, k, v = torch.randn(3, 4, sum(lengths), width)
     doc = torch.arange(len(lengths), dtype=torch.int32).repeat_interleave(torch.tensor(lengths))
     documents = list(zip(*(x[None].split(lengths, 2) for x in (q, k, v)), strict=True))
+    causal = partial(F.scaled_dot_product_attention, is_causal=True)
     return Case(
         name,
         partial(on_host(formulas.packed_documents()), q, k, v, doc),
-        lambda: torch.cat([peers.sdpa(*doubled(*one), True) for one in documents], 2)[0],
-        lambda: {"in turn": lambda: [kt.attention(*one, causal=True) for one in documents]},
+        lambda: torch.cat([causal(*doubled(*one)) for one in documents], 2)[0],
+        lambda: {"in turn": lambda: [kt.attention(a, b, c, causal=True) for a, b, c in documents]},
     )
 
 
@@ -81,7 +81,7 @@ def int4_case(rows: int, size: int = 4096) -> Case:
     )
 
 
-def expert_by_expert(x: Any, w: Any, expert: Any, gate: Any, library: Any = torch) -> Any:
+def expert_by_expert(library: Any, x: Any, w: Any, expert: Any, gate: Any) -> Any:
     y = library.zeros((len(x), w.shape[2]), dtype=x.dtype)
     for at, matrix in enumerate(w):
         rows, places = library.where(expert == at)
@@ -96,11 +96,11 @@ def experts_case(tokens: int, count: int, width: int) -> Case:
     return Case(
         f"{tokens} tokens, {count} of {width} x {width}",
         partial(on_host(formulas.experts()), *inputs),
-        lambda: expert_by_expert(*doubled(*inputs)),
+        lambda: expert_by_expert(torch, *doubled(*inputs)),
         # Inductor cannot capture shapes that depend on the routing.
         lambda: {
-            "eager": partial(expert_by_expert, *inputs),
-            "NumPy": partial(expert_by_expert, *(x.numpy() for x in inputs), library=np),
+            "eager": partial(expert_by_expert, torch, *inputs),
+            "NumPy": partial(expert_by_expert, np, *(x.numpy() for x in inputs)),
         },
     )
 
@@ -139,7 +139,7 @@ def top_case(rows: int, count: int = 50) -> Case:
     )
 
 
-def in_chunks(q: Tensor, k: Tensor, v: Tensor, decay: Tensor, size: int = 64) -> Tensor:
+def in_chunks(q: Tensor, k: Tensor, v: Tensor, decay: Tensor, size: int = 64) -> Any:
     q, k, v = (x.unflatten(1, (-1, size)) for x in (q, k, v))
     fall = decay.log().unflatten(1, (-1, size)).cumsum(2)[..., None]
     weights = (q @ k.mT * (fall - fall.mT).exp()).tril()

@@ -121,7 +121,9 @@ def test_stored_samples_of_each_format_load():
     assert_close(found, attention(*arrays, causal=True, scale=0.25))
 
 
-@pytest.mark.parametrize("name", ["algorithm-v1", "algorithm-v1-every-form", "algorithm-v1-sweeps", "schedule-v1"])
+@pytest.mark.parametrize(
+    "name", ["algorithm-v1", "algorithm-v1-every-form", "algorithm-v1-sweeps", "schedule-v1"]
+)
 def test_nothing_in_a_stored_sample_is_lost(tmp_path, name):
     path = ROOT / f"tests/samples/{name}.json"
     if name.startswith("algorithm"):

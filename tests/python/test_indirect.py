@@ -164,7 +164,11 @@ def test_the_emulator_skips_other_documents(mesh):
 
 
 def test_tiles_share_a_gather(mesh):
-    table, rows, w = kt.Input("table", n, d), kt.Input("rows", i, dtype="int32"), kt.Input("w", d, j)
+    table, rows, w = (
+        kt.Input("table", n, d),
+        kt.Input("rows", i, dtype="int32"),
+        kt.Input("w", d, j),
+    )
     algorithm = one_func("lookup", [table, rows, w], (i, j), kt.sum(d, table[rows[i], d] * w[d, j]))
     arrays = normal(500, 64), np.arange(400, dtype="int32")[::-1], normal(64, 25)
     schedule = kt.Schedule(algorithm).distribute(j, kt.Tiles)

@@ -207,9 +207,11 @@ class GpuKernel:
         if sources and sources not in self.updates:
             algorithm = self.recipe.algorithm
             fits = len(targets) == len(algorithm.outputs)
-            found = fits and _core.find_updates(algorithm, dict(sources))
-            short = found and GpuKernel(Recipe(found[0], self.recipe.machine, None))
-            self.updates[sources] = (short, found[1]) if found else None
+            found = _core.find_updates(algorithm, dict(sources)) if fits else None
+            self.updates[sources] = found and (
+                GpuKernel(Recipe(found[0], self.recipe.machine, None)),
+                found[1],
+            )
         return self.updates.get(sources)
 
     def _find(self, inputs: Sequence[Any], params: dict[str, Any]) -> Call:

@@ -19,8 +19,8 @@ aten = torch.ops.aten
 # Marks a node that must run where it stands, as what it reads is overwritten later.
 READS_OLD_INPUT = "kintile_reads_old_input"
 
-VIEWS = {aten.slice_scatter.default: "slice", aten.select_scatter.default: "select"}
-INDEXED = {aten.index_put.default: "index_put_", aten.index_copy.default: "index_copy_"}
+VIEWS: dict[Any, str] = {aten.slice_scatter.default: "slice", aten.select_scatter.default: "select"}
+INDEXED: dict[Any, str] = {aten.index_put.default: "index_put_", aten.index_copy.default: "index_copy_"}
 
 Call = tuple[str, Sequence[Any]]
 
