@@ -38,10 +38,11 @@ def paged_case(batch: int, length: int) -> Case:
     lengths = torch.full((batch,), length, dtype=torch.int32)
     heads = q.view(batch, -1, 1, width)
     rows = [x[table].transpose(1, 2).reshape(batch, groups, length, width) for x in (k, v)]
+    grouped = partial(F.scaled_dot_product_attention, enable_gqa=True)
     return Case(
         f"{batch} sequences of {length}",
         partial(on_host(formulas.paged_decoding()), q, k, v, table, lengths),
-        lambda: F.scaled_dot_product_attention(*doubled(heads, *rows), enable_gqa=True).view_as(q),
+        lambda: grouped(*doubled(heads, *rows)).view_as(q),
         lambda: {"contiguous": partial(kt.attention, heads, *rows)},
     )
 

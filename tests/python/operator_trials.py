@@ -65,6 +65,10 @@ class Trial:
 
     def __init__(self, op, sample, setting, seed):
         self.op, self.sample, self.setting, self.seed = op, sample, setting, seed
+        if op.name == "topk":
+            # PyTorch does not say which of equal elements it takes.
+            x = sample.input.detach()
+            x.copy_(torch.randperm(x.numel(), generator=torch.manual_seed(0)).view(x.shape) - 125)
         self.leaves, self.tree = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
         self.places = [at for at, x in enumerate(self.leaves) if isinstance(x, torch.Tensor)]
         self.is_random = False

@@ -20,7 +20,10 @@ aten = torch.ops.aten
 READS_OLD_INPUT = "kintile_reads_old_input"
 
 VIEWS: dict[Any, str] = {aten.slice_scatter.default: "slice", aten.select_scatter.default: "select"}
-INDEXED: dict[Any, str] = {aten.index_put.default: "index_put_", aten.index_copy.default: "index_copy_"}
+INDEXED: dict[Any, str] = {
+    aten.index_put.default: "index_put_",
+    aten.index_copy.default: "index_copy_",
+}
 
 Call = tuple[str, Sequence[Any]]
 
