@@ -135,8 +135,8 @@ Expr rebuilt(const Expr& expr, const NodeChange& change, std::vector<Expr> guard
       inner.push_back(operands.size() == 1 ? operands[0] : ~operands[0]);
     operands.push_back(rebuilt(operand, change, std::move(inner)));
   }
-  return change(operands.empty() ? expr : make_node(node.kind, std::move(operands), node.type),
-                own);
+  if (operands.empty()) return change(expr, own);
+  return change(make_node(node.kind, std::move(operands), node.type), own);
 }
 
 Algorithm with_bodies(const Algorithm& algorithm,

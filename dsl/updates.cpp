@@ -29,7 +29,8 @@ class Sum {
       return add(expr.node().operands[1], is_op(expr, Op::Add) ? sign : -sign);
     }
     const auto entry = terms_.try_emplace(to_json(expr).dump(), expr, 0).first;
-    if ((entry->second.second += sign) == 0) terms_.erase(entry);
+    entry->second.second += sign;
+    if (entry->second.second == 0) terms_.erase(entry);
   }
 
   /// Removes a term, and returns how often it was there.

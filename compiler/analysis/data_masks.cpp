@@ -59,6 +59,14 @@ class Relaxer {
 
 }  // namespace
 
+bool implies(const Graph& graph, NodeId a, NodeId b) {
+  if (a == b) return true;
+  if (graph.is_map(a, Op::Or))
+    return implies(graph, graph[a].operands[0], b) && implies(graph, graph[a].operands[1], b);
+  return graph.is_map(b, Op::Or) &&
+         (implies(graph, a, graph[b].operands[0]) || implies(graph, a, graph[b].operands[1]));
+}
+
 std::optional<BlockTest> block_test_of(Graph& graph, NodeId reduction) {
   const NodeId hidden = fully_masked_where(graph, reduction, true);
   if (!graph[hidden].has_data || graph[hidden].tree_size > kLargestTree) return {};

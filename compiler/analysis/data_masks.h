@@ -11,6 +11,9 @@ struct BlockTest {
   NodeId count;
 };
 
+/// True if `b` holds wherever `a` does, as their alternatives show.
+bool implies(const Graph& graph, NodeId a, NodeId b);
+
 /// Empty unless data hides some of the reduction's terms, and those cost far more than the test.
 std::optional<BlockTest> block_test_of(Graph& graph, NodeId reduction);
 

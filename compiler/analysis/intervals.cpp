@@ -146,11 +146,10 @@ double unmasked_fraction(const Graph& graph, NodeId fully_masked, Box box,
     const Interval truth = interval_of(graph, fully_masked, part);
     if (truth.low == 1) continue;
     int widest = kNone;
+    const auto width = [&](int var) { return part[var].size() * graph.vars[var].unit.value(); };
     for (const int var : Members{vars}) {
-      if (part[var].size() > cell[var] &&
-          (widest == kNone || part[var].size() > part[widest].size())) {
+      if (part[var].size() > cell[var] && (widest == kNone || width(var) > width(widest)))
         widest = var;
-      }
     }
     if (truth.high == 0 || widest == kNone) {
       visible += volume(part, vars);

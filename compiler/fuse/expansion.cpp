@@ -2,6 +2,7 @@
 
 #include "compiler/fuse/chunks.h"
 #include "compiler/fuse/groups.h"
+#include "compiler/fuse/mask_data.h"
 #include "dsl/signature.h"
 #include "dsl/sweeps.h"
 
@@ -17,6 +18,7 @@ Expansion::Expansion(const Problem& given, std::set<std::string> staged_funcs)
               given.cuts_blocks_short},
       staged(std::move(staged_funcs)),
       names(problem.algorithm) {
+  store_mask_data(*this);
   group_routed_products(*this);
   cut_scans_into_chunks(*this);
 }

@@ -86,11 +86,14 @@ void ReductionEmitter::add_accumulators(OpenLoop& open) {
 /// Null unless one mask on data hides the terms of all members.
 const BlockTest* ReductionEmitter::shared_test(const OpenLoop& open) const {
   const std::vector<NodeId> members = open.fused.members();
-  const BlockTest* first = formulas_.test_of(members[0]);
-  const auto has_it = [&](NodeId id) {
-    return formulas_.test_of(id) && formulas_.test_of(id)->hidden == first->hidden;
-  };
-  return std::ranges::all_of(members, has_it) ? first : nullptr;
+  for (const NodeId member : members) {
+    const BlockTest* own = formulas_.test_of(member);
+    const auto hides = [&](NodeId id) {
+      return formulas_.test_of(id) && implies(graph_, own->hidden, formulas_.test_of(id)->hidden);
+    };
+    if (own && std::ranges::all_of(members, hides)) return own;
+  }
+  return nullptr;
 }
 
 /// The loops that all members have come first; the others run inside them.

@@ -175,3 +175,17 @@ def test_tiles_share_a_gather(mesh):
     found, report = kt.compile(algorithm, mesh, schedule).profile(*arrays)
     assert_close(found, arrays[0][arrays[1]].astype("d") @ arrays[2])
     assert report.dram_bytes < 2 * arrays[0].nbytes
+
+
+def test_a_mask_from_a_list_of_starts_skips_blocks():
+    starts, doc = kt.Input("starts", b, dtype="int32"), kt.Func("doc")
+    doc[i] = kt.sum(b, starts[b] <= i)
+    algorithm = textbook_attention(
+        lambda score, i, j: kt.select(doc[i] == doc[j], score, -kt.inf), [starts]
+    )
+    sizes = dict(i=4096, j=4096, d=64, e=64, b=32)
+    assert "skip this block unless" in kt.lower(algorithm, None, None, sizes)
+    (q, k, v), first = normal(3, 1, 300, 16), np.array([0, 70, 70, 299], "int32")
+    docs = np.searchsorted(first, np.arange(300), "right")
+    found = kt.compile(algorithm)(q[0], k[0], v[0], first)
+    assert_close(found, attention(q, k, v, docs[:, None] == docs)[0])

@@ -71,3 +71,10 @@ def test_errors():
         kt.topk(torch.zeros(2, 8), 9)
     with pytest.raises(ValueError, match=r"a\.size <= e\.size"):
         kt.moe(*normal((1, 8), (2, 12, 8), (2, 8, 6), (1, 2)), top_k=3)
+
+
+@pytest.mark.parametrize("name", ["paged_attention", "varlen_attention"])
+@pytest.mark.parametrize("window", [(-1, -1), (100, 0)])
+def test_hidden_blocks_are_skipped(name, window):
+    algorithm = getattr(kt.kernels, name)(causal=True, window_size=window)
+    assert "skip this block unless" in kt.lower(algorithm)

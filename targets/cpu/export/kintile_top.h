@@ -16,8 +16,8 @@ typedef struct {
 } kt_slot;
 
 static inline int64_t* kt_key(kt_keys keys, int64_t at) {
-  return (int64_t*)(intptr_t)(keys.address +
-                              at * keys.step); /* NOLINT(performance-no-int-to-ptr) */
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+  return (int64_t*)(intptr_t)(keys.address + at * keys.step);
 }
 
 static inline void kt_clear_keys(kt_keys keys) {
