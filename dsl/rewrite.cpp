@@ -200,16 +200,17 @@ Algorithm with_input_defined(const Algorithm& algorithm, const std::string& inpu
 
 bool may_protect(const Expr& guard, const Expr& expr) {
   const std::vector<Dim> tested = free_dims(guard);
-  bool is_on_indices = !tested.empty();
-  for_each_node(guard, [&](const ExprNode& node) {
-    is_on_indices &= !node.as<TensorRead>() && !node.as<ParamValue>();
-  });
+  const auto is_read = [](const ExprNode& node) { return node.as<TensorRead>() != nullptr; };
+  const bool has_data = has_node(guard, is_read);
+  const bool is_switch =
+      tested.empty() || has_node(guard, [](const ExprNode& node) { return node.as<ParamValue>(); });
   bool protects = false;
   for_each_node(expr, [&](const ExprNode& node) {
     for (const Expr& index : node.as<TensorRead>() ? node.operands : std::vector<Expr>()) {
       const auto is_used = [&](const Dim& dim) { return uses_dim(index, dim); };
-      protects |= !index.node().as<DimIndex>() && (!is_on_indices || free_dims(index).empty() ||
-                                                   std::ranges::any_of(tested, is_used));
+      protects |= !index.node().as<DimIndex>() &&
+                  (is_switch || (has_data && has_node(index, is_read)) ||
+                   free_dims(index).empty() || std::ranges::any_of(tested, is_used));
     }
   });
   return protects;

@@ -14,8 +14,8 @@ bool uses_dim(const Expr& expr, const Dim& dim);
 bool has_dim(const std::vector<Dim>& dims, const Dim& dim);
 std::vector<Expr> indices_of(const std::vector<Dim>& dims);
 
-/// False if no read in `expr` can depend on `guard` to stay in range: a test of indices alone
-/// cannot keep other indices in range.
+/// False if no read in `expr` can depend on `guard` to stay in range: a test along some dims
+/// cannot keep a formula of other dims in range, such as a query head's key head.
 bool may_protect(const Expr& guard, const Expr& expr);
 
 /// Puts a formula in the place of each named dim's index. No reduction in `expr` may run over a dim

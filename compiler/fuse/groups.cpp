@@ -2,18 +2,23 @@
 
 #include <cmath>
 
+#include "compiler/fuse/sorted_rows.h"
 #include "support/limits.h"
 #include "support/vectors.h"
 
 namespace kintile {
 namespace {
 
-/// Rows are numbered in f32 while they are sorted.
-constexpr int64_t kMostRows = 1 << 24;
-constexpr const char* kReason = "rows are sorted by the matrix that they choose";
-
 bool reads_data(const Expr& expr) {
   return has_node(expr, [](const ExprNode& node) { return node.as<TensorRead>() != nullptr; });
+}
+
+bool is_op(const ExprNode& node, Op op) {
+  return node.as<Elementwise>() && node.as<Elementwise>()->op == op;
+}
+
+bool is_zero(const ExprNode& node) {
+  return node.as<Constant>() && node.as<Constant>()->value == Scalar{};
 }
 
 std::vector<Dim> without(std::vector<Dim> dims, const std::vector<Dim>& others) {
@@ -72,120 +77,118 @@ std::optional<Routed> as_routed(const ExprNode& sum, const Product& factors, siz
   return routed;
 }
 
-/// Each of `dims` at one place of their row-major order.
-std::map<std::string, Expr> unflattened(const std::vector<Dim>& dims, Expr place) {
-  std::map<std::string, Expr> indices;
-  for (size_t at = dims.size(); at-- > 1;) {
-    indices.emplace(dims[at].name(), place % dims[at].size());
-    place = floordiv(place, dims[at].size());
-  }
-  indices.emplace(dims[0].name(), place);
-  return indices;
+/// Zero if too few rows share a matrix. A group's last block is half empty on average.
+int64_t block_size_for(double rows, int64_t choices, bool is_padding_free) {
+  const double each = rows / static_cast<double>(choices);
+  if (choices == 0 || each < 2 || rows >= kMostRows) return 0;
+  // One block should then hold a whole group, so that its matrix is read once.
+  if (is_padding_free)
+    return std::min<int64_t>(round_up(static_cast<int64_t>(each + 3 * std::sqrt(each)), 16), 384);
+  const auto half = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(each / 2)));
+  return std::clamp<int64_t>(half, 16, 128);
 }
 
 class Grouper {
  public:
-  Grouper(Expansion& expansion, const Tensor& func, const Routed& routed)
-      : expansion_(expansion), func_(func), routed_(routed) {}
+  explicit Grouper(Expansion& expansion) : expansion_(expansion) {}
 
-  /// A counting sort gives each row a slot. Each choice has whole blocks of slots.
-  Expr run(int64_t block_size) {
-    const std::vector<Dim>& rows = routed_.rows;
-    Expr count = rows[0].size();
-    Expr own_row = rows[0];
-    for (const Dim& dim : std::span(rows).subspan(1)) {
-      count = count * dim.size();
-      own_row = own_row * dim.size() + dim;
+  Expr change(const Tensor& func, const Expr& expr, const std::vector<Expr>& guards) {
+    const ExprNode& node = expr.node();
+    if (!node.as<Reduction>() || node.as<Reduction>()->op != Op::Add || !is_float(node.type))
+      return expr;
+    const Product factors = factors_of(node.operands[0]);
+    for (size_t at = 0; at < factors.size(); ++at) {
+      const std::optional<Routed> routed = as_routed(node, factors, at, guards);
+      const std::optional<Expr> products = routed ? by_blocks(func, *routed) : std::nullopt;
+      if (!products) continue;
+      const Expr term = product_of(joined({{*products, false}}, routed->outside));
+      const std::vector<Dim> rest = without(node.as<Reduction>()->dims, routed->depth);
+      return rest.empty() ? term : sum(rest, term);
     }
-    const Expr choices = routed_.tensor().dims()[routed_.axis].size();
-    const auto dim = [&](const char* role, const Expr& size) {
-      return expansion_.add_dim(rows[0].name() + role, size);
-    };
-    const Dim row = dim(".row", count), group = dim(".group", choices);
-    const Dim block = dim(".block", floordiv(count, block_size) + choices),
-              member = dim(".member", block_size);
-    const Dim slot = dim(".slot", block.size() * block_size);
-    expansion_.whole.insert(member.name());
+    return guards.empty() ? outer_products(func, node).value_or(expr) : expr;
+  }
 
-    const Func choice =
-        stored(".choice", {row},
-               substituted(guarded(routed_.guards, routed_.choice(), -1), unflattened(rows, row)));
-    const Expr chooses = choice(row) == group;
-    const Func earlier =
-        named(".earlier", {row, group},
-              exclusive_sum(row, named(".chooses", {row, group}, chooses)(row, group)));
-    const Func place = stored(".place", {row}, sum(group, select(chooses, earlier(row, group), 0)));
-    const Func blocks =
-        stored(".blocks", {group}, floordiv(sum(row, chooses) + (block_size - 1), block_size));
-    // A choice that is out of range is reported under this name.
-    const Func first = expansion_.names.define(routed_.tensor().name() + ".groups", {group},
-                                               exclusive_sum(group, blocks(group)));
-    expansion_.stored[first.name()] = kReason;
-    const auto slot_of = [&](const Expr& chosen, const Expr& at) {
-      return first(chosen) * block_size + place(at);
-    };
-    const Expr lands =
-        select((choice(row) >= 0) & (choice(row) < choices), slot_of(choice(row), row), -1);
-    const Func source = stored(".source", {slot},
-                               cast(DType::Int64, scatter_add({row}, slot, lands, row + 1.0)) - 1);
-    const Func owner = stored(".owner", {block}, sum(group, first(group) <= block) - 1);
+  std::vector<Expr> requirements;
 
-    std::vector<Expr> indices = routed_.matrix.node().operands;
-    indices[routed_.axis] = owner(block);
-    const Expr left =
-        substituted(product_of(routed_.left),
-                    unflattened(rows, maximum(source(block * block_size + member), 0)));
-    const Func products = stored(".grouped", joined({block, member}, routed_.columns),
-                                 sum(routed_.depth, left * routed_.tensor().read(indices)));
+ private:
+  SortedRows sort(const Tensor& func, const std::string& chosen_from, const Choices& choices,
+                  int64_t block_size) {
+    SortedRows sorted = sort_rows(expansion_, func.name(), chosen_from, choices, block_size);
+    requirements.push_back(count_of(choices.rows) < kMostRows);
+    return sorted;
+  }
+
+  std::optional<Expr> by_blocks(const Tensor& func, const Routed& routed) {
+    const Dim& choices = routed.tensor().dims()[routed.axis];
+    const int64_t size =
+        block_size_for(expansion_.elements(routed.rows), expansion_.size_of(choices),
+                       expansion_.problem.cuts_blocks_short);
+    if (size == 0 || routed.columns.size() + 2 > kMaxRank) return {};
+    const SortedRows sorted =
+        sort(func, routed.tensor().name(),
+             {routed.rows, guarded(routed.guards, routed.choice(), -1), choices.size()}, size);
+    std::vector<Expr> indices = routed.matrix.node().operands;
+    indices[routed.axis] = sorted.owner;
+    const Func products = expansion_.names.define(
+        func.name() + ".grouped", joined({sorted.block, sorted.member}, routed.columns),
+        sum(routed.depth,
+            sorted.in_slots(product_of(routed.left)) * routed.tensor().read(indices)));
+    expansion_.stored[products.name()] = kRowsAreSorted;
+
     const auto size_of = [&](const Dim& own) {
       return static_cast<double>(expansion_.size_of(own));
     };
-    const double full = size_of(row) / size_of(member);
-    const double used =
-        std::min(std::max(full + size_of(group) / 2, size_of(group)), size_of(block));
-    expansion_.wanted.emplace(products.name(),
-                              Expansion::Wanted{source(block * block_size + member) >= 0,
-                                                used / size_of(block), full / used});
-    const Expr own = slot_of(routed_.choice(), own_row);
-    return products.read(
-        joined({floordiv(own, block_size), own % block_size}, indices_of(routed_.columns)));
+    const double full = expansion_.elements(routed.rows) / size_of(sorted.member);
+    const double groups = size_of(choices);
+    const double used = std::min(std::max(full + groups / 2, groups), size_of(sorted.block));
+    expansion_.wanted.emplace(
+        products.name(),
+        Expansion::Wanted{sorted.source >= 0, used / size_of(sorted.block), full / used});
+    return products.read(joined(sorted.slot_of_row(routed.choice()), indices_of(routed.columns)));
   }
 
- private:
-  static Expr exclusive_sum(const Dim& dim, const Expr& term) {
-    return make_scan({Op::Add, dim, false, true}, {term, 0});
-  }
-
-  Func named(const char* role, const std::vector<Dim>& dims, const Expr& body) {
-    return expansion_.names.define(func_.name() + role, dims, body);
-  }
-
-  Func stored(const char* role, const std::vector<Dim>& dims, const Expr& body) {
-    Func func = named(role, dims, body);
-    expansion_.stored[func.name()] = kReason;
-    return func;
+  /// The matrices' gradient, sum(rows, select(choice == into, left * right, 0)), takes one
+  /// contraction for each block of rows.
+  std::optional<Expr> outer_products(const Tensor& func, const ExprNode& total) {
+    const std::vector<Dim>& rows = total.as<Reduction>()->dims;
+    const ExprNode& term = total.operands[0].node();
+    if (!is_op(term, Op::Select) || !is_op(term.operands[0].node(), Op::Equal) ||
+        !is_zero(term.operands[2].node()))
+      return {};
+    const std::vector<Expr>& sides = term.operands[0].node().operands;
+    const size_t side = sides[0].node().as<DimIndex>() ? 0 : 1;
+    const auto* into = sides[side].node().as<DimIndex>();
+    const Expr& choice = sides[1 - side];
+    const Expr& product = term.operands[1];
+    const std::vector<Dim> columns = without(free_dims(product), rows);
+    Product factors = factors_of(product);
+    const auto suits = [&](const auto& factor) {
+      const auto is_plain = [](const ExprNode& node) {
+        const auto is_index = [](const Expr& index) { return index.node().as<DimIndex>(); };
+        return node.as<TensorRead>() ? std::ranges::all_of(node.operands, is_index)
+                                     : bound_dims(node).empty() && !node.as<Scan>();
+      };
+      return !without(columns, free_dims(factor.first)).empty() &&
+             !has_node(factor.first, std::not_fn(is_plain));
+    };
+    if (!into || has_dim(rows, into->dim) || uses_dim(product, into->dim) || !reads_data(choice) ||
+        is_float(choice.node().type) || !without(free_dims(choice), rows).empty() ||
+        !std::ranges::all_of(factors, suits) || columns.size() + 1 > kMaxRank)
+      return {};
+    const int64_t size =
+        block_size_for(expansion_.elements(rows), expansion_.size_of(into->dim), false);
+    if (size == 0) return {};
+    const SortedRows sorted = sort(func, func.name(), {rows, choice, into->dim.size()}, size);
+    for (auto& [factor, divides] : factors)
+      factor = select(sorted.source >= 0, sorted.in_slots(factor), divides ? 1.0 : 0.0);
+    const Expr part =
+        expansion_.names.name(func.name() + ".part", joined({sorted.block}, func.dims()),
+                              sum(sorted.member, product_of(factors)));
+    return sum(sorted.block, select(sorted.owner == into->dim, part, 0));
   }
 
   Expansion& expansion_;
-  const Tensor& func_;
-  const Routed& routed_;
 };
-
-/// Zero if too few rows share a matrix. A group's last block is half empty on average.
-int64_t block_size_for(const Expansion& expansion, const Routed& routed) {
-  const double rows = expansion.elements(routed.rows);
-  const auto choices = static_cast<double>(expansion.size_of(routed.tensor().dims()[routed.axis]));
-  if (choices == 0 || rows < 2 * choices || rows >= kMostRows ||
-      routed.columns.size() + 2 > kMaxRank)
-    return 0;
-  // Where padding is free, one block should hold a whole group, so that its matrix is read once.
-  if (expansion.problem.cuts_blocks_short) {
-    const double most = rows / choices + 3 * std::sqrt(rows / choices);
-    return std::min<int64_t>(round_up(static_cast<int64_t>(most), 16), 384);
-  }
-  const auto half = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows / choices / 2)));
-  return std::clamp<int64_t>(half, 16, 128);
-}
 
 }  // namespace
 
@@ -193,33 +196,21 @@ void group_routed_products(Expansion& expansion) {
   Problem& problem = expansion.problem;
   const auto chooses_by_data = [](const Tensor& func) {
     return has_node(*func.node().body, [](const ExprNode& node) {
-      return node.as<TensorRead>() && std::ranges::any_of(node.operands, reads_data);
+      return (node.as<TensorRead>() || is_op(node, Op::Equal)) &&
+             std::ranges::any_of(node.operands, reads_data);
     });
   };
   if (std::ranges::none_of(problem.algorithm.data().funcs, chooses_by_data)) return;
-  SizeRules rules = problem.algorithm.data().size_rules;
+  Grouper grouper(expansion);
   const Algorithm grouped =
       with_bodies(problem.algorithm, [&](const Tensor& func, const Expr& body) {
         return rebuilt(body, [&](const Expr& expr, const std::vector<Expr>& guards) {
-          const ExprNode& node = expr.node();
-          if (!node.as<Reduction>() || node.as<Reduction>()->op != Op::Add || !is_float(node.type))
-            return expr;
-          const Product factors = factors_of(node.operands[0]);
-          for (size_t at = 0; at < factors.size(); ++at) {
-            const std::optional<Routed> routed = as_routed(node, factors, at, guards);
-            const int64_t block_size = routed ? block_size_for(expansion, *routed) : 0;
-            if (block_size == 0) continue;
-            Expr rows = 1;
-            for (const Dim& dim : routed->rows) rows = rows * dim.size();
-            rules.requirements.push_back(rows < kMostRows);
-            const Expr term = product_of(joined(
-                {{Grouper(expansion, func, *routed).run(block_size), false}}, routed->outside));
-            const std::vector<Dim> rest = without(node.as<Reduction>()->dims, routed->depth);
-            return rest.empty() ? term : sum(rest, term);
-          }
-          return expr;
+          return grouper.change(func, expr, guards);
         });
       });
+  if (grouper.requirements.empty()) return;
+  SizeRules rules = problem.algorithm.data().size_rules;
+  rules.requirements = joined(rules.requirements, grouper.requirements);
   problem.algorithm = {grouped.name(), grouped.inputs(), grouped.outputs(), rules};
 }
 

@@ -78,3 +78,5 @@ def test_errors():
 def test_hidden_blocks_are_skipped(name, window):
     algorithm = getattr(kt.kernels, name)(causal=True, window_size=window)
     assert "skip this block unless" in kt.lower(algorithm)
+    # A product under its mask would be no contraction.
+    assert "sum(d, select(" not in kt.lower(kt.grad(algorithm)) or name == "paged_attention"
