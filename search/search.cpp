@@ -64,7 +64,7 @@ class StageSearch {
     OrRefusal<CandidateEvaluator::Structure> whole = evaluator_.prepare(calls);
     if (!whole && is_derived && !found_.empty()) return inf;
     Sizing sizing(evaluator_, std::move(whole).or_raise());
-    std::vector<Candidate> candidates = sizing.descend(effort_.sizes_each, space_.masked());
+    std::vector<Candidate> candidates = sizing.descend(effort_.sizes_each, space_.cut_together());
     const double best = candidates[0].cycles;
     if (effort_.exhaustive && best < inf) candidates = sizing.all();
     found_.insert(found_.end(), candidates.begin(), candidates.end());

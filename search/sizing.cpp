@@ -185,14 +185,15 @@ std::vector<Candidate> Sizing::best_seen(size_t count) const {
   return candidates;
 }
 
-std::vector<Candidate> Sizing::descend(size_t count, VarSet masked) {
+std::vector<Candidate> Sizing::descend(size_t count, VarSet cut_together) {
   constexpr int64_t kUsualBlock = 128;
   Point point;
   for (const Open& open : open_) point.push_back(std::max(open.needless_rung, 0));
-  // A mask saves work only once all of its dims are cut, which no single step shows.
+  // Some work is saved only once several dims are cut, which no single step shows.
   Point cut = point;
   for (size_t at = 0; at < open_.size(); ++at) {
-    while ((open_[at].vars & masked) != 0 && open_[at].ladder[cut[at]] > kUsualBlock) ++cut[at];
+    while ((open_[at].vars & cut_together) != 0 && open_[at].ladder[cut[at]] > kUsualBlock)
+      ++cut[at];
   }
   const bool tries_cut = cut != point;
   if (!shrink(point)) return {{calls_at(point)}};

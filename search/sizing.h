@@ -11,9 +11,9 @@ class Sizing {
   Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structure& whole);
 
   /// Shrinks the blocks until they fit, then moves downhill by the model; and again from blocks
-  /// that cut the `masked` variables. Returns the best `count` that it met, and up to as many with
-  /// other loops, best first; if none fits, one with the smallest blocks and infinite cycles.
-  std::vector<Candidate> descend(size_t count, VarSet masked);
+  /// that cut the `cut_together` variables. Returns the best `count` that it met, and up to as many
+  /// with other loops, best first; if none fits, one with the smallest blocks and infinite cycles.
+  std::vector<Candidate> descend(size_t count, VarSet cut_together);
 
   /// Every choice of sizes from a coarser ladder that fits.
   std::vector<Candidate> all();

@@ -45,7 +45,13 @@ StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const Targe
     if (node.kind != Kind::Reduce) continue;
     const NodeId fully_masked = fully_masked_where(scratch, id, traits_.shared_memory);
     const VarSet tied = scratch[fully_masked].free;
-    if (2 * volume(whole, tied & node.free) >= volume(whole, tied & node.bound)) masked_ |= tied;
+    if (2 * volume(whole, tied & node.free) >= volume(whole, tied & node.bound))
+      cut_together_ |= tied;
+  }
+  // In a gradient, results share a product only in blocks of the dims that tell them apart.
+  for (const StageOutput& output : stage.outputs) {
+    if (traits_.large_accumulators)
+      cut_together_ |= (output.vars() ^ stage.outputs[0].vars()) & stage.reduced;
   }
   const std::vector<Var>& vars = stage.graph.vars;
   for (int var = 0; var < std::ssize(vars); ++var) {
@@ -265,10 +271,10 @@ std::vector<Directives> StageSpace::orders() const {
     }
   }
   // In a gradient each result keeps a dim that another reduces. The outer one's accumulator stays
-  // small.
+  // small, and the order decides whether the results can share a product.
   VarSet results = 0;
   for (const StageOutput& output : stage_.outputs) results |= output.vars();
-  for (const std::string& first : traits_.has_caches ? Dims() : largest(reduced_)) {
+  for (const std::string& first : largest(reduced_)) {
     if ((vars_of({first}) & results) == 0) continue;
     Dims reduced = reduced_;
     std::ranges::stable_partition(reduced, [&](const std::string& dim) { return dim == first; });
@@ -411,7 +417,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
                                     : in_group[var] > 1 && !traits_.shared_memory;
   };
   bool uneven = false;
-  for (const int var : Members{masked_}) uneven |= is_uneven(var);
+  for (const int var : Members{cut_together_}) uneven |= is_uneven(var);
   if (uneven) matrix *= 2;
   constexpr double kTieBreak = 0.05;
   return std::max({matrix, vector, port, dram}) + reducing +

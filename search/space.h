@@ -27,7 +27,7 @@ class StageSpace {
   /// Gives each tensor that the stage reads this many buffers.
   Directives fetches(int64_t buffers) const;
 
-  VarSet masked() const { return masked_; }
+  VarSet cut_together() const { return cut_together_; }
 
   /// Values for the open sizes of the group call among `calls`. Where the mesh allows, they give
   /// two parts or more to each axis that the calls rely on.
@@ -61,7 +61,8 @@ class StageSpace {
   DType float_type_;
   std::map<int, PlaceCall> placed_;  ///< By tensor.
   std::vector<NodeId> live_;
-  VarSet masked_ = 0;  ///< Tied by a mask, whose kept side is not much the shorter.
+  /// Tied by a mask whose kept side is not much the shorter, or by a fused backward pass.
+  VarSet cut_together_ = 0;
   /// The parts along each axis, by the rows and columns of a group.
   mutable std::map<std::pair<int64_t, int64_t>, std::array<int, 4>> counts_;
   // Dims of more than one element. A grid of blocks has the other kept ones too, as they may grow.

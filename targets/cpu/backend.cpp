@@ -12,16 +12,14 @@ namespace {
 
 /// True if two accumulators reduce one block along its different sides, as in a gradient.
 bool has_fused_backward(const Program& program) {
-  std::map<int, VarSet> reduced_by_operand;
+  std::map<int, VarSet> reduced_in_scope;
   for (const Instruction& instruction : program.code) {
     const auto* compute = instruction.as<Compute>();
     if (!compute || !compute->is_contraction() || compute->start() == Compute::Start::Fresh)
       continue;
-    for (const auto& [node, buffer] : compute->operands) {
-      if (buffer != kNone && reduced_by_operand.emplace(buffer, compute->reduced()).first->second !=
-                                 compute->reduced())
-        return true;
-    }
+    VarSet& others = reduced_in_scope[instruction.scope];
+    if ((others & compute->kept) != 0) return true;
+    others |= compute->reduced();
   }
   return false;
 }
