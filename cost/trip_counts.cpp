@@ -166,9 +166,10 @@ void TripCounts::weigh_skip(const SkipUnless& skip, int position) {
   constexpr double kFewRows = 64;
   const VarSet rows = skip.kept & ~stage_.source.batch;
   const bool is_band = volume(program.graph.whole_box(), rows) > kFewRows;
-  const double passes = std::min(is_band ? kUsualBand + blur(rows) + blur(skip.reduced)
-                                         : kUsualLength + blur(skip.reduced) / 2,
-                                 1.0);
+  const double passes = std::min(
+      is_band ? kUsualBand + blur(rows) + blur(skip.reduced)
+              : kUsualLength + (stage_.traits.cuts_blocks_short ? 0 : blur(skip.reduced) / 2),
+      1.0);
   if (skip.reduced == 0) return;
   skips_.emplace_back(position, passes);
   for (int inner = 0; inner < std::ssize(weights_); ++inner) {

@@ -59,6 +59,12 @@ class Relaxer {
 
 }  // namespace
 
+NodeId end_in_block(Graph& graph, int var, NodeId condition) {
+  const NodeId after = graph.map(Op::Add, {graph.index(var), graph.integer(1)});
+  const NodeId end = graph.map(Op::Select, {condition, after, graph.integer(0)});
+  return graph.reduce_in_block(Op::Maximum, graph[end].free, end);
+}
+
 bool implies(const Graph& graph, NodeId a, NodeId b) {
   if (a == b) return true;
   if (graph.is_map(a, Op::Or))
@@ -85,7 +91,14 @@ std::optional<BlockTest> block_test_of(Graph& graph, NodeId reduction) {
       exact |= node.free;
   }
   const NodeId visible = Relaxer(graph, exact).may_be(hidden, false);
-  return BlockTest{hidden, graph.count_in_block(graph[visible].free, visible)};
+  int longest = kNone;
+  for (const int var : Members{graph[visible].free & bound}) {
+    if (longest == kNone || graph.vars[var].size > graph.vars[longest].size) longest = var;
+  }
+  return BlockTest{hidden,
+                   longest == kNone ? graph.count_in_block(graph[visible].free, visible)
+                                    : end_in_block(graph, longest, visible),
+                   longest};
 }
 
 }  // namespace kintile

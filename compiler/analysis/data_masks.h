@@ -9,7 +9,13 @@ struct BlockTest {
   NodeId hidden;  ///< The mask, element by element.
   /// An integer with no variables, which is zero only if `hidden` holds all over the block.
   NodeId count;
+  /// Unless this is kNone, `hidden` also holds wherever this variable is `count` or more.
+  int ends;
 };
+
+/// One past the last index of `var` at which the condition holds in the block; zero if there is
+/// none.
+NodeId end_in_block(Graph& graph, int var, NodeId condition);
 
 /// True if `b` holds wherever `a` does, as their alternatives show.
 bool implies(const Graph& graph, NodeId a, NodeId b);

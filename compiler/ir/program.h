@@ -196,7 +196,7 @@ struct SkipUnless {
   /// those that it reduces.
   VarSet kept = 0;
   VarSet reduced = 0;
-  /// A whole variable, of which only the indices below the buffer's value are needed.
+  /// A variable of which only the indices below the buffer's value are needed.
   int ends = kNone;
 };
 

@@ -1,5 +1,6 @@
 #include "compiler/lower/emit.h"
 
+#include "compiler/analysis/data_masks.h"
 #include "compiler/lower/reductions.h"
 
 namespace kintile {
@@ -22,10 +23,7 @@ std::optional<Refusal> emit_loops(Program& program, const EmitInput& input,
     // A skip leaves out every store of its scope.
     const NodeId wanted = outputs[at].wanted;
     if (wanted == kNone || outputs.size() > 1) continue;
-    const NodeId after =
-        graph.map(Op::Add, {graph.index(outputs[at].wanted_along), graph.integer(1)});
-    const NodeId end = graph.map(Op::Select, {wanted, after, graph.integer(0)});
-    computed.push_back(counts[at] = graph.reduce_in_block(Op::Maximum, graph[end].free, end));
+    computed.push_back(counts[at] = end_in_block(graph, outputs[at].wanted_along, wanted));
   }
 
   LoopTree tree(program, input.nest);

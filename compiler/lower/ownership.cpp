@@ -64,10 +64,27 @@ bool skips_out_of_step(const Program& program, int position) {
                              });
 }
 
+/// True if some value in a skip's scope needs all of the variable that it would cut short.
+bool needs_whole_range(const Program& program, int position, int var) {
+  const int scope = program.code[position].scope;
+  return std::any_of(program.code.begin() + position,
+                     program.code.begin() + end_of_scope(program, position),
+                     [&](const Instruction& at) {
+                       const auto* compute = at.as<Compute>();
+                       if (!compute || !has(compute->vars(), var)) return false;
+                       return compute->as<Compute::Scan>() || compute->as<Compute::Top>() ||
+                              (has(compute->reduced(), var) &&
+                               program.is_within(program.buffers[compute->out].scope, scope));
+                     });
+}
+
 }  // namespace
 
 std::optional<Refusal> assign_owners(Program& program, const Nest& nest) {
   for (auto at = static_cast<int>(program.code.size()); at-- > 0;) {
+    auto* skip = std::get_if<SkipUnless>(&program.code[at].what);
+    if (skip && skip->ends != kNone && needs_whole_range(program, at, skip->ends))
+      skip->ends = kNone;
     if (skips_out_of_step(program, at)) erase_instruction(program, at);
   }
   find_owners(program, nest.distributed);

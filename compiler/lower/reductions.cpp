@@ -115,7 +115,7 @@ void ReductionEmitter::sweep(const OpenLoop& open) {
     while (program_.scopes[tested].parent != open.home &&
            !has(tied, nest_.loops[program_.scopes[tested].loop].var))
       tested = program_.scopes[tested].parent;
-    values_.skip_unless(test->count, {kNone, tied & ~reduced, tied & reduced}, tested);
+    values_.skip_unless(test->count, {kNone, tied & ~reduced, tied & reduced, test->ends}, tested);
   }
   values_.statistics_scope = scope;
   for (const NodeId statistic : open.fused.statistics) {

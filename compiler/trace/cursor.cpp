@@ -36,6 +36,16 @@ const Instruction* Cursor::next() {
   }
 }
 
+void Cursor::cut_short(int var, int64_t end) {
+  Range& range = boxes_[depth_ * var_count_ + var];
+  // A long block keeps whole vectors.
+  const int64_t grain = stage_.layout.trim_grain;
+  const bool is_vectors = grain > 0 && range.size() > 2 * grain;
+  range.end =
+      std::min(range.end, range.begin + round_up(end - range.begin, is_vectors ? grain / 2 : 1));
+  cut_ |= bit(var);
+}
+
 void Cursor::open(const LoopBegin& begin) {
   const BoxView outer = box();
   std::ranges::copy(outer, boxes_.begin() + static_cast<std::ptrdiff_t>((depth_ + 1) * var_count_));
@@ -61,7 +71,7 @@ bool Cursor::advance(const LoopBegin& begin) {
   const std::optional<VisibleRange>& mask = stage_.loops[begin.body].visible;
   if (loop.step == 0 && stage_.program.scopes[begin.body].loop == skip_.loop)
     loop.step += skip_.blocks;
-  if (cut_ != kNone) boxes_[depth_ * var_count_ + cut_] = box_at(depth_ - 1)[cut_];
+  for (const int var : Members{cut_}) boxes_[depth_ * var_count_ + var] = box_at(depth_ - 1)[var];
   while (++loop.step < loop.end_step) {
     loop.block = loop.steps.block(loop.whole, loop.step);
     if (loop.block.clipped_to(loop.visible).empty()) continue;

@@ -28,8 +28,8 @@ class Cursor {
   /// Leaves out the rest of this scope, for this block.
   void skip_block() { position_ = end_of_scope(stage_.program, position_) - 1; }
 
-  /// For the rest of this scope, in this block, a whole variable ends here.
-  void cut_short(int var, int64_t end) { boxes_[depth_ * var_count_ + (cut_ = var)].end = end; }
+  /// For the rest of this scope, in this block, a variable need not go past `end`.
+  void cut_short(int var, int64_t end);
 
   int position() const { return position_; }
   BoxView box() const { return box_at(depth_); }
@@ -72,7 +72,7 @@ class Cursor {
   size_t var_count_;
   std::vector<Range> boxes_;  ///< One box for each depth.
   std::vector<OpenLoop> open_;
-  int cut_ = kNone;
+  VarSet cut_ = 0;
   int item_ = -1;
   int position_;
   int depth_ = 0;

@@ -97,7 +97,7 @@ class HostTile {
           : runner_.gather(*gather, cursor_.box());
     } else if (const auto* skip = instruction.as<SkipUnless>()) {
       const int64_t count = runner_.count_of(*skip, cursor_.box());
-      if (count == 0) return cursor_.skip_block();
+      if (count <= 0) return cursor_.skip_block();
       if (skip->ends != kNone) cursor_.cut_short(skip->ends, count);
     } else if (calls_[position].plain) {
       const Window& window = *window_of(instruction);

@@ -189,3 +189,23 @@ def test_a_mask_from_a_list_of_starts_skips_blocks():
     docs = np.searchsorted(first, np.arange(300), "right")
     found = kt.compile(algorithm)(q[0], k[0], v[0], first)
     assert_close(found, attention(q, k, v, docs[:, None] == docs)[0])
+
+
+def test_a_block_is_not_cut_short_of_what_its_visible_part_needs():
+    e = kt.Dim("e")
+    z, w, length = kt.Input("z", p, s), kt.Input("w", p, s, d), kt.Input("length", dtype="int32")
+    q, mean = kt.Input("q", i, d), kt.Func("mean")
+    mean[p] = kt.sum(s, z[p, s])
+    term = kt.select(s + p < length[()], mean[p] * kt.sum(d, q[i, d] * w[p, s, d] * w[p, s, d]), 0)
+    weights = kt.Input("weights", p, s, e)
+    algorithm = one_func(
+        "early", [z, w, q, weights, length], (i, e), kt.sum((p, s), term * weights[p, s, e])
+    )
+    arrays = normal(4, 20), normal(4, 20, 8), normal(5, 8), normal(4, 20, 3)
+    visible = np.add.outer(np.arange(4), np.arange(20)) < 7
+    wanted = np.einsum(
+        "ps,p,psd,id,pse->ie", visible, arrays[0].sum(1), arrays[1] ** 2, *arrays[2:]
+    )
+    schedule = kt.Schedule(algorithm).group(1, 1).tile(p, 2)
+    assert "skip this block" in kt.lower(algorithm, None, schedule, dict(p=4, s=20, d=8, i=5, e=3))
+    assert_close(kt.compile(algorithm, None, schedule)(*arrays, np.array(7, "int32")), wanted)
