@@ -69,6 +69,7 @@ struct ExprNode {
   const Kind* as() const {
     return std::get_if<Kind>(&kind);
   }
+  bool is(Op op) const { return as<Elementwise>() && as<Elementwise>()->op == op; }
 };
 
 struct TensorNode {

@@ -127,7 +127,7 @@ Expr rebuilt(const Expr& expr, const NodeChange& change, std::vector<Expr> guard
   if (node.as<Scan>()) swept.push_back(node.as<Scan>()->dim);
   for (const Dim& dim : swept)
     std::erase_if(guards, [&](const Expr& guard) { return uses_dim(guard, dim); });
-  const bool is_select = node.as<Elementwise>() && node.as<Elementwise>()->op == Op::Select;
+  const bool is_select = node.is(Op::Select);
   std::vector<Expr> operands;
   for (const Expr& operand : node.operands) {
     std::vector<Expr> inner = guards;
@@ -198,10 +198,13 @@ Algorithm with_input_defined(const Algorithm& algorithm, const std::string& inpu
           algorithm.data().size_rules};
 }
 
+bool reads_data(const Expr& expr) {
+  return has_node(expr, [](const ExprNode& node) { return node.as<TensorRead>() != nullptr; });
+}
+
 bool may_protect(const Expr& guard, const Expr& expr) {
   const std::vector<Dim> tested = free_dims(guard);
-  const auto is_read = [](const ExprNode& node) { return node.as<TensorRead>() != nullptr; };
-  const bool has_data = has_node(guard, is_read);
+  const bool has_data = reads_data(guard);
   const bool is_switch =
       tested.empty() || has_node(guard, [](const ExprNode& node) { return node.as<ParamValue>(); });
   bool protects = false;
@@ -209,8 +212,8 @@ bool may_protect(const Expr& guard, const Expr& expr) {
     for (const Expr& index : node.as<TensorRead>() ? node.operands : std::vector<Expr>()) {
       const auto is_used = [&](const Dim& dim) { return uses_dim(index, dim); };
       protects |= !index.node().as<DimIndex>() &&
-                  (is_switch || (has_data && has_node(index, is_read)) ||
-                   free_dims(index).empty() || std::ranges::any_of(tested, is_used));
+                  (is_switch || (has_data && reads_data(index)) || free_dims(index).empty() ||
+                   std::ranges::any_of(tested, is_used));
     }
   });
   return protects;

@@ -23,6 +23,7 @@ bool may_protect(const Expr& guard, const Expr& expr);
 Expr substituted(const Expr& expr, const std::map<std::string, Expr>& indices);
 
 bool has_node(const Expr& expr, const std::function<bool(const ExprNode&)>& matches);
+bool reads_data(const Expr& expr);
 
 /// A Func's formula at the indices of a read of it. Empty for any other node, and if the formula
 /// could not take those indices as `substituted` puts them.

@@ -39,7 +39,7 @@ DType stored_type(const Tensor& tensor, DType float_type) {
   const TensorNode& node = tensor.node();
   if (!node.body) return node.dtype.value_or(float_type);
   const ExprNode& body = node.body->node();
-  const bool is_cast = body.as<Elementwise>() && body.as<Elementwise>()->op == Op::Cast;
+  const bool is_cast = body.is(Op::Cast);
   return is_float(body.type) && !is_cast ? float_type : body.type;
 }
 

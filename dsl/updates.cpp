@@ -6,10 +6,6 @@
 namespace kintile {
 namespace {
 
-bool is_op(const Expr& expr, Op op) {
-  return expr.node().as<Elementwise>() && expr.node().as<Elementwise>()->op == op;
-}
-
 /// With the Funcs inlined that are read along the dim, so that none has to be stored whole.
 Expr opened(const Expr& formula, const Dim& dim) {
   return rebuilt(formula, [&](const Expr& expr, const std::vector<Expr>&) {
@@ -24,9 +20,9 @@ Expr opened(const Expr& formula, const Dim& dim) {
 class Sum {
  public:
   void add(const Expr& expr, int sign) {
-    if (is_op(expr, Op::Add) || is_op(expr, Op::Sub)) {
+    if (expr.node().is(Op::Add) || expr.node().is(Op::Sub)) {
       add(expr.node().operands[0], sign);
-      return add(expr.node().operands[1], is_op(expr, Op::Add) ? sign : -sign);
+      return add(expr.node().operands[1], expr.node().is(Op::Add) ? sign : -sign);
     }
     const auto entry = terms_.try_emplace(to_json(expr).dump(), expr, 0).first;
     entry->second.second += sign;
@@ -70,26 +66,26 @@ void add_bound(const Expr& low, const Expr& high, int gap, const Dim& dim, Bound
 /// Adds what it says of the dim that the condition has this value.
 void add_bounds(const Expr& condition, bool holds, const Dim& dim, Bounds& bounds) {
   const std::vector<Expr>& sides = condition.node().operands;
-  if (is_op(condition, Op::Not)) return add_bounds(sides[0], !holds, dim, bounds);
-  if (is_op(condition, holds ? Op::And : Op::Or)) {
+  if (condition.node().is(Op::Not)) return add_bounds(sides[0], !holds, dim, bounds);
+  if (condition.node().is(holds ? Op::And : Op::Or)) {
     for (const Expr& side : sides) add_bounds(side, holds, dim, bounds);
   }
   if (sides.size() != 2 || is_float(sides[0].node().type) || is_float(sides[1].node().type)) return;
-  if (is_op(condition, holds ? Op::Equal : Op::NotEqual)) {
+  if (condition.node().is(holds ? Op::Equal : Op::NotEqual)) {
     add_bound(sides[0], sides[1], 0, dim, bounds);
     add_bound(sides[1], sides[0], 0, dim, bounds);
-  } else if (is_op(condition, Op::Less) || is_op(condition, Op::LessEqual)) {
+  } else if (condition.node().is(Op::Less) || condition.node().is(Op::LessEqual)) {
     add_bound(sides[holds ? 0 : 1], sides[holds ? 1 : 0],
-              is_op(condition, Op::Less) == holds ? 1 : 0, dim, bounds);
+              condition.node().is(Op::Less) == holds ? 1 : 0, dim, bounds);
   }
 }
 
 /// The first index and the length of a range outside which the body is the input.
 std::optional<std::pair<Expr, Expr>> written_range(const Expr& body, const Func& output,
                                                    const Input& input, const Dim& dim) {
-  if (is_op(body, Op::Cast) && body.node().type == input.dtype())
+  if (body.node().is(Op::Cast) && body.node().type == input.dtype())
     return written_range(body.node().operands[0], output, input, dim);
-  if (!is_op(body, Op::Select)) return {};
+  if (!body.node().is(Op::Select)) return {};
   const Json unchanged = to_json(input.read(indices_of(output.dims())));
   const std::vector<Expr>& parts = body.node().operands;
   Bounds bounds;

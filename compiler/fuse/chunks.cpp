@@ -76,7 +76,7 @@ class Chunker {
       if (!chunks) continue;
       const Expr whole = in_one_dim(func.name(), func.dims(),
                                     {copy_in_chunks(func, body, axis, *chunks), axis, chunks});
-      const bool is_cast = node.as<Elementwise>() && node.as<Elementwise>()->op == Op::Cast;
+      const bool is_cast = node.is(Op::Cast);
       return is_cast || !is_float(node.type) ? cast(node.type, whole) : whole;
     }
     return outside_chunks(body);

@@ -9,14 +9,6 @@
 namespace kintile {
 namespace {
 
-bool reads_data(const Expr& expr) {
-  return has_node(expr, [](const ExprNode& node) { return node.as<TensorRead>() != nullptr; });
-}
-
-bool is_op(const ExprNode& node, Op op) {
-  return node.as<Elementwise>() && node.as<Elementwise>()->op == op;
-}
-
 bool is_zero(const ExprNode& node) {
   return node.as<Constant>() && node.as<Constant>()->value == Scalar{};
 }
@@ -152,7 +144,7 @@ class Grouper {
   std::optional<Expr> outer_products(const Tensor& func, const ExprNode& total) {
     const std::vector<Dim>& rows = total.as<Reduction>()->dims;
     const ExprNode& term = total.operands[0].node();
-    if (!is_op(term, Op::Select) || !is_op(term.operands[0].node(), Op::Equal) ||
+    if (!term.is(Op::Select) || !term.operands[0].node().is(Op::Equal) ||
         !is_zero(term.operands[2].node()))
       return {};
     const std::vector<Expr>& sides = term.operands[0].node().operands;
@@ -196,7 +188,7 @@ void group_routed_products(Expansion& expansion) {
   Problem& problem = expansion.problem;
   const auto chooses_by_data = [](const Tensor& func) {
     return has_node(*func.node().body, [](const ExprNode& node) {
-      return (node.as<TensorRead>() || is_op(node, Op::Equal)) &&
+      return (node.as<TensorRead>() || node.is(Op::Equal)) &&
              std::ranges::any_of(node.operands, reads_data);
     });
   };

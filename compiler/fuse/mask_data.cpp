@@ -17,8 +17,7 @@ bool has_floats(const Expr& formula) {
 }
 
 bool is_mask(const ExprNode& node) {
-  return node.as<Elementwise>() && node.as<Elementwise>()->op == Op::Select &&
-         is_float(node.type) &&
+  return node.is(Op::Select) && is_float(node.type) &&
          (node.operands[1].node().as<Constant>() || node.operands[2].node().as<Constant>());
 }
 

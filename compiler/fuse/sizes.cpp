@@ -23,16 +23,12 @@ IndexExpr formula_of(const Expr& expr, const Formulas& sizes) {
   fail<ValueError>("code for any sizes cannot work out the size formula {}", to_string(expr));
 }
 
-bool is_op(const Expr& expr, Op op) {
-  return expr.node().as<Elementwise>() && expr.node().as<Elementwise>()->op == op;
-}
-
 /// Finds each `dim.size % divisor == 0` that a requirement states.
 void find_divisors(const Expr& requirement, std::map<std::string, Expr>& divisors) {
   const std::vector<Expr>& sides = requirement.node().operands;
   for (size_t side = 0; side < sides.size(); ++side) {
-    if (is_op(requirement, Op::And)) find_divisors(sides[side], divisors);
-    if (!is_op(requirement, Op::Equal) || !is_op(sides[side], Op::Mod)) continue;
+    if (requirement.node().is(Op::And)) find_divisors(sides[side], divisors);
+    if (!requirement.node().is(Op::Equal) || !sides[side].node().is(Op::Mod)) continue;
     const auto* zero = sides[1 - side].node().as<Constant>();
     const auto* size = sides[side].node().operands[0].node().as<DimSize>();
     if (zero && zero->value.integer == 0 && size && !size->dim.derived_size())

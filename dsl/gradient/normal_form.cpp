@@ -23,7 +23,7 @@ class Normalizer {
   Expr rewrite(const Expr& expr, const std::vector<Expr>& guards, bool is_body = false) {
     const ExprNode& node = expr.node();
     if (node.as<Reduction>()) return rewrite_reduction(node, guards, is_body);
-    const bool is_select = node.as<Elementwise>() && node.as<Elementwise>()->op == Op::Select;
+    const bool is_select = node.is(Op::Select);
     std::vector<Expr> operands;
     for (const Expr& operand : node.operands) {
       std::vector<Expr> inner = guards;

@@ -32,7 +32,7 @@ class BlockRunner {
   void gather(const Gather& gather, BoxView box) const;
   /// The same on the host, for a gather that moves boxes or leaves them in place.
   void gather_boxes(int position, BoxView box);
-  /// True if the rest of the test's scope must run.
+  /// The value that a skip tests; see SkipUnless.
   int64_t count_of(const SkipUnless& skip, BoxView box) const {
     return integer_at(resolve(kernels_.buffers[skip.buffer], box));
   }

@@ -101,17 +101,17 @@ def stand_in(node: Node) -> None:
     arguments: Any = node.args
     *tensors, score_mod, mask, scale, options, for_score, for_mask = arguments
     query, key, _ = map(example_of, tensors)
-    *block, mask_mod = mask[-3:]
+    *sizes, mask_mod = mask[-3:]
     if query.dtype not in FLOAT_TYPES:
         return
     # They are part of the kernel, so they may not stay symbols.
-    block = [int(example_of(size)) for size in block]
-    is_listed = block[0] != _LARGE_SPARSE_BLOCK_SIZE
+    sizes = [int(example_of(size)) for size in sizes]
+    block = None if sizes[0] == _LARGE_SPARSE_BLOCK_SIZE else sizes
     try:
         algorithm = algorithm_of(
             [getattr(node.graph.owning_module, mod.target) for mod in (score_mod, mask_mod)],
             [list(map(example_of, captures)) for captures in (for_score, for_mask)],
-            block if is_listed else None,
+            block,
             bool(query.shape[1] != key.shape[1]),
             any(user.users and user.args[1:] != (0,) for user in node.users),
             query.device,
@@ -123,6 +123,6 @@ def stand_in(node: Node) -> None:
     autograd.recipe_of(kernel._key)
     # The caller takes the statistics to be in powers of two.
     unit = 1 if options.get("BACKEND") == "FLASH" else math.log2(math.e)
-    own = partial(attend, kernel, block if is_listed else None, unit)
+    own = partial(attend, kernel, block, unit)
     node.target = lambda *values: own(*values)
     node.args = tensors, [*for_score, *for_mask], mask[2:6], scale

@@ -66,8 +66,8 @@ struct KernelSpec {
   int term = kNone;
   int rescale = kNone;  ///< Stands for the old result when the new terms are added.
   int finish = kNone;
-  int scale =
-      kNone;  ///< A factor of every term that is the same along k, and so applies to the sum.
+  /// A factor of every term that is the same along k, and so applies to the sum.
+  int scale = kNone;
   int term_out = kNone;  ///< An operand.
   int carry = kNone;     ///< An operand; see Compute::carry.
   // Of a scan, as in Compute::Scan.
