@@ -27,10 +27,13 @@ def product_as_stored(layout: str) -> kt.Algorithm:
     return kt.Algorithm("product", inputs=[a, b], outputs=[c])
 
 
-def product(m: int, n: int, k: int, layout: str, dtype: torch.dtype = torch.float32) -> Case:
+def operands(m: int, n: int, k: int, layout: str) -> tuple[Tensor, Tensor]:
     a = torch.randn(k, m).T if layout[0] == "T" else torch.randn(m, k)
-    b = (torch.randn(n, k).T if layout[1] == "T" else torch.randn(k, n)) / k**0.5
-    a, b = a.to(dtype), b.to(dtype)
+    return a, (torch.randn(n, k).T if layout[1] == "T" else torch.randn(k, n)) / k**0.5
+
+
+def product(m: int, n: int, k: int, layout: str, dtype: torch.dtype = torch.float32) -> Case:
+    a, b = (x.to(dtype) for x in operands(m, n, k, layout))
     return Case(
         f"{m}x{n}x{k} {layout}",
         partial(kt.matmul, a, b),

@@ -17,6 +17,8 @@ import ranks
 import torch
 from case import Case
 from cases import ROWS as KERNEL_ROWS
+from model_cases import ROWS as WHOLE_MODEL_ROWS
+from narrow_cases import ROWS as NARROW_ROWS
 from overheads import FIGURES as CALL_FIGURES
 from peers import Peers
 from production_cases import ROWS as PRODUCTION_ROWS
@@ -25,7 +27,7 @@ from pytorch_cases import ROWS as MODEL_ROWS
 from threadpoolctl import threadpool_limits
 from turns import seconds_of, speedup, time_in_turns, wait_for_quiet
 
-ROWS = KERNEL_ROWS | PRODUCTION_ROWS | MODEL_ROWS
+ROWS = KERNEL_ROWS | NARROW_ROWS | PRODUCTION_ROWS | MODEL_ROWS | WHOLE_MODEL_ROWS
 FIGURES = CALL_FIGURES | MODEL_FIGURES | {"ranks": ranks.figures, "exported": exported.figures}
 
 # A peer this many times slower than the fastest is timed once, and takes no further turns.

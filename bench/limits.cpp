@@ -58,6 +58,23 @@ void multiply_add(double flops) {
   }
 }
 
+#if defined(__AVX512BF16__)
+void dot_products(double flops) {
+  constexpr int kChains = 12;
+#pragma omp parallel
+  {
+    const auto rounds = static_cast<int64_t>(flops / omp_get_num_threads() /
+                                             (2.0 * kChains * kVectorBytes / sizeof(uint16_t)));
+    const Vector pairs = Vector{} + 0.001F;
+    Vector totals[kChains]{};  // NOLINT(modernize-avoid-c-arrays): as above.
+    for (int64_t round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+      for (Vector& total : totals) asm volatile("vdpbf16ps %1, %1, %0" : "+v"(total) : "v"(pairs));
+    }
+  }
+}
+#endif
+
 void copy_bytes(char* to, const char* from, int64_t bytes) {
 #pragma omp parallel
   {

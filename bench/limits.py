@@ -23,6 +23,12 @@ def fma_peak(flops: float) -> Limits:
     return {"FMA peak": partial(library().multiply_add, ctypes.c_double(flops))}
 
 
+def dot_peak(flops: float) -> Limits:
+    """Of bf16 dot products in vectors, where there are any. Those of int8 do twice as much."""
+    call = getattr(library(), "dot_products", None)
+    return {"dot peak": partial(call, ctypes.c_double(flops))} if call else {}
+
+
 def copying(tensor: torch.Tensor) -> Limits:
     target = torch.zeros_like(tensor)
     size = ctypes.c_int64(tensor.nbytes)

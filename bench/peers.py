@@ -20,11 +20,15 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=False, fullgraph=True)
 
 
+def onednn_matmul(a: Tensor, b: Tensor) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+
+
 def matmul(a: Tensor, b: Tensor) -> Peers:
     # Inductor hands a lone product to MKL, as eager does.
     return {
         "MKL": partial(torch.matmul, a, b),
-        "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], ""),
+        "oneDNN": partial(onednn_matmul, a, b),
         "OpenBLAS": partial(np.matmul, a.numpy(), b.numpy()),
     }
 

@@ -27,6 +27,8 @@ struct TargetTraits {
   bool network_reduction = false;
   /// The input types whose contractions run on a matrix engine, beside the vector work.
   std::set<DType> matrix_engine_types;
+  /// For the types that vector units have dot products of: their peak, over that of f32.
+  std::map<DType, double> dot_product_gains;
   /// An accumulator may span whole loops, as in a fused backward pass.
   bool large_accumulators = false;
   /// No tile is nearer than another, so their order does not matter.

@@ -169,6 +169,12 @@ Bound lower_bound(const Problem& problem, const Target& target,
         contraction_rate(machine, is_float(tensor.type) ? tensor.type : DType::Int8);
     if (own.flops_per_cycle > rate.flops_per_cycle) rate = own;
   }
+  double gain = 1;
+  for (const StoredTensor& tensor : pipeline.tensors) {
+    const auto& gains = target.traits().dot_product_gains;
+    if (gains.contains(tensor.type)) gain = std::max(gain, gains.at(tensor.type));
+  }
+  rate.flops_per_cycle *= gain;
   const auto tiles = static_cast<double>(machine.live_count());
   Bound bound{.matrix_flops = std::min(fused.matrix_flops, stored.matrix_flops)};
   bound.cycles = bound.matrix_cycles = bound.matrix_flops / (tiles * rate.flops_per_cycle);

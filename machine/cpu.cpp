@@ -4,12 +4,15 @@
 #include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
-#include <map>
+#include <set>
 #include <vector>
 
 #include "support/text.h"
@@ -17,85 +20,125 @@
 namespace kintile {
 namespace {
 
+struct Level {
+  Isa isa;
+  Dots dots;
+  std::string_view name;
+  std::string_view target;  ///< Empty if nothing is exported for it.
+};
+
+constexpr std::array kLevels{Level{Isa::Sse2, Dots::None, "sse2", ""},
+                             Level{Isa::Avx2, Dots::None, "avx2", "x86-64"},
+                             Level{Isa::Avx512, Dots::None, "avx512", "avx512"},
+                             Level{Isa::Avx512, Dots::Bf16, "zen4", "zen4"},
+                             Level{Isa::Avx512, Dots::Tiles, "amx", "amx"},
+                             Level{Isa::Neon, Dots::None, "neon", "aarch64"},
+                             Level{Isa::Neon, Dots::Int8, "neon-dot", "aarch64-dot"},
+                             Level{Isa::Neon, Dots::Bf16, "neon-bf16", "aarch64-bf16"},
+                             Level{Isa::RiscV, Dots::None, "riscv", "riscv64"}};
+
+const Level& level_of(const Cpu& cpu) {
+  return *std::ranges::find_if(
+      kLevels, [&](const Level& level) { return level.isa == cpu.isa && level.dots == cpu.dots; });
+}
+
 #if defined(__x86_64__)
 /// For the features that some compilers' __builtin_cpu_supports does not know.
-bool has_in_ecx(unsigned leaf, unsigned bits) {
+struct Features {
+  explicit Features(unsigned leaf, unsigned part = 0) {
+    __get_cpuid_count(leaf, part, &eax, &ebx, &ecx, &edx);
+  }
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  return __get_cpuid(leaf, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bits) == bits;
-}
+};
+
+bool has_all(unsigned word, unsigned bits) { return (word & bits) == bits; }
 #endif
 
-/// Narrowest first. Halide compiles AVX2 for Haswell and AVX-512 for Skylake, so LLVM may use all
-/// that those have, and a virtual machine may hide any one feature.
-std::vector<Isa> supported_isas() {
+/// Narrowest first. Halide compiles each for one whole processor: Haswell, Skylake, Zen 4 or
+/// Sapphire Rapids. So LLVM may use all that it has, and a virtual machine may hide any one
+/// feature.
+std::vector<Cpu> supported_cpus() {
 #if defined(__x86_64__)
-  constexpr unsigned kExtendedLeaf = 0x80000001;
-  std::vector<Isa> isas{Isa::Sse2};
+  const Features extended(0x80000001), recent(7), latest(7, 1);
+  std::vector<Cpu> cpus{describe_cpu(Isa::Sse2)};
   const bool is_haswell = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
-                          has_in_ecx(1, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 |
-                                            bit_POPCNT | bit_MOVBE | bit_F16C) &&
-                          has_in_ecx(kExtendedLeaf, bit_LZCNT);
-  if (!is_haswell) return isas;
-  isas.push_back(Isa::Avx2);
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq")) {
-    isas.push_back(Isa::Avx512);
-  }
-  return isas;
+                          has_all(Features(1).ecx, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 |
+                                                       bit_POPCNT | bit_MOVBE | bit_F16C) &&
+                          has_all(extended.ecx, bit_LZCNT);
+  if (!is_haswell) return cpus;
+  cpus.push_back(describe_cpu(Isa::Avx2));
+  const bool is_skylake = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+                          __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  if (!is_skylake) return cpus;
+  cpus.push_back(describe_cpu(Isa::Avx512));
+  const bool has_dots =
+      has_all(recent.ebx, bit_AVX512IFMA) &&
+      has_all(recent.ecx, bit_AVX512VBMI | bit_AVX512VBMI2 | bit_AVX512VNNI | bit_AVX512BITALG |
+                              bit_AVX512VPOPCNTDQ | bit_GFNI) &&
+      has_all(latest.eax, bit_AVX512BF16);
+  // Compilers' headers spell these in several ways.
+  constexpr unsigned kAmxAndFp16 = 0xf << 22, kAvxVnni = 1 << 4;
+  if (has_dots && has_all(extended.ecx, bit_SSE4a))
+    cpus.push_back(describe_cpu(Isa::Avx512, Dots::Bf16));
+  if (has_dots && has_all(recent.edx, kAmxAndFp16) && has_all(latest.eax, kAvxVnni))
+    cpus.push_back(describe_cpu(Isa::Avx512, Dots::Tiles));
+  return cpus;
 #elif defined(__aarch64__)
-  return {Isa::Neon};
+  std::vector<Cpu> cpus{describe_cpu(Isa::Neon)};
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return cpus;
+  cpus.push_back(describe_cpu(Isa::Neon, Dots::Int8));
+  if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0)
+    cpus.push_back(describe_cpu(Isa::Neon, Dots::Bf16));
+  return cpus;
 #else
 #error "Kintile runs on x86-64 and AArch64"
 #endif
 }
 
-Isa chosen_isa() {
-  const std::vector<Isa> isas = supported_isas();
+Cpu chosen_cpu() {
+  const std::vector<Cpu> cpus = supported_cpus();
   const char* wanted = std::getenv("KINTILE_ISA");
-  if (!wanted || *wanted == '\0') return isas.back();
-  for (const Isa isa : isas) {
-    if (lowercase(wanted) == to_string(isa)) return isa;
+  if (!wanted || *wanted == '\0') return cpus.back();
+  for (const Cpu& cpu : cpus) {
+    if (lowercase(wanted) == to_string(cpu)) return cpu;
   }
   fail<ValueError>("KINTILE_ISA is '{}', but this processor runs only {}", wanted,
-                   join_as(isas, [](Isa isa) { return to_string(isa); }));
+                   join_as(cpus, [](const Cpu& cpu) { return to_string(cpu); }));
 }
-
-const std::map<std::string, Isa> kTargets{{"x86-64", Isa::Avx2},
-                                          {"avx512", Isa::Avx512},
-                                          {"aarch64", Isa::Neon},
-                                          {"riscv64", Isa::RiscV}};
 
 }  // namespace
 
-Cpu describe_cpu(Isa isa) {
+Cpu describe_cpu(Isa isa, Dots dots) {
   switch (isa) {
-    case Isa::Sse2: return {isa, 4, 16};
-    case Isa::Avx2: return {isa, 8, 16};
-    case Isa::Avx512: return {isa, 16, 32};
+    case Isa::Sse2: return {isa, 4, 16, dots};
+    case Isa::Avx2: return {isa, 8, 16, dots};
+    case Isa::Avx512: return {isa, 16, 32, dots};
     case Isa::Neon:
     case Isa::RiscV: break;
   }
-  return {isa, 4, 32};
+  return {isa, 4, 32, dots};
 }
 
 Cpu cpu_for_target(const std::string& target) {
-  const auto found = kTargets.find(lowercase(target));
-  if (found != kTargets.end()) return describe_cpu(found->second);
+  std::set<std::string_view> names;
+  for (const Level& level : kLevels) {
+    if (level.target.empty()) continue;
+    if (level.target == lowercase(target)) return describe_cpu(level.isa, level.dots);
+    names.insert(level.target);
+  }
   fail<ValueError>("unknown target '{}'; the targets are {}", target,
-                   join_as(kTargets, [](const auto& entry) { return entry.first; }));
+                   join_as(names, std::identity()));
 }
 
 std::string target_name(const Cpu& cpu) {
-  for (const auto& [name, isa] : kTargets) {
-    if (isa == cpu.isa) return name;
-  }
-  return std::string(to_string(cpu.isa));
+  const Level& level = level_of(cpu);
+  return std::string(level.target.empty() ? level.name : level.target);
 }
 
 const Cpu& host_cpu() {
-  static const Cpu cpu = describe_cpu(chosen_isa());
+  static const Cpu cpu = chosen_cpu();
   return cpu;
 }
 
@@ -104,6 +147,8 @@ int64_t host_l2_bytes() {
   const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return reported > 0 ? reported : kUsualBytes;
 }
+
+int64_t host_l3_bytes() { return std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), host_l2_bytes()); }
 
 double host_clock_hz() {
   static const double clock_hz = [] {
@@ -129,9 +174,8 @@ double host_clock_hz() {
   return clock_hz;
 }
 
-std::string_view to_string(Isa isa) {
-  constexpr std::array kNames{"sse2", "avx2", "avx512", "neon", "riscv"};
-  return kNames.at(static_cast<size_t>(isa));
-}
+std::string_view to_string(Isa isa) { return to_string(describe_cpu(isa)); }
+
+std::string_view to_string(const Cpu& cpu) { return level_of(cpu).name; }
 
 }  // namespace kintile

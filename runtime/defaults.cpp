@@ -18,7 +18,7 @@ constexpr double kLeastKeptSeconds = 0.004;
 std::string key_of(const Problem& problem, const Machine& machine) {
   return fingerprint(
       fmt::format("{} {} {} {}\n{}\n{} {} {}", release_version(), search_version(),
-                  to_string(host_cpu().isa), machine_fingerprint(machine.spec()),
+                  to_string(host_cpu()), machine_fingerprint(machine.spec()),
                   to_json(problem.algorithm).dump(), sizes_text(problem.algorithm, problem.sizes),
                   to_string(problem.float_type), join_as(problem.strides, shape_text)));
 }

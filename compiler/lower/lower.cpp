@@ -25,6 +25,8 @@ OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage
   make_online(program.graph, roots, nest.looped | nest.distributed);
   done("online");
   round_operands(program.graph, roots, pipeline, operand_type);
+  if (float_type == DType::BF16 && traits.dot_product_gains.contains(float_type))
+    round_for_dot_products(program.graph, roots, pipeline);
   done("rounding");
   if (auto refusal = emit_loops(program, {pipeline, stage, nest, traits, float_type}, roots))
     return *refusal;

@@ -8,4 +8,8 @@ namespace kintile {
 /// an input declared with another type stays in f32. Updates `roots`.
 void round_operands(Graph& graph, std::span<NodeId> roots, const Pipeline& pipeline, DType type);
 
+/// For vector units with bf16 dot products: rounds the other operand of a large contraction that
+/// has one operand in bf16. Updates `roots`.
+void round_for_dot_products(Graph& graph, std::span<NodeId> roots, const Pipeline& pipeline);
+
 }  // namespace kintile

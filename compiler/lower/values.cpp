@@ -201,9 +201,18 @@ int ValueEmitter::accumulate(NodeId reduction, int accumulator, Compute::Start s
     return compute.out;
   }
   for (const NodeId side : own_loads ? graph_[compute.term].operands : std::vector<NodeId>()) {
-    if (graph_[side].kind != Kind::Read) continue;
-    compute.operands.emplace_back(
-        side, load(side, scope, tree_.hoisted(graph_[side].free, scope), false));
+    if (graph_[side].kind == Kind::Read) {
+      compute.operands.emplace_back(
+          side, load(side, scope, tree_.hoisted(graph_[side].free, scope), false));
+    } else if (const int known = tree_.find(side, scope);
+               known != kNone && input_.traits.dot_product_gains.contains(graph_[side].type)) {
+      // Dot products along another dim need other neighbours in each word.
+      const int copy =
+          tree_.add_buffer(label_of(side), graph_[side].type, graph_[side].free, scope);
+      append(scope,
+             {.out = copy, .kept = graph_[side].free, .term = side, .operands = {{side, known}}});
+      compute.operands.emplace_back(side, copy);
+    }
   }
   const NodeId kept = formulas_.term_to_keep(reduction, scope);
   const bool inline_term = kept != kNone || compute.is_contraction();

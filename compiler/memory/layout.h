@@ -7,6 +7,10 @@
 
 namespace kintile {
 
+inline int elements_in_word(DType type) {
+  return static_cast<int>(sizeof(int32_t) / element_bytes(type));
+}
+
 /// The three axes of a block kernel. Other variables are looped over outside it.
 struct RegisterTiling {
   int m = kNone;
@@ -17,6 +21,10 @@ struct RegisterTiling {
   int vectors = 1;     ///< And along the lanes, in vectors; with `along`, in elements of `n`.
   int unrolled =
       kNone;  ///< A second reduced variable, short and whole, that a contraction unrolls.
+  /// How many steps of `k` one instruction adds into each lane. Above 1, that is a dot product.
+  int group = 1;
+  /// The dot products are those of a unit with tile registers, which has a block size of its own.
+  bool in_tiles = false;
 
   int lane_var() const { return along ? k : n; }
 };
@@ -29,10 +37,16 @@ struct BufferLayout {
   int lane_axis = kNone;  ///< The contiguous one.
   /// If not zero, the lane axis is cut into panels this wide, each of which is contiguous.
   int64_t panel_width = 0;
+  /// If set, neighbours along this axis share a 32-bit word, as dot products read them. The words
+  /// are then what is contiguous along the lane axis.
+  int interleaved_axis = kNone;
   /// The buffer whose memory it takes over, element by element, or kNone.
   int replaces = kNone;
   /// A contraction reads its long rows in place, and prefetches along them, not the next block.
   bool streams_along_rows = false;
+
+  /// The elements from one lane to the next.
+  int64_t lane_stride() const { return interleaved_axis == kNone ? 1 : elements_in_word(type); }
 };
 
 struct Layout {

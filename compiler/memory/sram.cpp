@@ -33,24 +33,38 @@ BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents&
     // Formulas stay short without the guard for empty blocks, which need no room anyway.
     return static_cast<Int>(is_formula ? extents[form.terms[0].var] : form.extent(extents));
   };
+  const bool is_interleaved = layout.interleaved_axis != kNone;
+  const int64_t group = layout.lane_stride();
   BufferShape<Int> shape;
+  const auto add_axis = [&](int axis, const Int& extent) {
+    shape.strides[axis] = name(shape.elements, axis);
+    shape.elements = shape.strides[axis] * extent;
+  };
   if (layout.lane_axis != kNone) {
     const Int row = extent_of(layout.lane_axis);
-    shape.strides[layout.lane_axis] = 1;
-    shape.elements = layout.panel_width != 0   ? static_cast<Int>(layout.panel_width)
-                     : stage.traits.has_caches ? skewed(row, layout.type)
-                                               : row;
+    shape.strides[layout.lane_axis] = static_cast<Int>(group);
+    shape.elements = layout.panel_width != 0 ? static_cast<Int>(layout.panel_width)
+                     : stage.traits.has_caches
+                         ? skewed(row, is_interleaved ? DType::Int32 : layout.type)
+                         : row;
+  }
+  // The stride of this axis holds from the start of one word to that of another.
+  if (is_interleaved) {
+    add_axis(layout.interleaved_axis,
+             blocks_of(extent_of(layout.interleaved_axis), group) * static_cast<Int>(group));
   }
   for (int axis = static_cast<int>(block.axes.size()); axis-- > 0;) {
-    if (axis == layout.lane_axis) continue;
-    shape.strides[axis] = name(shape.elements, axis);
-    shape.elements = shape.strides[axis] * extent_of(axis);
+    if (axis != layout.lane_axis && axis != layout.interleaved_axis)
+      add_axis(axis, extent_of(axis));
   }
   if (layout.panel_width != 0) {
     shape.panel_stride = name(skewed(shape.elements, layout.type), kNone);
     shape.elements =
         shape.panel_stride * blocks_of(extent_of(layout.lane_axis), layout.panel_width);
   }
+  // Tile registers load whole rows, which may end this many lanes past the block.
+  constexpr int64_t kSpareLanes = 32;
+  if (is_interleaved) shape.elements = shape.elements + static_cast<Int>(kSpareLanes * group);
   return shape;
 }
 

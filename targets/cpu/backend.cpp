@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include "targets/cpu/dot_products.h"
 #include "targets/cpu/export/export_c.h"
 #include "targets/cpu/host.h"
 #include "targets/cpu/host_layout.h"
 #include "targets/cpu/host_model.h"
+#include "targets/cpu/tile_test.h"
 
 namespace kintile::cpu {
 namespace {
@@ -51,9 +53,10 @@ double output_bytes(const Stage& stage) {
   return bytes;
 }
 
-TargetTraits host_traits(const MachineSpec& machine) {
+TargetTraits host_traits(const MachineSpec& machine, const Cpu& cpu) {
   TargetTraits traits = core_traits(machine);
   traits.shared_memory = true;
+  traits.dot_product_gains = dot_product_gains(cpu);
   traits.large_accumulators = true;
   traits.cuts_blocks_short = true;
   // Its rates for vector work and memory are guesses, and its data may be in a cache.
@@ -70,9 +73,15 @@ TargetTraits host_traits(const MachineSpec& machine) {
 class HostBackend final : public Backend {
  public:
   HostBackend(const Machine& machine, const Cpu& cpu)
-      : Backend(machine, host_traits(machine.spec())), cpu_(cpu) {}
+      : Backend(machine, host_traits(machine.spec(), cpu)), cpu_(cpu) {}
 
-  Layout choose_layout(const LayoutInput& input) const override { return host_layout(input, cpu_); }
+  Layout choose_layout(const LayoutInput& input) const override {
+    Layout layout = host_layout(input, cpu_);
+    const bool runs_tiles_here = host_cpu().dots == Dots::Tiles &&
+                                 std::ranges::any_of(layout.tilings, &RegisterTiling::in_tiles);
+    if (!runs_tiles_here || tiles_pass_self_test()) return layout;
+    return host_layout(input, describe_cpu(cpu_.isa, Dots::Bf16));
+  }
 
   double overflow(const MappedStage& stage, const Blocking& blocking) const override {
     // Blocks may spill the cache this many times over, so that an accumulator can span a long loop.

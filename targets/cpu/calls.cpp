@@ -62,18 +62,19 @@ int add_operand(KernelCall& call, Operand operand, Address address, const IndexE
                 bool has_one_lane) {
   const int64_t unit = operand.source == Operand::Source::Memory ? element_bytes(operand.type) : 1;
   const KernelAxis lanes = call.spec.form == KernelSpec::Form::Along ? kK : kN;
+  const int64_t adjoining = operand.interleaved == kNone ? 1 : elements_in_word(operand.type);
   call.words.resize(std::max<size_t>(call.words.size(), kFirstOperand));
   call.words.emplace_back();
   for (const KernelAxis axis : {kM, kN, kK}) {
     const IndexExpr stride = floor_div(address.bytes_along(call.dims[axis]), unit);
     operand.varies[axis] = stride != 0;
-    if (axis == lanes && stride != 0 && stride != 1 && !has_one_lane)
+    if (axis == lanes && stride != 0 && stride != adjoining && !has_one_lane)
       operand.step = Operand::Step::Strided;
     if (axis == lanes && panel_stride != 0) operand.step = Operand::Step::Panel;
     if (axis == kK && call.spec.contraction &&
-        (stride == 1 || (panel_stride != 0 && stride == call.spec.panel_width)))
+        ((stride == 1 && adjoining == 1) || (panel_stride != 0 && stride == call.spec.panel_width)))
       operand.k_stride = stride.value();
-    operand.rows_adjoin |= axis == kM && stride == 1 && call.spec.contraction;
+    operand.rows_adjoin |= axis == kM && stride == adjoining && call.spec.contraction;
     operand.columns_adjoin |= axis == kN && lanes == kK && stride == 1;
     call.words.push_back(axis == lanes && panel_stride != 0 ? panel_stride : stride);
   }
@@ -133,6 +134,10 @@ class ComputeCallBuilder {
       spec.reverse = scan->reverse;
       spec.exclusive = scan->exclusive;
     }
+    if (tiling_.group > 1 && spec.scale == kNone && has_words(0) && has_words(1)) {
+      spec.group = tiling_.group;
+      spec.in_tiles = tiling_.in_tiles;
+    }
     choose_integers();
     choose_next_block();
     return std::move(call_);
@@ -140,12 +145,13 @@ class ComputeCallBuilder {
 
  private:
   int operand(Operand::Source source, DType type, Address address,
-              const IndexExpr& panel_stride = 0) {
+              const IndexExpr& panel_stride = 0, int interleaved = kNone) {
     const int lane = tiling_.lane_var();
     const int64_t unit = source == Operand::Source::Memory ? element_bytes(type) : 1;
     const Operand made{.source = source,
                        .type = type,
-                       .unrolled_stride = address.bytes_along(unrolled_).value() / unit};
+                       .unrolled_stride = address.bytes_along(unrolled_).value() / unit,
+                       .interleaved = interleaved};
     return add_operand(call_, made, std::move(address), panel_stride,
                        lane == kNone || graph_.vars[lane].extent == 1);
   }
@@ -154,10 +160,23 @@ class ComputeCallBuilder {
     if (buffer == compute_.out && !call_.addresses.empty()) return 0;
     const BufferLayout& layout = stage_.layout.buffers[buffer];
     if (layout.panel_width != 0) call_.spec.panel_width = layout.panel_width;
+    int interleaved = kNone;
+    if (layout.interleaved_axis != kNone) {
+      const Affine& form = stage_.program.buffers[buffer].axes[layout.interleaved_axis].form;
+      interleaved = has(form.vars(), tiling_.k) ? kK : kM;
+    }
     const int index = operand(Operand::Source::Memory, layout.type, buffer_address(stage_, buffer),
-                              stage_.shapes[buffer].panel_stride);
+                              stage_.shapes[buffer].panel_stride, interleaved);
     call_.spec.operands[index].reads_ahead = is_fetched_ahead(buffer);
     return operands_[buffer] = index;
+  }
+
+  /// True if a dot product can read this side of the product.
+  bool has_words(int side) const {
+    const Operand& own = call_.spec.operands[call_.spec.side(side)];
+    const bool lies_along_k = own.k_stride == 1 && (tiling_.along || !own.varies[kN]);
+    return elements_in_word(own.type) == tiling_.group &&
+           (lies_along_k || (own.interleaved == kK && !tiling_.along));
   }
 
   /// For x * (w * scale), as with quantised weights.
@@ -364,7 +383,10 @@ KernelCall copy_call(const ShapedStage& stage, int position) {
   auto& [m, n, k] = call.dims;
   n = is_load || contiguous_axis(sides[0]) == kNone ? layout.lane_axis : contiguous_axis(sides[0]);
   m = !is_single(n) && contiguous_axis(sides[1]) != n ? contiguous_axis(sides[1]) : kNone;
-  if (m != kNone && contiguous_axis(sides[0]) == n) call.spec.form = KernelSpec::Form::Transpose;
+  const bool interleaves = layout.interleaved_axis != kNone;
+  if (m != kNone && (interleaves ? m == layout.interleaved_axis : contiguous_axis(sides[0]) == n))
+    call.spec.form = KernelSpec::Form::Transpose;
+  if (interleaves) m = layout.interleaved_axis;
   const bool choose_m = m == kNone;
   for (int axis = 0; choose_m && axis < std::ssize(buffer.axes); ++axis) {
     if (gather && (buffer.axes[axis].form.vars() & gather->indirect) != 0) continue;
@@ -375,8 +397,9 @@ KernelCall copy_call(const ShapedStage& stage, int position) {
   }
 
   call.spec.panel_width = is_load ? layout.panel_width : 0;
-  add_operand(call, {.type = sides[0].second}, sides[0].first,
-              is_load ? stage.shapes[window.buffer].panel_stride : IndexExpr(), is_single(n));
+  add_operand(call, {.type = sides[0].second, .interleaved = interleaves ? int{kM} : kNone},
+              sides[0].first, is_load ? stage.shapes[window.buffer].panel_stride : IndexExpr(),
+              is_single(n));
   add_operand(call, {.type = sides[1].second}, sides[1].first, 0, is_single(n));
   call.spec.terms = {{Term::Kind::Operand, sides[1].second, Op::Add, {1}}};
   call.spec.term = 0;

@@ -1,5 +1,7 @@
 #include "targets/cpu/host_layout.h"
 
+#include "targets/cpu/dot_products.h"
+
 namespace kintile::cpu {
 namespace {
 
@@ -11,6 +13,7 @@ class HostLayout {
         nest_(input.nest),
         builder_(input, cpu) {
     layout_.trim_grain = int64_t{2} * cpu.lanes;
+    choose_dot_products(input, cpu, builder_.lanes().sizes(), layout_);
   }
 
   Layout run() {
@@ -34,8 +37,11 @@ class HostLayout {
   void lay_out_load(const Window& load, int position) {
     const LoadNeeds needs = builder_.orient(load, kLittleReuse);
     DType& type = layout_.buffers[load.buffer].type;
-    if (needs.is_reused && is_float(type)) type = DType::F32;
-    if (needs.is_reused && (type == DType::Int8 || type == DType::UInt8)) type = DType::Int32;
+    const auto takes_words = [&](int reader) { return layout_.tilings[reader].group > 1; };
+    const bool widens =
+        needs.is_reused && std::ranges::none_of(builder_.readers_of(load.buffer), takes_words);
+    if (widens && is_float(type)) type = DType::F32;
+    if (widens && (type == DType::Int8 || type == DType::UInt8)) type = DType::Int32;
     if (!needs.must_copy) layout_.buffers[load.buffer].in_place = position;
   }
 
@@ -87,6 +93,7 @@ class HostLayout {
       const bool is_twin = buffer.vars == program_.buffers[result].vars &&
                            buffer.type == program_.buffers[result].type;
       if (is_twin && writes(operand)->as<Compute>() && layout_.buffers[operand].in_place == kNone &&
+          layout_.buffers[operand].interleaved_axis == kNone &&
           builder_.readers_of(operand).back() == map - program_.code.begin() &&
           !builder_.is_reduced(operand)) {
         layout_.buffers[operand].in_place = store;

@@ -114,8 +114,9 @@ class HostModel {
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t m = extent(tiling.m);
     const int64_t n = extent(tiling.n);
-    const int64_t k = extent(tiling.k) * extent(tiling.unrolled);
-    const double calls = product_of(extents, compute.vars()) / (real(m) * real(n) * real(k));
+    const int64_t terms = extent(tiling.k) * extent(tiling.unrolled);
+    const int64_t k = ceil_div(terms, tiling.group);
+    const double calls = product_of(extents, compute.vars()) / (real(m) * real(n) * real(terms));
     const double vectors = real(ceil_div(tiling.along ? k : n, cpu.lanes));
     double cycles = stage_.prices[compute].result_ops * constants_.op_cycles * real(m) *
                     (tiling.along ? real(n) : vectors);
@@ -138,6 +139,11 @@ class HostModel {
                 (vectors * cycles_per_vector(tiling, cpu, round_up(m, tiling.rows), kWhole) +
                  (tiling.vectors % kFoldedTogether == 0 ? constants_.joint_fold_cycles
                                                         : constants_.fold_cycles));
+    } else if (tiling.in_tiles) {
+      const double results = real(round_up(m, 2 * kTileSide)) * real(round_up(n, 2 * kTileSide));
+      cycles += results / kTileSide *
+                (real(round_up(k, kTileSide)) * cycles_per_vector(tiling, cpu, m, n) +
+                 constants_.tile_cycles / kUsualAccumulators);
     } else {
       const double strips = real(ceil_div(m, tiling.rows));
       const double rows =
@@ -162,7 +168,7 @@ class HostModel {
       const int buffer = operand.second;
       if (buffer == kNone || !has(program_.buffers[buffer].vars, tiling.k)) return true;
       const BufferLayout& layout = stage_.layout.buffers[buffer];
-      return layout.panel_width != 0 ||
+      return layout.panel_width != 0 || layout.interleaved_axis != kNone ||
              program_.buffers[buffer].axes[layout.lane_axis].form.factor_of(tiling.k) != 0;
     });
   }
@@ -220,10 +226,11 @@ class HostModel {
   }
 
   static Stream stream_of(const RegisterTiling& tiling, const Extents& extents) {
-    const int64_t passes = tiling.along ? ceil_div(extents[tiling.n], tiling.vectors)
-                                        : ceil_div(extents[tiling.m], tiling.rows);
+    const int64_t passes =
+        tiling.along ? ceil_div(extents[tiling.n], tiling.vectors)
+                     : ceil_div(extents[tiling.m], tiling.in_tiles ? 2 * kTileSide : tiling.rows);
     return {static_cast<double>(passes),
-            sizeof(float) * static_cast<double>(extents[tiling.k]) *
+            sizeof(float) * static_cast<double>(extents[tiling.k]) / tiling.group *
                 static_cast<double>(extents[tiling.along ? tiling.m : tiling.n])};
   }
 
@@ -364,7 +371,9 @@ class HostModel {
             ? block.elements
             : static_cast<double>(
                   program_.buffers[window.buffer].axes[lane_axis].form.extent(extents));
-    return constants_.call_cycles + block.elements * (each + constants_.row_cycles / row) +
+    const double words =
+        block.elements / static_cast<double>(stage_.layout.buffers[window.buffer].lane_stride());
+    return constants_.call_cycles + words * (each + constants_.row_cycles / row) +
            spill * block.bytes * constants_.spilled_byte;
   }
 

@@ -50,9 +50,11 @@ KernelFunction open_entry(const fs::path& path, const std::string& key) {
   return library ? reinterpret_cast<KernelFunction>(dlsym(library, kKernelSymbol)) : nullptr;
 }
 
-bool link_shared(const std::string& object, const std::string& library) {
-  const std::array<const char*, 8> arguments{
-      "cc", "-shared", "-nostartfiles", "-o", library.c_str(), object.c_str(), "-lm", nullptr};
+bool link_shared(const std::string& object, bool is_assembly, const std::string& library) {
+  const std::array<const char*, 9> arguments{
+      "cc",           "-shared",       "-nostartfiles",
+      "-o",           library.c_str(), is_assembly ? "-xassembler" : "-xnone",
+      object.c_str(), "-lm",           nullptr};
   posix_spawn_file_actions_t quiet;
   posix_spawn_file_actions_init(&quiet);
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
@@ -98,8 +100,8 @@ KernelFunction build_entry(const KernelSpec& spec, const fs::path& path, const s
   const TemporaryFile library(path);
   // LLVM aborts on a file that it cannot write.
   if (!(std::ofstream(object.path()) << key << std::flush)) return give_up("it cannot be written");
-  write_object(spec, host_cpu(), object.path());
-  if (!link_shared(object.path(), library.path()))
+  const bool is_assembly = write_object(spec, host_cpu(), object.path());
+  if (!link_shared(object.path(), is_assembly, library.path()))
     return give_up("the linker `cc` is missing, or has failed");
   const std::string code = read_bytes(library.path());
   std::ofstream(library.path(), std::ios::binary | std::ios::app) << seal(key, code);

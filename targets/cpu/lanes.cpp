@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/price.h"
 #include "targets/cpu/codegen/kernel_spec.h"
+#include "targets/cpu/dot_products.h"
 
 namespace kintile::cpu {
 namespace {
@@ -47,6 +48,8 @@ double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m
   constexpr double kLatency = 4;
   constexpr double kPorts = 2;
   constexpr int64_t kMostDotRows = 16;
+  // Half of the peak, as tiles wait for the L2 cache.
+  if (tiling.in_tiles) return 2.0 / kTileSide;
   const auto rows = static_cast<double>(std::min<int64_t>(tiling.rows, m_extent));
   const auto cols = static_cast<double>(
       std::min<int64_t>(tiling.vectors, tiling.along ? n_extent : ceil_div(n_extent, cpu.lanes)));
@@ -204,8 +207,13 @@ double LaneOrder::cost_with(const Compute& compute, int lane) const {
     cost += product_of(sizes_, price.side_vars & ~bit(lane)) * price.side_ops / 2 *
             static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
     const bool shared_lanes = !tiling.along && !has(compute.rows() | compute.cols(), lane);
-    cost += vectors *
-            (shared_lanes ? 1 : cycles_per_vector(tiling, cpu_, size(tiling.m), size(tiling.n)));
+    const bool has_dots = tiling.along || (!shared_lanes && static_cast<double>(size(tiling.m)) >=
+                                                                kLeastInterleavedReuse);
+    RegisterTiling unit = tiling;
+    unit.group = has_dots ? dot_group(program_, compute, cpu_) : 1;
+    unit.in_tiles = unit.group > 1 && !tiling.along && cpu_.dots == Dots::Tiles;
+    cost += vectors / unit.group *
+            (shared_lanes ? 1 : cycles_per_vector(unit, cpu_, size(tiling.m), size(tiling.n)));
   } else {
     cost += vectors * prices_[compute].term_ops * (has(instances_, lane) ? 1 : 0.5) +
             lines * (tiling.along || compute.reduced() == 0 ? kRowCycles : 0);

@@ -56,15 +56,18 @@ IndexExpr LayoutBuilder::stride(const Window& window, int var) const {
 
 /// The axis along which the tensor's elements lie closest.
 int LayoutBuilder::closest_axis(const Window& window) const {
+  const int taken = layout.buffers[window.buffer].interleaved_axis;
   const Buffer& buffer = program_.buffers[window.buffer];
   const Shape strides = window_strides(program_, window, pipeline_.tensors[window.tensor].strides);
   const Box whole = program_.graph.whole_box();
   int best = kNone;
   for (int axis = 0; axis < static_cast<int>(strides.size()); ++axis) {
-    if (strides[axis] == 0 || buffer.axes[axis].form.over(whole).size() == 1) continue;
+    if (axis == taken || strides[axis] == 0 || buffer.axes[axis].form.over(whole).size() == 1)
+      continue;
     if (best == kNone || std::abs(strides[axis]) <= std::abs(strides[best])) best = axis;
   }
-  return best == kNone ? static_cast<int>(strides.size()) - 1 : best;
+  const int last = static_cast<int>(strides.size()) - 1;
+  return best != kNone ? best : last == taken ? 0 : last;
 }
 
 LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
@@ -73,7 +76,8 @@ LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
   const auto is_clipped = [&](const Instruction& at) {
     return at.as<Load>() == &load && at.as<Load>()->clipped;
   };
-  LoadNeeds needs{.must_copy = std::ranges::any_of(program_.code, is_clipped)};
+  const bool is_interleaved = own.interleaved_axis != kNone;
+  LoadNeeds needs{.must_copy = is_interleaved || std::ranges::any_of(program_.code, is_clipped)};
   bool along_lanes = false;
   int depth = kNone;
   std::set<int64_t> panel_widths;
@@ -85,14 +89,22 @@ LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
     along_lanes |= is_vector;
     if (is_vector && compute) own.lane_axis = axis_of(buffer, lane);
     needs.must_copy |= is_vector && stride(load, lane) != 0 && stride(load, lane) != 1;
-    const bool reused = compute && !tiling.along && has(buffer.vars, tiling.k) &&
-                        compute->is_contraction() &&
-                        product_of(lanes_.sizes(), compute->kept & ~buffer.vars) >= least_reuse;
+    const bool is_side =
+        compute && !tiling.along && has(buffer.vars, tiling.k) && compute->is_contraction();
+    const double reuse = is_side ? product_of(lanes_.sizes(), compute->kept & ~buffer.vars) : 0;
+    const bool reused = is_side && (tiling.group > 1 || reuse >= least_reuse);
     if (reused) {
       needs.is_reused = true;
-      needs.must_copy |= is_vector || buffer.type != DType::F32 ||
-                         std::abs(stride(load, tiling.k).value()) > kLongestRowInPlace;
       depth = tiling.k;
+    }
+    if (reused && tiling.group > 1) {
+      // A tile's many rows would share few cache sets.
+      needs.must_copy |= stride(load, depth) != 1 ||
+                         (tiling.in_tiles && reuse >= kLongestRowInPlace &&
+                          std::abs(stride(load, tiling.m).value()) > kLongestRowInPlace);
+    } else if (reused) {
+      needs.must_copy |= is_vector || buffer.type != DType::F32 ||
+                         std::abs(stride(load, depth).value()) > kLongestRowInPlace;
     }
     const bool whole_rows =
         is_vector && program_.scopes[program_.code[reader].scope].innermost[lane] ==
@@ -100,8 +112,8 @@ LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
     panel_widths.insert(reused && whole_rows ? int64_t{tiling.vectors} * vector_lanes_ : 0);
   }
   // The broadcast side of a contraction is quickest when its depth is contiguous.
-  if (!along_lanes)
-    own.lane_axis = needs.must_copy && depth != kNone ? axis_of(buffer, depth) : closest_axis(load);
+  const bool turns = needs.must_copy && depth != kNone && !is_interleaved;
+  if (!along_lanes) own.lane_axis = turns ? axis_of(buffer, depth) : closest_axis(load);
   const bool plain_axes =
       std::ranges::count(buffer.axes, kNone, &BufferAxis::tensor_axis) == std::ssize(buffer.axes);
   if (plain_axes && panel_widths.size() == 1) own.panel_width = *panel_widths.begin();
@@ -173,7 +185,8 @@ void LayoutBuilder::reuse_operands() {
           std::ranges::equal(source.axes, term.axes, {}, &BufferAxis::form, &BufferAxis::form) &&
           std::ranges::all_of(source.axes, is_plain) && readers_[operand].back() == at &&
           other.in_place == kNone && own.in_place == kNone && other.lane_axis == own.lane_axis &&
-          other.panel_width == own.panel_width) {
+          other.panel_width == own.panel_width && own.interleaved_axis == kNone &&
+          other.interleaved_axis == kNone) {
         own.replaces = owner;
       }
     }

@@ -181,7 +181,7 @@ class StageWriter {
     const Buffer& block = program_.buffers[at];
     const BufferMemory& memory = stage_.memory[at];
     const BufferLayout& layout = stage_.layout.buffers[at];
-    return {
+    Json json{
         {"name", block.name},
         {"dtype", to_string(layout.type)},
         {"axes", list_of(block.axes, [](const BufferAxis& axis) { return form_of(axis.form); })},
@@ -193,6 +193,8 @@ class StageWriter {
         {"panel_width", layout.panel_width},
         {"panel_stride", memory.panel_stride},
         {"replaces", optional(layout.replaces)}};
+    if (layout.interleaved_axis != kNone) json["interleaved_axis"] = layout.interleaved_axis;
+    return json;
   }
 
   static Json window(const char* op, const Window& window) {

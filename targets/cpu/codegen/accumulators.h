@@ -15,9 +15,11 @@ class Accumulators {
 
   /// The same accumulators, to be stored through other operands.
   Accumulators through(const Operands& operands) const {
-    return {{spec_, operands, lanes_}, memory_};
+    return {{spec_, operands, lanes_, {}}, memory_};
   }
 
+  /// Of the first element, if they are in memory.
+  Value address() const { return address_of(memory_); }
   Value get(int at) const;
   /// `lanes` elements from element `first`.
   Value elements(const Value& first, int lanes) const;
@@ -32,6 +34,10 @@ class Accumulators {
   void accumulate(Body& body, int count, const Value& steps,
                   const std::function<void(Body&, const Value& step)>& fill) const;
   Value merge(Body& body, const Value& accumulator, const Value& value) const;
+  Value identity() const;
+  Value difference(Body& body, const Value& a, const Value& b) const {
+    return operands_.arithmetic().apply(body, Op::Sub, type_, {a, b});
+  }
   /// Reduces each of one, two or four vectors to one lane of the result.
   Value fold_each(Body& body, std::vector<Value> vectors) const;
   /// Hides from LLVM that a value came from fused multiply-adds, which it takes to be finite.
@@ -44,7 +50,6 @@ class Accumulators {
 
  private:
   Accumulators(const KernelContext& kernel, std::string memory);
-  Value identity() const;
   bool is_float_extreme() const;
   /// `old + part`, with the carry added in and then renewed.
   Value compensated_sum(Body& body, const Site& site, const Value& old, const Value& part) const;

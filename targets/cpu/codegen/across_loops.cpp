@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "targets/cpu/codegen/accumulators.h"
+#include "targets/cpu/codegen/dots.h"
 #include "targets/cpu/codegen/lookahead.h"
 
 namespace kintile::cpu::ir {
@@ -20,6 +21,8 @@ struct Tile {
   int height;
   int vectors;
   Value valid;  ///< Defined for the masked vector at the edge.
+  /// If dot products leave an excess in each sum, a vector for each row that cancels it.
+  const Accumulators* offsets;
 };
 
 void store_tile(Body& body, const KernelContext& kernel, const Accumulators& accumulators,
@@ -66,8 +69,8 @@ void prefetch_nearby(Body& body, const KernelContext& kernel, const Tile& tile) 
   const Operands& operands = kernel.operands;
   if (kernel.spec.rescale != kNone || kernel.spec.finish != kNone) return;
   const int width = tile.vectors * kernel.lanes;
-  const Value k =
-      body.let(Halide::min(tile.n / width * kLineElements, operands.word(kExtentK) - 1));
+  const Value k = body.let(Halide::min(tile.n / width * (kLineElements * kernel.spec.group),
+                                       operands.word(kExtentK) - 1));
   for (int row = 0; row < tile.height; ++row) {
     for (int n = 0; n < width; n += kLineElements) {
       body.add(prefetch(
@@ -112,12 +115,14 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
   const bool is_main = kernel.spec.contraction && !tile.valid.defined();
   // With strides that are unknown, unrolling runs out of registers for addresses.
   const auto steps_evenly = [](const KernelSpec::Operand& operand) {
-    return !operand.varies[kK] || operand.k_stride != 0;
+    return !operand.varies[kK] || operand.k_stride != 0 ||
+           (operand.rows_adjoin && operand.interleaved == kK);
   };
   const bool unrolls = is_main && kernel.spec.unrolled == 1 &&
                        Halide::Internal::is_const(tile.rows) &&
                        std::ranges::all_of(kernel.spec.operands, steps_evenly);
   const int unroll = unrolls ? kUnroll : 1;
+  const int group = kernel.spec.uses_dot_products() ? kernel.spec.group : 1;
   const bool streams = std::ranges::any_of(kernel.spec.operands, &KernelSpec::Operand::reads_ahead);
   if (is_main && !streams) prefetch_nearby(body, kernel, tile);
   std::vector<Anchor> anchors;
@@ -139,12 +144,22 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
             }
           }
         };
+        const auto add_step = [&](Body& inner, const Value& k) {
+          if (group == 1) return add_terms(inner, k);
+          for (int at = 0; at < count; ++at) {
+            const Site site{&anchors[at / tile.vectors], kernel.lanes, k,
+                            at % tile.vectors * kernel.lanes};
+            accumulators.set(inner, at, add_dot_product(inner, kernel, accumulators.get(at), site));
+          }
+        };
         const auto add_round = [&](Body& inner, const Value& round) {
           for (int step = 0; step < unroll; ++step)
-            add_terms(inner, inner.let(round * unroll + step));
+            add_step(inner, inner.let(round * unroll + step));
         };
         accumulators.clear(outer, count);
-        const Value& extent = kernel.operands.word(kExtentK);
+        for (int at = 0; tile.offsets && at < count; ++at)
+          accumulators.set(outer, at, tile.offsets->get(at / tile.vectors));
+        const Value extent = outer.let(kernel.operands.word(kExtentK) / group);
         if (kernel.spec.contraction) {
           ahead.loop(outer, extent / unroll, kRoundsBetweenPauses * kUnroll / unroll, add_round);
         } else {
@@ -152,15 +167,20 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
         }
         if (unroll > 1) {
           outer.loop(extent % unroll, [&](Body& inner, const Value& step) {
-            add_terms(inner, extent / unroll * unroll + step);
+            add_step(inner, extent / unroll * unroll + step);
+          });
+        }
+        if (group > 1) {
+          outer.loop(kernel.operands.word(kExtentK) % group, [&](Body& inner, const Value& step) {
+            add_terms(inner, inner.let(extent * group + step));
           });
         }
         store_tile(outer, kernel, accumulators, tile, anchors);
       });
 }
 
-void reduce_strip(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Value& m,
-                  const Value& rows, int height) {
+void reduce_rows(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Value& m,
+                 const Value& rows, int height, const Accumulators* offsets) {
   const KernelSpec& spec = kernel.spec;
   const int vectors = spec.contraction ? spec.vectors : 1;
   const KernelContext main =
@@ -169,20 +189,41 @@ void reduce_strip(Body& body, const KernelContext& kernel, const Lookahead& ahea
   const Value& extent = kernel.operands.word(kExtentN);
   const Value whole = body.let(extent / width);
   body.loop(whole, [&](Body& inner, const Value& step) {
-    reduce_tile(inner, main, ahead, {m, step * width, rows, height, vectors, {}});
+    reduce_tile(inner, main, ahead, {m, step * width, rows, height, vectors, {}, offsets});
   });
   Value done = body.let(whole * width);
   if (main.lanes > 2 * kernel.lanes) {
     const KernelContext pair = kernel.widened(2);
     const Value fits = body.let(done + pair.lanes <= extent);
     body.when(fits, [&](Body& inner) {
-      reduce_tile(inner, pair, ahead, {m, done, rows, height, 1, {}});
+      reduce_tile(inner, pair, ahead, {m, done, rows, height, 1, {}, offsets});
     });
     done = body.let(Halide::select(fits, done + pair.lanes, done));
   }
   body.loop((extent - done + kernel.lanes - 1) / kernel.lanes, [&](Body& inner, const Value& step) {
     const Value n = inner.let(done + step * kernel.lanes);
-    reduce_tile(inner, kernel, ahead, {m, n, rows, height, 1, inner.let(extent - n)});
+    reduce_tile(inner, kernel, ahead, {m, n, rows, height, 1, inner.let(extent - n), offsets});
+  });
+}
+
+void reduce_strip(Body& body, const KernelContext& kernel, const Lookahead& ahead, const Value& m,
+                  const Value& rows, int height) {
+  if (!has_excess(kernel)) return reduce_rows(body, kernel, ahead, m, rows, height, nullptr);
+  const Tile strip{m, index_constant(0), rows, height, 1, {}, nullptr};
+  std::vector<Anchor> anchors;
+  for (int row = 0; row < height; ++row)
+    anchors.push_back(kernel.operands.anchor(body, row_of(strip, row), strip.n));
+  Accumulators::in_registers(body, kernel, height, [&](Body& outer, const Accumulators& sums) {
+    sums.clear(outer, height);
+    outer.loop(
+        kernel.operands.word(kExtentK) / kernel.spec.group, [&](Body& inner, const Value& k) {
+          for (int row = 0; row < height; ++row)
+            sums.set(inner, row,
+                     add_excess(inner, kernel, sums.get(row), {&anchors[row], kernel.lanes, k}));
+        });
+    for (int row = 0; row < height; ++row)
+      sums.set(outer, row, sums.difference(outer, sums.identity(), sums.get(row)));
+    reduce_rows(outer, kernel, ahead, m, rows, height, &sums);
   });
 }
 
@@ -197,10 +238,12 @@ void emit_across(Body& body, const KernelContext& kernel) {
   const Value borrows = low < tall && tall < extent && 0 < rest && rest + tall <= 2 * low;
   const Value tall_strips = body.let(extent / tall - Halide::cast<int64_t>(borrows));
   const Value low_strips = body.let((extent - tall_strips * tall + low - 1) / low);
-  const Value pauses = (tall_strips + low_strips) *
-                       (kernel.operands.word(kExtentN) / (kernel.spec.vectors * kernel.lanes)) *
-                       Lookahead::pauses_in(kernel.spec, kernel.operands.word(kExtentK) / kUnroll,
-                                            kRoundsBetweenPauses);
+  const Value pauses =
+      (tall_strips + low_strips) *
+      (kernel.operands.word(kExtentN) / (kernel.spec.vectors * kernel.lanes)) *
+      Lookahead::pauses_in(kernel.spec,
+                           kernel.operands.word(kExtentK) / (kUnroll * kernel.spec.group),
+                           kRoundsBetweenPauses);
   Lookahead::with(body, kernel, pauses, [&](Body& outer, const Lookahead& ahead) {
     outer.loop(tall_strips, [&](Body& inner, const Value& strip) {
       reduce_strip(inner, kernel, ahead, inner.let(strip * tall), index_constant(tall), tall);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "targets/cpu/codegen/accumulators.h"
+#include "targets/cpu/codegen/dots.h"
 #include "targets/cpu/codegen/lookahead.h"
 
 namespace kintile::cpu::ir {
@@ -25,12 +26,34 @@ void add_rest(Body& body, const KernelContext& kernel, const Lookahead& ahead,
   };
   const Value& extent = kernel.operands.word(kExtentK);
   const Value vectors = body.let((extent - first) / kernel.lanes);
-  ahead.loop(body, vectors, kVectorsBetweenPauses, [&](Body& inner, const Value& step) {
+  const auto add_step = [&](Body& inner, const Value& step) {
     add_vectors(inner, inner.let(first + step * kernel.lanes), {});
-  });
+  };
+  kernel.spec.uses_dot_products() ? body.loop(vectors, add_step)
+                                  : ahead.loop(body, vectors, kVectorsBetweenPauses, add_step);
   const Value done = body.let(first + vectors * kernel.lanes);
   body.when(done < extent,
             [&](Body& inner) { add_vectors(inner, done, inner.let(extent - done)); });
+}
+
+/// Adds the whole vectors of words, by dot products. Returns how far it got.
+Value add_words(Body& body, const KernelContext& kernel, const Lookahead& ahead,
+                const Accumulators& accumulators, const std::vector<Anchor>& anchors) {
+  if (!kernel.spec.uses_dot_products()) return index_constant(0);
+  const int terms = kernel.lanes * kernel.spec.group;
+  const Value steps = body.let(kernel.operands.word(kExtentK) / terms);
+  ahead.loop(body, steps, kVectorsBetweenPauses, [&](Body& inner, const Value& step) {
+    const Value k = inner.let(step * kernel.lanes);
+    for (int at = 0; at < std::ssize(anchors); ++at) {
+      const Site site{&anchors[at], kernel.lanes, k};
+      Value sum = add_dot_product(inner, kernel, accumulators.get(at), site);
+      if (has_excess(kernel))
+        sum = accumulators.difference(inner, sum,
+                                      add_excess(inner, kernel, accumulators.identity(), site));
+      accumulators.set(inner, at, sum);
+    }
+  });
+  return body.let(steps * terms);
 }
 
 /// Adds most of a row into the one accumulator, in wide vectors. Returns how far it got.
@@ -72,7 +95,7 @@ void store_scalars(Body& body, const KernelContext& kernel, const Accumulators& 
   const Operands& operands = kernel.operands;
   const auto count = static_cast<int>(anchors.size());
   const int cols = kernel.spec.vectors;
-  const KernelContext scalar{kernel.spec, operands, 1};
+  const KernelContext scalar{kernel.spec, operands, 1, kernel.cpu};
   const Value& m = anchors[0].m;
   const Value& n = anchors[0].n;
   Accumulators::in_memory(body, scalar, count, [&](Body& outer, const Accumulators& results) {
@@ -134,7 +157,7 @@ void reduce_tile(Body& body, const KernelContext& kernel, const Lookahead& ahead
       body, kernel, count, [&](Body& inner, const Accumulators& accumulators) {
         accumulators.clear(inner, count);
         const Value done = kernel.spec.contraction
-                               ? index_constant(0)
+                               ? add_words(inner, kernel, ahead, accumulators, anchors)
                                : add_wide(inner, kernel, accumulators, anchors[0]);
         add_rest(inner, kernel, ahead, accumulators, anchors, done);
         store_tile(inner, kernel, accumulators, anchors);
@@ -150,9 +173,10 @@ void emit_along(Body& body, const KernelContext& kernel) {
   };
   const Value cols = blocks(kExtentN, spec.vectors);
   const Value rows = blocks(kExtentM, spec.rows);
-  const Value pauses = rows * cols *
-                       Lookahead::pauses_in(spec, kernel.operands.word(kExtentK) / kernel.lanes,
-                                            kVectorsBetweenPauses);
+  const Value pauses =
+      rows * cols *
+      Lookahead::pauses_in(spec, kernel.operands.word(kExtentK) / (kernel.lanes * spec.group),
+                           kVectorsBetweenPauses);
   Lookahead::with(body, kernel, pauses, [&](Body& whole, const Lookahead& ahead) {
     // n is the longer side, so its rows stream past while those of m stay in the cache.
     whole.loop(cols, [&](Body& outer, const Value& col) {

@@ -17,8 +17,7 @@ Value Body::fused(const Value& a, const Value& b, const Value& c) { return bind(
 
 std::string Body::pointer(const Value& address) {
   std::string name = new_name();
-  items_.emplace_back(
-      std::pair(name, Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address))));
+  items_.emplace_back(std::pair(name, as_pointer(address)));
   return name;
 }
 
@@ -81,6 +80,10 @@ Value cast_to(Halide::Type element, const Value& value) {
   return Halide::cast(element.with_lanes(value.type().lanes()), value);
 }
 
+Value as_word(const Value& bits) {
+  return cast_to(Halide::UInt(32), bits_as(Halide::UInt(bits.type().bits()), bits));
+}
+
 Value opaque(const Value& value) {
   const Halide::Type type = value.type();
   const Halide::Type word = Halide::UInt(type.bits());
@@ -114,12 +117,23 @@ Stmt store(const std::string& pointer, const Value& index, const Value& value, c
                          hi::ModulusRemainder());
 }
 
+Stmt intrinsic(const std::string& name, const std::vector<Value>& arguments) {
+  return hi::Evaluate::make(
+      hi::Call::make(Halide::Int(32), "llvm." + name, arguments, hi::Call::Extern));
+}
+
+Value as_pointer(const Value& address) {
+  return Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address));
+}
+
+Value address_of(const std::string& memory) {
+  return Halide::cast<int64_t>(
+      Halide::reinterpret<uint64_t>(hi::Variable::make(Halide::Handle(), memory)));
+}
+
 Stmt prefetch(const Value& address, Cache cache) {
   // Halide's own prefetch asks that the line not be kept. These arguments say: read, where, data.
-  const Value pointer = Halide::reinterpret(Halide::Handle(), Halide::cast<uint64_t>(address));
-  return hi::Evaluate::make(hi::Call::make(Halide::Int(32), "llvm.prefetch.p0",
-                                           {pointer, 0, static_cast<int>(cache), 1},
-                                           hi::Call::Extern));
+  return intrinsic("prefetch.p0", {as_pointer(address), 0, static_cast<int>(cache), 1});
 }
 
 }  // namespace kintile::cpu::ir

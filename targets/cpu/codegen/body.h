@@ -55,6 +55,8 @@ Value ramp(const Value& first, const Value& step, int lanes);
 /// The same bits as another type of the same width.
 Value bits_as(Halide::Type element, const Value& value);
 Value cast_to(Halide::Type element, const Value& value);
+/// The bits of a narrow integer, with zeros above them.
+Value as_word(const Value& bits);
 
 /// The name of a 64-bit zero that the kernel gets as an argument, so that LLVM cannot know it.
 inline constexpr const char* kHiddenZero = "zero";
@@ -71,6 +73,14 @@ Value load(Halide::Type element, const std::string& pointer, const Value& index,
            const Value& mask = {});
 Stmt store(const std::string& pointer, const Value& index, const Value& value,
            const Value& mask = {});
+
+/// Calls one of LLVM's intrinsics that has scalar arguments and no result.
+Stmt intrinsic(const std::string& name, const std::vector<Value>& arguments);
+/// An integer address, as intrinsics take it.
+Value as_pointer(const Value& address);
+
+/// Of stack memory, as an integer.
+Value address_of(const std::string& memory);
 
 /// The values are LLVM's.
 enum class Cache : uint8_t { L1 = 3, L2 = 2 };

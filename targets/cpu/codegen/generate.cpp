@@ -5,6 +5,7 @@
 
 #include "support/files.h"
 #include "support/text.h"
+#include "targets/cpu/codegen/dots.h"
 #include "targets/cpu/codegen/generator.h"
 #include "targets/cpu/codegen/legalize.h"
 #include "targets/cpu/codegen/loops.h"
@@ -15,7 +16,7 @@ namespace {
 using Halide::Target;
 using Form = KernelSpec::Form;
 
-Target target_of(const Cpu& cpu) {
+Target target_of(const KernelSpec& spec, const Cpu& cpu) {
   Target target(Target::Linux, Target::X86, 64, {Target::NoAsserts, Target::NoRuntime});
   if (cpu.isa == Isa::Neon) target.arch = Target::ARM;
   if (cpu.isa == Isa::RiscV) {
@@ -26,6 +27,11 @@ Target target_of(const Cpu& cpu) {
   if (cpu.isa == Isa::Avx2 || cpu.isa == Isa::Avx512)
     target.set_features({Target::SSE41, Target::AVX, Target::AVX2, Target::FMA, Target::F16C});
   if (cpu.isa == Isa::Avx512) target.set_features({Target::AVX512, Target::AVX512_Skylake});
+  if (spec.uses_dot_products()) {
+    target.set_feature(cpu.isa == Isa::Neon      ? Target::ARMDotProd
+                       : cpu.dots == Dots::Tiles ? Target::AVX512_SapphireRapids
+                                                 : Target::AVX512_Zen4);
+  }
   return target;
 }
 
@@ -42,11 +48,14 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
   int names = 0;
   ir::Body body(names);
   const ir::Operands operands(body, spec, cpu.isa != Isa::Sse2);
-  const ir::KernelContext kernel{spec, operands, lanes_of(spec, cpu)};
+  const ir::KernelContext kernel{spec, operands, lanes_of(spec, cpu), cpu};
   switch (spec.form) {
     case Form::Map: ir::emit_map(body, kernel); break;
     case Form::Transpose: ir::emit_transpose(body, kernel); break;
-    case Form::Across: ir::emit_across(body, kernel); break;
+    case Form::Across:
+      spec.in_tiles&& spec.uses_dot_products() ? ir::emit_tiles(body, kernel)
+                                               : ir::emit_across(body, kernel);
+      break;
     case Form::Scan: ir::emit_scan(body, kernel); break;
     case Form::Along: ir::emit_along(body, kernel); break;
   }
@@ -74,28 +83,45 @@ auto reporting_failure(Action action) {
   }
 }
 
-void object_file(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
-  reporting_failure([&] {
-    make_module(spec, cpu, target_of(cpu)).compile({{Halide::OutputFileType::object, path}});
-  });
+/// Mends what LLVM has written, so that GNU as takes it and makes the right code.
+void finish_assembly(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
+  // LLVM lists each extension that RV64GCV implies, and GNU as before 2.43 refuses the newer names.
+  if (cpu.isa == Isa::RiscV) {
+    write_file(path, std::regex_replace(read_text_file(path), std::regex(R"("rv64i\w+")"),
+                                        R"("rv64gcv")"));
+  } else if (ir::has_stand_ins(spec, cpu)) {
+    write_file(path, "\t.arch armv8.2-a+bf16\n" + ir::with_bf16_dots(read_text_file(path)));
+  } else if (cpu.isa == Isa::Neon && spec.uses_dot_products()) {
+    write_file(path, "\t.arch armv8.2-a+dotprod\n" + read_text_file(path));
+  }
+}
+
+bool object_file(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
+  const bool is_assembly = ir::has_stand_ins(spec, cpu);
+  const auto kind = is_assembly ? Halide::OutputFileType::assembly : Halide::OutputFileType::object;
+  reporting_failure([&] { make_module(spec, cpu, target_of(spec, cpu)).compile({{kind, path}}); });
+  if (is_assembly) finish_assembly(spec, cpu, path);
+  return is_assembly;
 }
 
 void listing_files(const KernelSpec& spec, const Cpu& cpu, const std::string& stem) {
   reporting_failure([&] {
-    make_module(spec, cpu, target_of(cpu), stem.substr(stem.rfind('/') + 1))
+    make_module(spec, cpu, target_of(spec, cpu), stem.substr(stem.rfind('/') + 1))
         .compile({{Halide::OutputFileType::llvm_assembly, stem + ".ll"},
                   {Halide::OutputFileType::assembly, stem + ".s"}});
   });
-  if (cpu.isa != Isa::RiscV) return;
-  // LLVM lists each extension that RV64GCV implies, and GNU as before 2.43 refuses the newer names.
-  write_file(stem + ".s", std::regex_replace(read_text_file(stem + ".s"),
-                                             std::regex(R"("rv64i\w+")"), R"("rv64gcv")"));
+  finish_assembly(spec, cpu, stem + ".s");
+  if (ir::has_stand_ins(spec, cpu))
+    write_file(stem + ".ll", ir::with_bf16_dots(read_text_file(stem + ".ll")));
 }
 
-KernelFunction jit_function(const KernelSpec& spec, const Cpu& cpu) {
+KernelFunction jit_function(const KernelSpec& spec, Cpu cpu) {
+  // Code in memory has no text in which to rename them.
+  if (ir::has_stand_ins(spec, cpu)) cpu.dots = Dots::Int8;
   return reporting_failure([&] {
     const Halide::Module module = make_module(
-        spec, cpu, target_of(cpu).without_feature(Target::NoRuntime).with_feature(Target::JIT));
+        spec, cpu,
+        target_of(spec, cpu).without_feature(Target::NoRuntime).with_feature(Target::JIT));
     static std::mutex mutex;
     static auto* kept = new std::vector<Halide::Internal::JITModule>;
     const std::scoped_lock lock(mutex);

@@ -13,12 +13,13 @@ std::string to_string(const KernelSpec& spec) {
       spec.carry, spec.may_continue, spec.contraction, spec.narrow_integers);
   text += fmt::format("scan {} {} {:d}{:d} unrolled {} scale {}\n", spec.initial, spec.decay,
                       spec.reverse, spec.exclusive, spec.unrolled, spec.scale);
+  text += fmt::format("group {} {:d}\n", spec.group, spec.in_tiles);
   for (const KernelSpec::Operand& operand : spec.operands) {
-    text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {} {:d}{:d}{:d}\n",
-                        static_cast<int>(operand.source), to_string(operand.type),
-                        operand.varies[kM], operand.varies[kN], operand.varies[kK],
-                        static_cast<int>(operand.step), operand.k_stride, operand.unrolled_stride,
-                        operand.rows_adjoin, operand.columns_adjoin, operand.reads_ahead);
+    text += fmt::format(
+        "operand {} {} {:d}{:d}{:d} {} {} {} {:d}{:d}{:d} {}\n", static_cast<int>(operand.source),
+        to_string(operand.type), operand.varies[kM], operand.varies[kN], operand.varies[kK],
+        static_cast<int>(operand.step), operand.k_stride, operand.unrolled_stride,
+        operand.rows_adjoin, operand.columns_adjoin, operand.reads_ahead, operand.interleaved);
   }
   for (const KernelSpec::Term& term : spec.terms) {
     text += fmt::format(

@@ -42,6 +42,8 @@ struct KernelSpec {
     /// It is fetched into the cache early: in a reduction of rows, the row one block further on; in
     /// a contraction, a later part of the same row.
     bool reads_ahead = false;
+    /// kM or kK, if neighbours along that axis share a word; see BufferLayout::interleaved_axis.
+    int interleaved = kNone;
   };
 
   struct Term {
@@ -84,6 +86,16 @@ struct KernelSpec {
   int rows = 1;
   int vectors = 1;
   int64_t panel_width = 0;
+  /// As in RegisterTiling. Both sides of the term are then operands, with whole words along k.
+  int group = 1;
+  bool in_tiles = false;
+
+  /// A dot product's integers are narrow.
+  bool uses_dot_products() const {
+    return group > 1 && (narrow_integers || is_float(terms[term].type));
+  }
+  /// The operand on one side of a product of two operands.
+  int side(int which) const { return terms[terms[term].operands[which]].operands[0]; }
 };
 
 /// A kernel takes one array of 64-bit words: these, then kWordsPerOperand for each operand. Those
@@ -109,6 +121,8 @@ inline constexpr int64_t kAheadParts = 4;
 /// Dot products are finished this many at a time.
 inline constexpr int kFoldedTogether = 4;
 inline constexpr size_t kWordsPerOperand = 4;
+/// A tile register has this many rows of this many words. A register block is two by two of them.
+inline constexpr int kTileSide = 16;
 
 /// Equal for equal specs.
 std::string to_string(const KernelSpec& spec);

@@ -44,20 +44,20 @@ const Generator& generator() {
 
 void set_halide_path(std::string path) { halide_path() = std::move(path); }
 
-void write_object(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
-  generator().write_object(spec, cpu, path);
+bool write_object(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
+  return generator().write_object(spec, cpu, path);
 }
 
 void write_listings(const KernelSpec& spec, const Cpu& cpu, const std::string& stem) {
   generator().write_listings(spec, cpu, stem);
 }
 
-KernelFunction compile_in_memory(const KernelSpec& spec, const Cpu& cpu) {
+KernelFunction compile_in_memory(const KernelSpec& spec, Cpu cpu) {
   return generator().compile_in_memory(spec, cpu);
 }
 
 std::string backend_version(const Cpu& cpu) {
-  return fmt::format("Halide {} {} {}", KINTILE_HALIDE_VERSION, to_string(cpu.isa), cpu.lanes);
+  return fmt::format("Halide {} {} {}", KINTILE_HALIDE_VERSION, to_string(cpu), cpu.lanes);
 }
 
 }  // namespace kintile::cpu

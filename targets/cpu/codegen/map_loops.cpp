@@ -1,3 +1,4 @@
+#include "compiler/memory/layout.h"
 #include "targets/cpu/codegen/loops.h"
 
 namespace kintile::cpu::ir {
@@ -5,7 +6,28 @@ namespace {
 
 using Halide::Internal::Shuffle;
 
-/// Maps the part of row `m` from `first` to `end`.
+/// How many rows of the result share its words.
+int rows_in_word(const KernelSpec& spec) {
+  const KernelSpec::Operand& result = spec.operands[0];
+  return result.interleaved == kNone ? 1 : elements_in_word(result.type);
+}
+
+/// Of the rows from the site's on. The block's last row stands in for any past it.
+Value interleaved_words(Body& body, const KernelContext& kernel, Site site) {
+  const Operands& operands = kernel.operands;
+  const Anchor& first = *site.anchor;
+  Value words;
+  for (int row = 0; row < rows_in_word(kernel.spec); ++row) {
+    const Anchor anchor =
+        operands.anchor(body, Halide::min(first.m + row, operands.word(kExtentM) - 1), first.n);
+    site.anchor = &anchor;
+    const Value bits = operands.result_bits(body, kernel.spec.term, site);
+    words = row == 0 ? as_word(bits) : words | as_word(bits) << row * bits.type().bits();
+  }
+  return words;
+}
+
+/// Maps the part of row `m` from `first` to `end`, and the rows that share its words.
 void map_row(Body& body, const KernelContext& kernel, const Value& m, const Value& first,
              const Value& end) {
   const Operands& operands = kernel.operands;
@@ -13,7 +35,8 @@ void map_row(Body& body, const KernelContext& kernel, const Value& m, const Valu
   const auto map_vector = [&](Body& inner, const Value& n, int width, const Value& valid) {
     const Anchor anchor = operands.anchor(inner, m, n);
     const Site site{.anchor = &anchor, .lanes = width, .valid = valid};
-    operands.write(inner, 0, site, operands.evaluate_result(inner, kernel.spec.term, site));
+    if (rows_in_word(kernel.spec) == 1) return operands.write_result(inner, kernel.spec.term, site);
+    operands.write_words(inner, site, interleaved_words(inner, kernel, site));
   };
   Value done = first;
   const auto map_whole = [&](int width) {
@@ -52,7 +75,23 @@ void transpose_square(Body& body, std::vector<Value>& rows) {
   }
 }
 
+/// The source's neighbours along m are already the result's words.
+void transpose_words(Body& body, const KernelContext& kernel, const Value& m, const Value& n) {
+  const Operands& operands = kernel.operands;
+  std::vector<Value> rows;
+  for (int row = 0; row < kernel.lanes; ++row) {
+    rows.push_back(body.let(load(Halide::UInt(32), body.pointer(operands.address(1, m, n + row)),
+                                 ramp(0, 1, kernel.lanes))));
+  }
+  transpose_square(body, rows);
+  for (int row = 0; row < kernel.lanes; ++row) {
+    const Anchor anchor = operands.anchor(body, m + row * rows_in_word(kernel.spec), n);
+    operands.write_words(body, {.anchor = &anchor, .lanes = kernel.lanes}, rows[row]);
+  }
+}
+
 void transpose_tile(Body& body, const KernelContext& kernel, const Value& m, const Value& n) {
+  if (rows_in_word(kernel.spec) > 1) return transpose_words(body, kernel, m, n);
   const Operands& operands = kernel.operands;
   const DType type = kernel.spec.operands[1].type;
   const Anchor corner = operands.anchor(body, m, n);
@@ -73,25 +112,28 @@ void transpose_tile(Body& body, const KernelContext& kernel, const Value& m, con
 }  // namespace
 
 void emit_map(Body& body, const KernelContext& kernel) {
-  body.loop(kernel.operands.word(kExtentM), [&](Body& inner, const Value& m) {
-    map_row(inner, kernel, m, index_constant(0), kernel.operands.word(kExtentN));
-  });
+  const int group = rows_in_word(kernel.spec);
+  body.loop(
+      (kernel.operands.word(kExtentM) + group - 1) / group, [&](Body& inner, const Value& step) {
+        map_row(inner, kernel, step * group, index_constant(0), kernel.operands.word(kExtentN));
+      });
 }
 
 void emit_transpose(Body& body, const KernelContext& kernel) {
   const int lanes = kernel.lanes;
   const Value& m_extent = kernel.operands.word(kExtentM);
   const Value& n_extent = kernel.operands.word(kExtentN);
-  const Value m_tiles = body.let(m_extent / lanes);
+  const int group = rows_in_word(kernel.spec);
+  const Value m_tiles = body.let(m_extent / (lanes * group));
   const Value n_tiles = body.let(n_extent / lanes);
   body.loop(n_tiles, [&](Body& strip, const Value& n_tile) {
     strip.loop(m_tiles, [&](Body& tile, const Value& m_tile) {
-      transpose_tile(tile, kernel, m_tile * lanes, n_tile * lanes);
+      transpose_tile(tile, kernel, m_tile * (lanes * group), n_tile * lanes);
     });
   });
-  body.loop(m_extent, [&](Body& edge, const Value& m) {
-    map_row(edge, kernel, m,
-            edge.let(Halide::select(m < m_tiles * lanes, n_tiles * lanes, index_constant(0))),
+  body.loop((m_extent + group - 1) / group, [&](Body& edge, const Value& step) {
+    map_row(edge, kernel, step * group,
+            edge.let(Halide::select(step < m_tiles * lanes, n_tiles * lanes, index_constant(0))),
             n_extent);
   });
 }

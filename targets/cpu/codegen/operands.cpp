@@ -2,12 +2,27 @@
 
 #include <numeric>
 
+#include "compiler/memory/layout.h"
+
 namespace kintile::cpu::ir {
 
 using Operand = KernelSpec::Operand;
 using Term = KernelSpec::Term;
 
 constexpr int kTranscendental = 12;  // Instructions.
+
+namespace {
+
+int group_of(const Operand& operand) {
+  return operand.interleaved == kNone ? 1 : elements_in_word(operand.type);
+}
+
+/// A result of size one along the lanes has only its first lane valid.
+Value in_lanes(const Value& index, const Site& site) {
+  return index.type().lanes() == site.lanes ? index : ramp(index, index_constant(1), site.lanes);
+}
+
+}  // namespace
 
 Value Site::mask() const {
   if (!valid.defined() || lanes == 1) return {};
@@ -26,8 +41,10 @@ Operands::Operands(Body& body, const KernelSpec& spec, bool has_fma)
     std::ranges::generate(words_[operand], next);
     // Known strides save registers in the inner loop.
     const Operand& known = spec.operands[operand];
-    if (known.step == Operand::Step::Unit) words_[operand][1 + lane_axis_] = index_constant(1);
-    if (known.rows_adjoin) words_[operand][1 + kM] = index_constant(1);
+    const Value adjoining = index_constant(group_of(known));
+    bases_.push_back(known.interleaved == kNone ? "" : body.pointer(words_[operand][0]));
+    if (known.step == Operand::Step::Unit) words_[operand][1 + lane_axis_] = adjoining;
+    if (known.rows_adjoin) words_[operand][1 + kM] = adjoining;
     if (known.columns_adjoin) words_[operand][1 + kN] = index_constant(1);
     if (known.k_stride != 0) words_[operand][1 + kK] = index_constant(known.k_stride);
     for (const KernelAxis axis : {kM, kN, kK}) {
@@ -49,15 +66,22 @@ bool Operands::is_strided(int operand) const {
              : known.step == Operand::Step::Strided;
 }
 
-Value Operands::address(int operand, const Value& m, const Value& n, const Value& k) const {
+Value Operands::offset(int operand, Value m, const Value& n, Value k) const {
   const Operand& known = spec_.operands[operand];
+  const int group = group_of(known);
+  if (known.interleaved == kM) m = m / group * group;
+  if (known.interleaved == kK) k = k / group * group;
   Value across = n * stride(operand, kN);
   if (known.step == Operand::Step::Panel) {
     const Value width = index_constant(spec_.panel_width);
-    across = n / width * stride(operand, kN) + n % width;
+    across = n / width * stride(operand, kN) + n % width * group;
   }
-  return words_[operand][0] + (m * stride(operand, kM) + across + k * stride(operand, kK)) *
-                                  index_constant(element_bytes(known.type));
+  return m * stride(operand, kM) + across + k * stride(operand, kK);
+}
+
+Value Operands::address(int operand, const Value& m, const Value& n, const Value& k) const {
+  return words_[operand][0] +
+         offset(operand, m, n, k) * index_constant(element_bytes(spec_.operands[operand].type));
 }
 
 Anchor Operands::anchor(Body& body, const Value& m, const Value& n) const {
@@ -104,21 +128,81 @@ Value Operands::read(Body& body, int operand, const Site& site) const {
     return body.let(known.varies[lane_axis_] ? ramp(cast_to(type, first), one, site.lanes)
                                              : splat(cast_to(type, first), site.lanes));
   }
-  const bool masked = known.varies[lane_axis_] && !is_strided(operand) && site.mask().defined();
-  Value stored = body.let(load(Arithmetic::memory_type(known.type), site.anchor->pointers[operand],
-                               index_at(operand, site), masked ? site.mask() : Value()));
+  return arithmetic_.from_memory(body, read_bits(body, operand, site), known.type);
+}
+
+Value Operands::word_index(int operand, const Site& site) const {
+  const Operand& known = spec_.operands[operand];
+  const Value first = offset(operand, site.anchor->m, site.anchor->n, site.k) / group_of(known);
+  return known.varies[kN] ? ramp(first + site.n_shift, index_constant(1), site.lanes) : first;
+}
+
+Value Operands::first_bit(int operand, const Site& site) const {
+  const Operand& known = spec_.operands[operand];
+  const Value place = (known.interleaved == kM ? site.anchor->m : site.k) % group_of(known);
+  return splat(Halide::cast<uint32_t>(place * (32 / group_of(known))), site.lanes);
+}
+
+Value Operands::read_bits(Body& body, int operand, const Site& site) const {
+  const Operand& known = spec_.operands[operand];
+  const Halide::Type type = Arithmetic::memory_type(known.type);
+  const Value mask = known.varies[lane_axis_] && !is_strided(operand) ? site.mask() : Value();
+  Value stored;
+  if (known.interleaved == kNone) {
+    stored = body.let(load(type, site.anchor->pointers[operand], index_at(operand, site), mask));
+  } else {
+    const Value words = load(Halide::UInt(32), bases_[operand], word_index(operand, site), mask);
+    stored = body.let(cast_to(type, splat(words, site.lanes) >> first_bit(operand, site)));
+  }
   // Masked lanes are undefined, and an integer may go on to be a divisor.
-  if (masked && !is_float(known.type))
-    stored = Halide::select(site.mask(), stored, Halide::Internal::make_zero(stored.type()));
-  return arithmetic_.from_memory(body, splat(stored, site.lanes), known.type);
+  if (mask.defined() && !is_float(known.type))
+    stored = Halide::select(mask, stored, Halide::Internal::make_zero(stored.type()));
+  return splat(stored, site.lanes);
+}
+
+Value Operands::read_words(Body& body, int operand, const Site& site) const {
+  const Operand& known = spec_.operands[operand];
+  Value index = site.k;
+  if (known.interleaved != kNone) index = index * stride(operand, kK);
+  if (lane_axis_ == kK || known.varies[kN])
+    index = ramp(index + site.n_shift, index_constant(1), site.lanes);
+  // An interleaved buffer has room for whole vectors, so no lane needs a mask.
+  return splat(body.let(load(Halide::UInt(32), site.anchor->pointers[operand], index)), site.lanes);
+}
+
+void Operands::write_bits(Body& body, int operand, const Site& site, const Value& bits) const {
+  const Operand& known = spec_.operands[operand];
+  const Value index = in_lanes(
+      known.interleaved == kNone ? index_at(operand, site) : word_index(operand, site), site);
+  if (known.interleaved == kNone)
+    return body.add(store(site.anchor->pointers[operand], index, bits, site.mask()));
+  const Value shift = body.let(first_bit(operand, site));
+  const Value own = as_word(splat(Halide::UInt(bits.type().bits()).max(), site.lanes)) << shift;
+  const Value old = body.let(load(Halide::UInt(32), bases_[operand], index));
+  body.add(store(bases_[operand], index, (old & ~own) | as_word(bits) << shift, site.mask()));
 }
 
 void Operands::write(Body& body, int operand, const Site& site, const Value& value) const {
-  Value index = index_at(operand, site);
-  // A result of size one along the lanes has only its first lane valid.
-  if (index.type().lanes() != site.lanes) index = ramp(index, index_constant(1), site.lanes);
-  body.add(store(site.anchor->pointers[operand], index,
-                 Arithmetic::to_memory(body, value, spec_.operands[operand].type), site.mask()));
+  write_bits(body, operand, site, Arithmetic::to_memory(body, value, spec_.operands[operand].type));
+}
+
+Value Operands::result_bits(Body& body, int term, const Site& site) const {
+  const Term& last = spec_.terms[term];
+  const DType type = spec_.operands[0].type;
+  const Operand* source =
+      last.kind == Term::Kind::Operand ? &spec_.operands[last.operands[0]] : nullptr;
+  if (source && source->source == Operand::Source::Memory && source->type == type &&
+      type != DType::Bool)
+    return read_bits(body, last.operands[0], site);
+  return Arithmetic::to_memory(body, evaluate_result(body, term, site), type);
+}
+
+void Operands::write_result(Body& body, int term, const Site& site) const {
+  write_bits(body, 0, site, result_bits(body, term, site));
+}
+
+void Operands::write_words(Body& body, const Site& site, const Value& words) const {
+  body.add(store(bases_[0], in_lanes(word_index(0, site), site), words, site.mask()));
 }
 
 void Operands::read_ahead(Body& body, const Site& site) const {

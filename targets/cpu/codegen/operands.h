@@ -41,12 +41,20 @@ class Operands {
   const Value& word(KernelWord which) const { return header_[which]; }
   const Value& stride(int operand, KernelAxis axis) const { return words_[operand][1 + axis]; }
 
-  /// Of a memory operand's element.
+  /// Of a memory operand's element, or if it is interleaved, of that element's word.
   Value address(int operand, const Value& m, const Value& n,
                 const Value& k = index_constant(0)) const;
   Anchor anchor(Body& body, const Value& m, const Value& n) const;
   Value read(Body& body, int operand, const Site& site) const;
   void write(Body& body, int operand, const Site& site, const Value& value) const;
+  /// Stores a formula in the result.
+  void write_result(Body& body, int term, const Site& site) const;
+  /// The bits that the result would hold of a formula.
+  Value result_bits(Body& body, int term, const Site& site) const;
+  /// Of an operand that has whole words along k, which the site's `k` then counts.
+  Value read_words(Body& body, int operand, const Site& site) const;
+  /// Stores whole words of the interleaved result.
+  void write_words(Body& body, const Site& site, const Value& words) const;
 
   /// Asks for the same place one block further on, in each operand that reads ahead.
   void read_ahead(Body& body, const Site& site) const;
@@ -67,11 +75,20 @@ class Operands {
   std::vector<int> terms_under(int term) const;
   bool is_strided(int operand) const;
   Value index_at(int operand, const Site& site) const;
+  /// In elements.
+  Value offset(int operand, Value m, const Value& n, Value k) const;
+  Value read_bits(Body& body, int operand, const Site& site) const;
+  void write_bits(Body& body, int operand, const Site& site, const Value& bits) const;
+  /// Of an interleaved operand: its words, counted from `bases_`, and an element's first bit there.
+  Value word_index(int operand, const Site& site) const;
+  Value first_bit(int operand, const Site& site) const;
 
   const KernelSpec& spec_;
   Arithmetic arithmetic_;
   KernelAxis lane_axis_;
   std::vector<Value> header_;
+  /// Of interleaved operands. LLVM takes it that pointers of different names share no word.
+  std::vector<std::string> bases_;
   std::vector<std::array<Value, kWordsPerOperand>> words_;
 };
 

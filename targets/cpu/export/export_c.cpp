@@ -20,8 +20,16 @@ std::string declarations(const std::vector<CArgument>& arguments) {
 
 /// A C condition. RISC-V kernels are compiled for one length of vector, and would be wrong on
 /// others.
-const char* cpu_check(Isa isa) {
-  switch (isa) {
+const char* cpu_check(const Cpu& cpu) {
+  const bool is_arm = cpu.isa == Isa::Neon;
+  if (cpu.dots == Dots::Tiles)
+    return R"(__builtin_cpu_supports("avx512bf16") && kt_request_tiles())";
+  if (cpu.dots == Dots::Int8) return "getauxval(AT_HWCAP) & HWCAP_ASIMDDP";
+  if (cpu.dots == Dots::Bf16) {
+    return is_arm ? "getauxval(AT_HWCAP2) & HWCAP2_BF16"
+                  : R"(__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("sse4a"))";
+  }
+  switch (cpu.isa) {
     case Isa::Avx2: return R"(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))";
     case Isa::Avx512:
       return R"(__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && )"
@@ -249,7 +257,7 @@ class Exporter {
   std::string entry_point(const std::vector<std::string>& calls) {
     CWriter& code = scope_.code;
     code.open(signature_);
-    if (const char* check = cpu_check(listings_.cpu().isa))
+    if (const char* check = cpu_check(listings_.cpu()))
       code.line(fmt::format("if (!({})) return KT_BAD_CPU;", check));
     check_sizes();
     code.line("int status = KT_OK;");

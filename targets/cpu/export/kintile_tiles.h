@@ -7,7 +7,11 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
 
+#include "kintile_amx.h"
 #include "kintile_prefetch.h"
 #include "kintile_scalars.h"
 #include "kintile_top.h"
