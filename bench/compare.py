@@ -1,6 +1,7 @@
 """Times Kintile's kernels and their peers in turns, in one process, and checks our values."""
 
 import argparse
+import ctypes
 import json
 import os
 import statistics
@@ -17,6 +18,7 @@ import ranks
 import torch
 from case import Case
 from cases import ROWS as KERNEL_ROWS
+from convolution_cases import ROWS as CONVOLUTION_ROWS
 from model_cases import ROWS as WHOLE_MODEL_ROWS
 from narrow_cases import ROWS as NARROW_ROWS
 from overheads import FIGURES as CALL_FIGURES
@@ -27,7 +29,7 @@ from pytorch_cases import ROWS as MODEL_ROWS
 from threadpoolctl import threadpool_limits
 from turns import seconds_of, speedup, time_in_turns, wait_for_quiet
 
-ROWS = KERNEL_ROWS | NARROW_ROWS | PRODUCTION_ROWS | MODEL_ROWS | WHOLE_MODEL_ROWS
+ROWS = KERNEL_ROWS | NARROW_ROWS | CONVOLUTION_ROWS | PRODUCTION_ROWS | MODEL_ROWS | WHOLE_MODEL_ROWS
 FIGURES = CALL_FIGURES | MODEL_FIGURES | {"ranks": ranks.figures, "exported": exported.figures}
 
 # A peer this many times slower than the fastest is timed once, and takes no further turns.
@@ -126,7 +128,15 @@ def run_row(row: str, threads: int, options: argparse.Namespace) -> None:
         print(json.dumps({"row": row, "threads": threads, "cases": cases}, default=asdict))
 
 
+def keep_freed_memory() -> None:
+    """Kintile reuses the memory of freed results. This makes glibc do so for the peers."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def main() -> None:
+    keep_freed_memory()
     cores = torch.get_num_threads()
     rows = [*ROWS, *FIGURES]
     parser = argparse.ArgumentParser(description=__doc__, prog="scripts/bench")
