@@ -30,6 +30,7 @@ struct Level {
 constexpr std::array kLevels{Level{Isa::Sse2, Dots::None, "sse2", ""},
                              Level{Isa::Avx2, Dots::None, "avx2", "x86-64"},
                              Level{Isa::Avx512, Dots::None, "avx512", "avx512"},
+                             Level{Isa::Avx512, Dots::Int8, "icelake", "icelake"},
                              Level{Isa::Avx512, Dots::Bf16, "zen4", "zen4"},
                              Level{Isa::Avx512, Dots::Tiles, "amx", "amx"},
                              Level{Isa::Neon, Dots::None, "neon", "aarch64"},
@@ -73,11 +74,12 @@ std::vector<Cpu> supported_cpus() {
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   if (!is_skylake) return cpus;
   cpus.push_back(describe_cpu(Isa::Avx512));
-  const bool has_dots =
+  const bool is_icelake =
       has_all(recent.ebx, bit_AVX512IFMA) &&
       has_all(recent.ecx, bit_AVX512VBMI | bit_AVX512VBMI2 | bit_AVX512VNNI | bit_AVX512BITALG |
-                              bit_AVX512VPOPCNTDQ | bit_GFNI) &&
-      has_all(latest.eax, bit_AVX512BF16);
+                              bit_AVX512VPOPCNTDQ | bit_GFNI);
+  if (is_icelake) cpus.push_back(describe_cpu(Isa::Avx512, Dots::Int8));
+  const bool has_dots = is_icelake && has_all(latest.eax, bit_AVX512BF16);
   // Compilers' headers spell these in several ways.
   constexpr unsigned kAmxAndFp16 = 0xf << 22, kAvxVnni = 1 << 4;
   if (has_dots && has_all(extended.ecx, bit_SSE4a))
@@ -147,8 +149,6 @@ int64_t host_l2_bytes() {
   const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return reported > 0 ? reported : kUsualBytes;
 }
-
-int64_t host_l3_bytes() { return std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), host_l2_bytes()); }
 
 double host_clock_hz() {
   static const double clock_hz = [] {

@@ -29,8 +29,6 @@ std::string target_name(const Cpu& cpu);
 const Cpu& host_cpu();
 
 int64_t host_l2_bytes();
-/// Of the last cache, which several cores share.
-int64_t host_l3_bytes();
 
 /// Timed once, on a chain of additions that each take one cycle.
 double host_clock_hz();

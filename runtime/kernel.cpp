@@ -15,6 +15,13 @@ namespace kintile {
 namespace {
 
 using Arrays = std::vector<Array>;
+/// All that decides which Executable a call runs.
+using Key = std::vector<int64_t>;
+
+int64_t next_serial() {
+  static std::atomic<int64_t> count = 0;
+  return count++;
+}
 
 /// An axis of one element may have any stride, so it gets the row-major one.
 Shape plain_strides(const Array& array) {
@@ -59,7 +66,9 @@ class Kernel::State {
 
   Schedule schedule() {
     const std::scoped_lock lock(mutex_);
-    if (latest_) return latest_->plan().schedule;
+    for (const auto& [key, executable] : plans_) {
+      if (executable.get() == latest_) return executable->plan().schedule;
+    }
     if (!planner_.given().data().directives.empty()) return planner_.given();
     return planner_.plan(describe_problem(algorithm_, machine_, {}, {}), backend()).schedule;
   }
@@ -111,18 +120,39 @@ class Kernel::State {
         algorithm_, sizes_of_call(algorithm_, inputs), float_type_of_call(algorithm_, inputs), {}};
   }
 
+  /// Each thread remembers what it has found, so a warm call takes no lock, and does not wait while
+  /// another thread compiles.
   std::shared_ptr<const Executable> find(const Arrays& inputs, const Arrays& out) {
-    constexpr size_t kMostPlans = 512;
-    const std::scoped_lock lock(mutex_);
-    key_.assign({machine_.mesh().cols, ScheduleStore::generation(), std::ssize(inputs)});
+    constexpr size_t kMostRemembered = 4096;
+    thread_local std::map<Key, std::weak_ptr<const Executable>> remembered;
+    thread_local Key key;
+    key.assign({serial_, machine_.mesh().cols, ScheduleStore::generation(), std::ssize(inputs)});
     for (const Arrays* arrays : {&inputs, &out}) {
       for (const Array& array : *arrays) {
-        key_.push_back(array.rank() << 8 | static_cast<int>(array.dtype()));
-        key_.insert(key_.end(), array.shape().begin(), array.shape().end());
-        key_.insert(key_.end(), array.strides().begin(), array.strides().end());
+        key.push_back(array.rank() << 8 | static_cast<int>(array.dtype()));
+        key.insert(key.end(), array.shape().begin(), array.shape().end());
+        key.insert(key.end(), array.strides().begin(), array.strides().end());
       }
     }
-    if (const auto known = plans_.find(key_); known != plans_.end()) return latest_ = known->second;
+    const auto known = remembered.find(key);
+    std::shared_ptr<const Executable> found =
+        known == remembered.end() ? nullptr : known->second.lock();
+    if (!found) {
+      // A signal handler may call a kernel, and so change `key`, while this one compiles.
+      const Key own = key;
+      found = find_or_build(own, inputs, out);
+      if (remembered.size() >= kMostRemembered) remembered.clear();
+      remembered[own] = found;
+    }
+    latest_.store(found.get(), std::memory_order_relaxed);
+    return found;
+  }
+
+  std::shared_ptr<const Executable> find_or_build(const Key& key, const Arrays& inputs,
+                                                  const Arrays& out) {
+    constexpr size_t kMostPlans = 512;
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
 
     Problem problem = problem_of(inputs);
     if (!out.empty()) check_out(problem, out);
@@ -130,9 +160,9 @@ class Kernel::State {
       for (const Array& array : *arrays) problem.strides.push_back(plain_strides(array));
     }
     const Backend& current = backend();
-    latest_ = current.build(planner_.plan(problem, current));
+    std::shared_ptr<const Executable> built = current.build(planner_.plan(problem, current));
     if (plans_.size() >= kMostPlans) plans_.clear();
-    return plans_[key_] = latest_;
+    return plans_[key] = std::move(built);
   }
 
   Algorithm algorithm_;
@@ -142,9 +172,9 @@ class Kernel::State {
   std::shared_ptr<const Backend> backend_;
   std::optional<RankCalls> ranks_;
   std::map<std::map<size_t, size_t>, std::optional<InPlace>> in_place_;
-  std::vector<int64_t> key_;
-  std::map<std::vector<int64_t>, std::shared_ptr<const Executable>> plans_;
-  std::shared_ptr<const Executable> latest_;
+  int64_t serial_ = next_serial();
+  std::map<Key, std::shared_ptr<const Executable>> plans_;
+  std::atomic<const Executable*> latest_ = nullptr;  ///< Only compared, as it may be gone.
 };
 
 Kernel compile(const Algorithm& algorithm, const Machine& machine,

@@ -18,7 +18,7 @@ constexpr int64_t kCacheLineBytes = 64;
 constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 constexpr int64_t kSmallestRecycledBytes = int64_t{128} << 10;
 constexpr int64_t kMostIdleBytes = int64_t{512} << 20;
-constexpr size_t kMostIdleBlocks = 8;
+constexpr size_t kMostIdleBlocks = 32;
 
 /// Freed blocks, oldest first. It never waits for its lock, which a fork may have left held.
 class IdleBlocks {

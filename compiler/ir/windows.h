@@ -35,6 +35,15 @@ Int stride_along(const Window& window, const std::vector<Int>& strides, int var)
   return stride;
 }
 
+/// kNone unless the variable has an axis to itself.
+inline int plain_axis(const Buffer& buffer, int var) {
+  const auto has_var = [&](const BufferAxis& axis) { return has(axis.form.vars(), var); };
+  const auto found = std::ranges::find_if(buffer.axes, has_var);
+  const bool is_plain =
+      std::ranges::count_if(buffer.axes, has_var) == 1 && found->tensor_axis == kNone;
+  return is_plain ? static_cast<int>(found - buffer.axes.begin()) : kNone;
+}
+
 inline bool is_box_axis(const Buffer& buffer, size_t tensor_axis) {
   return std::ranges::count(buffer.axes, static_cast<int>(tensor_axis), &BufferAxis::tensor_axis) >
          0;

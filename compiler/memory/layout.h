@@ -25,8 +25,14 @@ struct RegisterTiling {
   int group = 1;
   /// The dot products are those of a unit with tile registers, which has a block size of its own.
   bool in_tiles = false;
+  /// For `m`, `n` and `k`: the variables that the same axis runs through; see Layout::joins.
+  std::array<VarSet, 3> joined{};
 
   int lane_var() const { return along ? k : n; }
+  /// With its own variable, which may be kNone.
+  VarSet axis_of(int var) const {
+    return var == kNone ? 0 : bit(var) | joined[var == m ? 0 : var == n ? 1 : 2];
+  }
 };
 
 struct BufferLayout {
@@ -49,7 +55,20 @@ struct BufferLayout {
   int64_t lane_stride() const { return interleaved_axis == kNone ? 1 : elements_in_word(type); }
 };
 
+/// Variables that count as the digits of one, as the rows and columns of an image do. A kernel
+/// takes them as one axis if they lie so in all of its operands.
+struct Joins {
+  /// Pairs of a whole variable and the one that lies just outside it.
+  std::vector<std::pair<int, int>> links;
+
+  int outer_of(int var) const {
+    const auto link = std::ranges::find(links, var, &std::pair<int, int>::first);
+    return link == links.end() ? kNone : link->second;
+  }
+};
+
 struct Layout {
+  Joins joins{};
   std::vector<BufferLayout> buffers;
   std::vector<RegisterTiling> tilings;  ///< By instruction.
   /// By instruction: the Load whose next block a contraction prefetches, or kNone.

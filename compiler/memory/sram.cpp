@@ -40,9 +40,19 @@ BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents&
     shape.strides[axis] = name(shape.elements, axis);
     shape.elements = shape.strides[axis] * extent;
   };
+  VarSet placed = is_interleaved ? bit(layout.interleaved_axis) : 0;
+  const auto next_of = [&](int axis) {
+    placed |= bit(axis);
+    const int outer = joined_axis(block, stage.layout.joins, axis);
+    return outer == kNone || has(placed, outer) ? kNone : outer;
+  };
   if (layout.lane_axis != kNone) {
-    const Int row = extent_of(layout.lane_axis);
+    Int row = extent_of(layout.lane_axis);
     shape.strides[layout.lane_axis] = static_cast<Int>(group);
+    for (int axis = next_of(layout.lane_axis); axis != kNone; axis = next_of(axis)) {
+      shape.strides[axis] = row * static_cast<Int>(group);
+      row = row * extent_of(axis);
+    }
     shape.elements = layout.panel_width != 0 ? static_cast<Int>(layout.panel_width)
                      : stage.traits.has_caches
                          ? skewed(row, is_interleaved ? DType::Int32 : layout.type)
@@ -53,8 +63,8 @@ BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents&
     add_axis(layout.interleaved_axis,
              blocks_of(extent_of(layout.interleaved_axis), group) * static_cast<Int>(group));
   }
-  for (int axis = static_cast<int>(block.axes.size()); axis-- > 0;) {
-    if (axis != layout.lane_axis && axis != layout.interleaved_axis)
+  for (int first = static_cast<int>(block.axes.size()); first-- > 0;) {
+    for (int axis = has(placed, first) ? kNone : first; axis != kNone; axis = next_of(axis))
       add_axis(axis, extent_of(axis));
   }
   if (layout.panel_width != 0) {
@@ -69,6 +79,12 @@ BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents&
 }
 
 }  // namespace
+
+int joined_axis(const Buffer& buffer, const Joins& joins, int axis) {
+  if (joins.links.empty() || buffer.axes[axis].tensor_axis != kNone) return kNone;
+  const int outer = joins.outer_of(buffer.axes[axis].form.terms[0].var);
+  return outer == kNone ? kNone : plain_axis(buffer, outer);
+}
 
 Blocking::Blocking(const MappedStage& stage) : stage_(stage) {
   Extents extents{};

@@ -25,6 +25,9 @@ struct MappedStage {
   }
 };
 
+/// The axis of the variable that is joined around this axis's, or kNone.
+int joined_axis(const Buffer& buffer, const Joins& joins, int axis);
+
 using Extents = std::array<int64_t, kMaxVars>;
 
 /// The largest block of each loop, and the most blocks that it runs.

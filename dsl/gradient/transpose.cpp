@@ -7,6 +7,90 @@
 namespace kintile {
 namespace {
 
+/// The constant by which an integer formula grows with each step of the dim, if there is one. It
+/// must use the dim once.
+std::optional<int64_t> slope_of(const Expr& expr, const Dim& dim) {
+  const ExprNode& node = expr.node();
+  if (node.as<DimIndex>()) return 1;
+  if (!node.as<Elementwise>() || node.type != DType::Int64 || node.operands.size() != 2) return {};
+  const Op op = node.as<Elementwise>()->op;
+  const bool is_first = uses_dim(node.operands[0], dim);
+  const Expr& other = node.operands[is_first ? 1 : 0];
+  if (uses_dim(other, dim)) return {};
+  const std::optional<int64_t> inner = slope_of(node.operands[is_first ? 0 : 1], dim);
+  if (!inner || op == Op::Add) return inner;
+  if (op == Op::Sub) return is_first ? *inner : -*inner;
+  const auto* scale = other.node().as<Constant>();
+  constexpr int64_t kSteepest = 1 << 20;
+  const auto is_gentle = [](int64_t slope) { return -kSteepest < slope && slope < kSteepest; };
+  if (op != Op::Mul || !scale || !is_gentle(scale->value.integer) || !is_gentle(*inner)) return {};
+  return *inner * scale->value.integer;
+}
+
+/// An index `stride * place + tap + offset`, by the positions of its dims in a list.
+struct StridedWindow {
+  size_t place;
+  size_t tap;
+  int64_t stride;
+  Expr offset;
+};
+
+std::optional<StridedWindow> as_strided_window(const Expr& index, const std::vector<Dim>& dims) {
+  std::vector<std::pair<int64_t, size_t>> slopes;
+  std::map<std::string, Expr> zeros;
+  for (size_t at = 0; at < dims.size(); ++at) {
+    if (!uses_dim(index, dims[at])) continue;
+    slopes.emplace_back(slope_of(index, dims[at]).value_or(0), at);
+    zeros.emplace(dims[at].name(), 0);
+  }
+  std::ranges::sort(slopes);
+  if (slopes.size() != 2 || slopes[0].first != 1 || slopes[1].first == 1) return {};
+  const Expr offset = substituted(index, zeros);
+  if (!is_size_formula(offset)) return {};
+  return StridedWindow{slopes[1].second, slopes[0].second, slopes[1].first, offset};
+}
+
+/// True if it reads each tensor at that tensor's own dims, and so needs no guard.
+bool reads_own_dims(const Expr& expr) {
+  bool are_own = true;
+  for_each_node(expr, [&](const ExprNode& node) {
+    const auto* read = node.as<TensorRead>();
+    for (size_t axis = 0; read && axis < node.operands.size(); ++axis) {
+      const auto* index = node.operands[axis].node().as<DimIndex>();
+      are_own &= index && index->dim.name() == read->tensor.dims()[axis].name();
+    }
+  });
+  return are_own;
+}
+
+/// Strided windows put each term on few of the elements that it might have reached. So the dims
+/// that no index has are summed first, for each window, and not again for each of those elements.
+Contribution summed_by_window(Contribution found, NameSource& names) {
+  const auto is_used = [&](const Dim& dim) {
+    const auto uses = [&](const Expr& expr) { return uses_dim(expr, dim); };
+    return std::ranges::any_of(found.indices, uses) || std::ranges::any_of(found.guards, uses);
+  };
+  std::vector<Dim> summed = found.loop;
+  std::erase_if(summed, is_used);
+  std::vector<Dim> places;
+  for (const Expr& index : found.indices) {
+    const std::optional<StridedWindow> window = as_strided_window(index, found.loop);
+    if (window && !has_dim(places, found.loop[window->place]))
+      places.push_back(found.loop[window->place]);
+  }
+  if (summed.empty() || places.empty()) return found;
+  std::erase_if(found.loop, [&](const Dim& dim) { return has_dim(summed, dim); });
+  std::vector<Dim> dims = found.loop;
+  std::erase_if(dims, [&](const Dim& dim) { return has_dim(places, dim); });
+  dims = joined(dims, places);
+  const std::vector<Expr> needed = reads_own_dims(found.term) ? std::vector<Expr>() : found.guards;
+  found.term = names
+                   .define("d_" + found.tensor.name() + "_windows", dims,
+                           guarded(needed, sum(summed, found.term)))
+                   .read(indices_of(dims));
+  return found;
+}
+
 class Transposer {
  public:
   Transposer(const Contribution& contribution, const std::vector<Dim>& dims, NameSource& names)
@@ -32,7 +116,7 @@ class Transposer {
       if (!solve_plain(axis)) axes.push_back(axis);
     }
     for (const size_t axis : axes) {
-      if (!solve_affine(axis)) scattered.push_back(axis);
+      if (!solve_window(axis) && !solve_affine(axis)) scattered.push_back(axis);
     }
     const std::vector<Dim> left = restore_names();
     if (!scattered.empty()) {
@@ -116,6 +200,27 @@ class Transposer {
     return isolate(inner, dim, solution);
   }
 
+  /// Sums over the few windows that cover an element, rather than over all taps with a test of
+  /// each. The element's quotient and remainder by the stride then make every index affine.
+  bool solve_window(size_t axis) {
+    std::vector<Dim> stand_ins;
+    for (const Open& open : open_) stand_ins.push_back(open.stand_in);
+    const std::optional<StridedWindow> window = as_strided_window(indices_[axis], stand_ins);
+    if (!window) return false;
+    const auto& [place, tap, stride, offset] = *window;
+    const Expr places = open_[place].original.size(), taps = open_[tap].original.size();
+    const Expr ahead = floordiv(stride - 1 - offset, stride);
+    const Dim cover(names_.fresh("cover"), floordiv(taps - 1 + offset, stride) + ahead + 1);
+    const Expr own_place = floordiv(dims_[axis], stride) + ahead - cover;
+    const Expr own_tap = dims_[axis] % stride - offset + (cover - ahead) * stride;
+    guards_.insert(guards_.begin(),
+                   (own_place >= 0) & (own_place < places) & (own_tap >= 0) & (own_tap < taps));
+    settle(std::max(place, tap), place > tap ? own_place : own_tap);
+    settle(std::min(place, tap), place > tap ? own_tap : own_place);
+    open_.push_back({cover, cover});
+    return true;
+  }
+
   bool solve_affine(size_t axis) {
     for (size_t at = 0; at < open_.size(); ++at) {
       Solution solution{dims_[axis]};
@@ -189,7 +294,7 @@ class Transposer {
 }  // namespace
 
 Expr transposed(const Contribution& contribution, const std::vector<Dim>& dims, NameSource& names) {
-  return Transposer(contribution, dims, names).run();
+  return Transposer(summed_by_window(contribution, names), dims, names).run();
 }
 
 }  // namespace kintile

@@ -233,7 +233,7 @@ void bind_kernel(py::module_& module) {
       "algorithm"_a, "machine"_a = none, "schedule"_a = none, "sizes"_a = none, "dtype"_a = none,
       py::kw_only(), "folder"_a, "target"_a = "x86-64",
       "Writes program.json, and each block kernel's LLVM IR and assembly, for a processor such as "
-      "x86-64, avx512 or aarch64. For the host it also writes the whole kernel, as NAME.h and "
+      "x86-64, amx or aarch64. For the host it also writes the whole kernel, as NAME.h and "
       "NAME.c.");
   bind_inspection(module, "estimate", estimate, "The cost model's Report.");
   bind_inspection(module, "emulate", emulate, "The emulator's Report, without data.");

@@ -1,4 +1,5 @@
 #include "python/bindings/gpu.h"
+#include "python/bindings/sequence.h"
 #include "python/bindings/tensors.h"
 #include "support/interrupt.h"
 #include "support/version.h"
@@ -44,6 +45,7 @@ PYBIND11_MODULE(_core, module) {
   bind_kernel(module);
   bind_ops(module);
   bind_tensors_of_pytorch(module);
+  bind_sequence(module);
   bind_signature(module);
   bind_gpu(module);
 }

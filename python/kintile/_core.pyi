@@ -337,6 +337,19 @@ def timed_report(
 def store_generation() -> int: ...
 def cache_folder(name: str) -> bytes: ...
 def set_halide_path(path: bytes) -> None: ...
+
+class KernelSequence:
+    def add(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[tuple[int, Any, int]],
+        outputs: Sequence[tuple[int, Any, int]],
+        freed: Sequence[int],
+    ) -> None: ...
+    def __call__(
+        self, tensors: list[Any], numbers: Sequence[int], params: dict[int, dict[str, Any]]
+    ) -> bool: ...
+
 def empty_tensor(shape: Sequence[int], dtype: Any) -> Any: ...
 def obstacle_of(
     values: tuple[object, ...],

@@ -39,7 +39,7 @@ double overlong(const MappedStage& stage, const Blocking& blocking, const Cpu& c
       worst = std::max(worst, static_cast<double>(extents[var]) / kMaxBlockExtent);
     const RegisterTiling& tiling = stage.layout.tilings[at];
     if (compute->op() != Op::Add || tiling.k == kNone) continue;
-    worst = std::max(worst, static_cast<double>(extents[tiling.k]) /
+    worst = std::max(worst, product_of(extents, tiling.axis_of(tiling.k)) /
                                 (kMostTermsInTurn * (tiling.along ? cpu.lanes : 1)));
   }
   return worst;

@@ -70,6 +70,8 @@ int add_operand(KernelCall& call, Operand operand, Address address, const IndexE
     operand.varies[axis] = stride != 0;
     if (axis == lanes && stride != 0 && stride != adjoining && !has_one_lane)
       operand.step = Operand::Step::Strided;
+    operand.alternates |= axis == lanes && operand.step == Operand::Step::Strided && stride == 2 &&
+                          operand.source == Operand::Source::Memory && adjoining == 1;
     if (axis == lanes && panel_stride != 0) operand.step = Operand::Step::Panel;
     if (axis == kK && call.spec.contraction &&
         ((stride == 1 && adjoining == 1) || (panel_stride != 0 && stride == call.spec.panel_width)))
@@ -81,6 +83,13 @@ int add_operand(KernelCall& call, Operand operand, Address address, const IndexE
   call.spec.operands.push_back(operand);
   call.addresses.push_back(std::move(address));
   return static_cast<int>(call.addresses.size()) - 1;
+}
+
+/// True if a step of `outer` goes as far in every operand as all `extent` steps of `inner` do.
+bool continues(std::span<const Address> addresses, int inner, int outer, const IndexExpr& extent) {
+  return std::ranges::all_of(addresses, [&](const Address& address) {
+    return address.bytes_along(outer) == address.bytes_along(inner) * extent;
+  });
 }
 
 class ComputeCallBuilder {
@@ -103,15 +112,10 @@ class ComputeCallBuilder {
     KernelSpec& spec = call_.spec;
     call_.dims = {tiling_.m, tiling_.n, tiling_.k};
     if (unrolled_ != kNone) spec.unrolled = static_cast<int>(graph_.vars[unrolled_].size);
-    for (const int var : Members{compute_.vars()}) {
-      if (std::ranges::count(call_.dims, var) > 0 || var == unrolled_) continue;
-      (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
-    }
     if (compute_.reduced() != 0)
       spec.form = tiling_.along ? KernelSpec::Form::Along : KernelSpec::Form::Across;
     spec.op = compute_.op();
     spec.contraction = compute_.is_contraction();
-    spec.may_continue = compute_.start() != Compute::Start::Fresh || !call_.outer_reduced.empty();
     const auto* scan = compute_.as<Compute::Scan>();
     spec.narrow_integers = is_float(graph_[compute_.term].type) ||
                            (!scan && (compute_.reduced() == 0 || spec.op == Op::Add));
@@ -138,12 +142,34 @@ class ComputeCallBuilder {
       spec.group = tiling_.group;
       spec.in_tiles = tiling_.in_tiles;
     }
+    choose_outer_loops();
+    spec.may_continue = compute_.start() != Compute::Start::Fresh || !call_.outer_reduced.empty();
     choose_integers();
     choose_next_block();
     return std::move(call_);
   }
 
  private:
+  /// The layout only hopes to join variables. The addresses decide.
+  void choose_outer_loops() {
+    VarSet inside = unrolled_ == kNone ? 0 : bit(unrolled_);
+    for (const KernelAxis axis : {kM, kN, kK}) {
+      int var = call_.dims[axis];
+      if (var == kNone) continue;
+      inside |= bit(var);
+      if (std::ranges::count(call_.spec.operands, int{axis}, &Operand::interleaved) > 0) continue;
+      for (int outer = stage_.layout.joins.outer_of(var);
+           outer != kNone && has(tiling_.joined[axis], outer) &&
+           continues(call_.addresses, var, outer, graph_.vars[var].extent);
+           outer = stage_.layout.joins.outer_of(var)) {
+        call_.joined_dims[axis].push_back(var = outer);
+        inside |= bit(var);
+      }
+    }
+    for (const int var : Members{compute_.vars() & ~inside})
+      (has(compute_.kept, var) ? call_.outer_kept : call_.outer_reduced).push_back(var);
+  }
+
   int operand(Operand::Source source, DType type, Address address,
               const IndexExpr& panel_stride = 0, int interleaved = kNone) {
     const int lane = tiling_.lane_var();
@@ -249,6 +275,13 @@ class ComputeCallBuilder {
       }
     }
     if (next.run_var == kNone) return;
+    for (const KernelAxis axis : {kM, kN, kK}) {
+      int var = call_.dims[axis];
+      for (const int outer : call_.joined_dims[axis]) {
+        if (!continues({&next.address, 1}, var, outer, graph_.vars[var].extent)) return;
+        var = outer;
+      }
+    }
     if (const auto* gather = stage_.program.code[source].as<Gather>()) {
       for (const int var : joined(call_.outer_kept, call_.outer_reduced)) {
         if (has(gather->indirect, var) && graph_.vars[var].size > 1 &&
@@ -381,19 +414,42 @@ KernelCall copy_call(const ShapedStage& stage, int position) {
   };
   KernelCall call;
   auto& [m, n, k] = call.dims;
-  n = is_load || contiguous_axis(sides[0]) == kNone ? layout.lane_axis : contiguous_axis(sides[0]);
+  const std::array addresses{sides[0].first, sides[1].first};
+  const auto joined_to = [&](int axis) {
+    std::vector<int> run;
+    for (int outer = 0; axis != kNone && axis != layout.interleaved_axis; axis = outer) {
+      outer = joined_axis(buffer, stage.layout.joins, axis);
+      if (outer == kNone || outer == n || outer == m || outer == layout.interleaved_axis ||
+          !continues(addresses, axis, outer, size_of(axis)))
+        break;
+      run.push_back(outer);
+    }
+    return run;
+  };
+  // A vector's mask costs more than this many single stores.
+  constexpr int64_t kShortestRow = 4;
+  const int row = is_load ? kNone : contiguous_axis(sides[0]);
+  n = row == kNone || (size_of(row) < kShortestRow && joined_to(row).empty()) ? layout.lane_axis
+                                                                              : row;
   m = !is_single(n) && contiguous_axis(sides[1]) != n ? contiguous_axis(sides[1]) : kNone;
   const bool interleaves = layout.interleaved_axis != kNone;
   if (m != kNone && (interleaves ? m == layout.interleaved_axis : contiguous_axis(sides[0]) == n))
     call.spec.form = KernelSpec::Form::Transpose;
   if (interleaves) m = layout.interleaved_axis;
+  call.joined_dims[kN] = joined_to(n);
+  const auto is_free = [&](int axis) {
+    return axis != n && std::ranges::count(call.joined_dims[kN], axis) == 0;
+  };
   const bool choose_m = m == kNone;
   for (int axis = 0; choose_m && axis < std::ssize(buffer.axes); ++axis) {
     if (gather && (buffer.axes[axis].form.vars() & gather->indirect) != 0) continue;
-    if (axis != n && (m == kNone || size_of(axis) > 1)) m = axis;
+    if (is_free(axis) && (m == kNone || size_of(axis) >= std::min(size_of(m), kShortestRow)))
+      m = axis;
   }
+  call.joined_dims[kM] = joined_to(m);
   for (int axis = 0; axis < std::ssize(buffer.axes); ++axis) {
-    if (axis != m && axis != n) call.outer_kept.push_back(axis);
+    if (axis != m && is_free(axis) && std::ranges::count(call.joined_dims[kM], axis) == 0)
+      call.outer_kept.push_back(axis);
   }
 
   call.spec.panel_width = is_load ? layout.panel_width : 0;

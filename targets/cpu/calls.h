@@ -52,7 +52,9 @@ struct NextBlock {
 struct KernelCall {
   KernelSpec spec;
   std::array<int, 3> dims{kNone, kNone, kNone};  ///< By KernelAxis.
-  std::vector<int> outer_kept;                   ///< Looped over around the kernel.
+  /// By KernelAxis: further dims that the axis runs through, each around the one before.
+  std::array<std::vector<int>, 3> joined_dims;
+  std::vector<int> outer_kept;  ///< Looped over around the kernel.
   std::vector<int> outer_reduced;
   std::vector<Address> addresses;                   ///< By operand.
   std::vector<std::pair<size_t, NodeId>> uniforms;  ///< The word that each one fills.
@@ -61,6 +63,16 @@ struct KernelCall {
   /// Where sizes are left open, `spec` has wide integers. If this is not zero, narrow ones will do
   /// while no size is above it.
   int64_t narrow_up_to = 0;
+
+  /// Of the kernel's axis for a dim, which may be kNone.
+  template <typename AnyBox>
+  auto extent_of(int dim, const AnyBox& box) const -> decltype(box[0].size()) {
+    if (dim == kNone) return 1;
+    auto extent = box[dim].size();
+    for (const int outer : joined_dims[dim == dims[kM] ? kM : dim == dims[kN] ? kN : kK])
+      extent = extent * box[outer].size();
+    return extent;
+  }
 };
 
 struct InstructionCalls {

@@ -53,13 +53,8 @@ class DotChooser {
   }
 
  private:
-  /// kNone unless the variable has an axis to itself.
   int plain_axis(int buffer, int var) const {
-    const std::vector<BufferAxis>& axes = program_.buffers[buffer].axes;
-    const auto has_var = [&](const BufferAxis& axis) { return has(axis.form.vars(), var); };
-    const auto found = std::ranges::find_if(axes, has_var);
-    const bool is_plain = std::ranges::count_if(axes, has_var) == 1 && found->tensor_axis == kNone;
-    return is_plain ? static_cast<int>(found - axes.begin()) : kNone;
+    return kintile::plain_axis(program_.buffers[buffer], var);
   }
 
   void interleave(int buffer, int var) {

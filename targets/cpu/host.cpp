@@ -7,6 +7,7 @@
 #include "support/memory.h"
 #include "support/parallel.h"
 #include "targets/cpu/layout.h"
+#include "targets/cpu/pieces.h"
 #include "targets/cpu/replay.h"
 #include "targets/cpu/runner.h"
 
@@ -38,12 +39,12 @@ struct StageContext {
 
 class HostTile {
  public:
-  HostTile(const StageContext& context, size_t work, std::shared_ptr<void> memory)
+  HostTile(const StageContext& context, const TileWork& work, std::shared_ptr<void> memory)
       : plan_(context.plan),
         stage_(plan_.stages[context.stage]),
         calls_(context.kernels.of_stage(context.stage).calls),
         memory_(std::move(memory)),
-        cursor_(stage_, stage_.mapping.tiles[work]),
+        cursor_(stage_, work),
         runner_(plan_, context.stage, context.kernels, context.params),
         replayer_(context.is_steady, [this] { return pause(); }) {
     runner_.replayer = &replayer_;
@@ -140,7 +141,8 @@ void run_in_rounds(const StageContext& context,
   std::vector<std::unique_ptr<HostTile>> tiles;
   std::vector<int> ready;
   for (int work = 0; work < std::ssize(stage.mapping.tiles); ++work) {
-    tiles.push_back(std::make_unique<HostTile>(context, work, allocate(stage.sram_bytes)));
+    tiles.push_back(
+        std::make_unique<HostTile>(context, stage.mapping.tiles[work], allocate(stage.sram_bytes)));
     ready.push_back(work);
   }
   for (ParallelLoop loop; !ready.empty();) {
@@ -171,16 +173,39 @@ void run_in_rounds(const StageContext& context,
   }
 }
 
+/// Each thread runs its own tile's pieces, and then what is left of its neighbours'.
+void run_pieces(const StageContext& context, const std::vector<std::vector<TileWork>>& pieces) {
+  struct alignas(kLineBytes) Counter {
+    std::atomic<size_t> next = 0;
+  };
+  const int64_t sram_bytes = context.plan.stages[context.stage].sram_bytes;
+  const auto is_cut = [](const std::vector<TileWork>& own) { return own.size() > 1; };
+  std::vector<Counter> counters(std::ranges::any_of(pieces, is_cut) ? pieces.size() : 0);
+  ParallelLoop loop;
+  const auto run = [&](const TileWork& piece) {
+    HostTile(context, piece, thread_scratch(sram_bytes)).resume(loop);
+  };
+  loop.for_each(std::ssize(pieces), [&](size_t own) {
+    if (counters.empty()) return run(pieces[own].front());
+    for (size_t step = 0; step < pieces.size(); ++step) {
+      const size_t tile = (own + step) % pieces.size();
+      for (size_t at = 0; !loop.has_failed() && (at = counters[tile].next++) < pieces[tile].size();)
+        run(pieces[tile][at]);
+    }
+  });
+}
+
 class HostExecutable final : public Executable {
  public:
   explicit HostExecutable(Plan made) : Executable(std::move(made)), kernels_(plan()) {
     for (const StagePlan& stage : plan().stages) {
-      Prepared& prepared = stages_.emplace_back(Prepared{find_steady_loops(stage), {}});
+      Prepared& prepared = stages_.emplace_back(Prepared{find_steady_loops(stage), {}, {}});
       for (const Instruction& instruction : stage.program.code) {
         const auto* reduce = instruction.as<Reduce>();
         if (reduce && !prepared.groups.contains(reduce->vars))
           prepared.groups[reduce->vars] = reduction_groups(stage.mapping, reduce->vars);
       }
+      if (prepared.groups.empty()) prepared.pieces = cut_into_pieces(plan().view(stage));
     }
   }
 
@@ -193,16 +218,9 @@ class HostExecutable final : public Executable {
       for (const Array& array : *arrays) addresses.push_back(address_of(array.raw_data()));
     }
     for (size_t at = 0; at < stages_.size(); ++at) {
-      const StagePlan& stage = plan().stages[at];
       const StageContext context{plan(), at, kernels_, stages_[at].is_steady, addresses, params};
-      if (!stages_[at].groups.empty()) {
-        run_in_rounds(context, stages_[at].groups);
-        continue;
-      }
-      ParallelLoop loop;
-      loop.for_each(std::ssize(stage.mapping.tiles), [&](int64_t work) {
-        HostTile(context, work, thread_scratch(stage.sram_bytes)).resume(loop);
-      });
+      stages_[at].groups.empty() ? run_pieces(context, stages_[at].pieces)
+                                 : run_in_rounds(context, stages_[at].groups);
     }
   }
 
@@ -210,6 +228,7 @@ class HostExecutable final : public Executable {
   struct Prepared {
     std::vector<bool> is_steady;
     std::map<VarSet, std::vector<std::vector<int>>> groups;
+    std::vector<std::vector<TileWork>> pieces;
   };
 
   PlanKernels kernels_;

@@ -1,6 +1,7 @@
 #include "targets/cpu/host_layout.h"
 
 #include "targets/cpu/dot_products.h"
+#include "targets/cpu/joins.h"
 
 namespace kintile::cpu {
 namespace {
@@ -8,10 +9,11 @@ namespace {
 class HostLayout {
  public:
   HostLayout(const LayoutInput& input, const Cpu& cpu)
-      : program_(input.program),
+      : input_(input),
+        program_(input.program),
         pipeline_(input.pipeline),
         nest_(input.nest),
-        builder_(input, cpu) {
+        builder_(input, cpu, find_joins(input, cpu)) {
     layout_.trim_grain = int64_t{2} * cpu.lanes;
     choose_dot_products(input, cpu, builder_.lanes().sizes(), layout_);
   }
@@ -42,7 +44,20 @@ class HostLayout {
         needs.is_reused && std::ranges::none_of(builder_.readers_of(load.buffer), takes_words);
     if (widens && is_float(type)) type = DType::F32;
     if (widens && (type == DType::Int8 || type == DType::UInt8)) type = DType::Int32;
-    if (!needs.must_copy) layout_.buffers[load.buffer].in_place = position;
+    if (!needs.must_copy && suits_joins(load)) layout_.buffers[load.buffer].in_place = position;
+  }
+
+  /// False if the window's tensor would make a contraction give up an axis of joined variables.
+  bool suits_joins(const Window& window) const {
+    for (size_t at = 0; !layout_.joins.links.empty() && at < program_.code.size(); ++at) {
+      const auto* compute = program_.code[at].as<Compute>();
+      if (!compute || !compute->is_contraction()) continue;
+      const auto [m, n, k] = layout_.tilings[at].joined;
+      if (compute->out == window.buffer ||
+          std::ranges::count(compute->operands, window.buffer, &std::pair<NodeId, int>::second) > 0)
+        return lies_joined(input_, layout_.joins, window, m | n | k);
+    }
+    return true;
   }
 
   /// Kernels read boxes in place if each call needs only one.
@@ -70,7 +85,7 @@ class HostLayout {
   void lay_out_store(const Store& store, int position) {
     const int lane = builder_.lanes().first_of(program_.buffers[store.buffer].vars);
     BufferLayout& layout = layout_.buffers[store.buffer];
-    if (!builder_.is_exclusive(store) || layout.in_place != kNone ||
+    if (!builder_.is_exclusive(store) || layout.in_place != kNone || !suits_joins(store) ||
         (lane != kNone && builder_.stride(store, lane) != 1)) {
       return;
     }
@@ -140,6 +155,7 @@ class HostLayout {
         program_.graph.vars[tiling.n].size * element_bytes(layout.type) >= kLongRowBytes;
   }
 
+  const LayoutInput& input_;
   const Program& program_;
   const Pipeline& pipeline_;
   const Nest& nest_;

@@ -4,6 +4,7 @@
 #include "targets/cpu/codegen/kernel_spec.h"
 #include "targets/cpu/host_layout.h"
 #include "targets/cpu/host_model.h"
+#include "targets/cpu/shared_memory.h"
 
 namespace kintile::cpu {
 namespace {
@@ -14,6 +15,13 @@ constexpr int64_t kMostStreams = 16;
 constexpr double kNearBytes = 1024;
 /// The vectors in a typical register block.
 constexpr double kUsualAccumulators = 12;
+
+/// Of a kernel's axis, with the variables that are joined to it.
+int64_t length_of(const RegisterTiling& tiling, int var, const Extents& extents) {
+  int64_t length = 1;
+  for (const int member : Members{tiling.axis_of(var)}) length *= extents[member];
+  return length;
+}
 
 class HostModel {
  public:
@@ -57,11 +65,28 @@ class HostModel {
     }
     const double launch =
         stage_.mapping.tiles.size() > 1 ? 4 * machine_.network.port.latency_cycles : 0;
-    usage_.cycles = launch + usage_.busy(Engine::Vector) + usage_.busy(Engine::Dma);
+    usage_.cycles =
+        launch + std::max(usage_.busy(Engine::Vector) + usage_.busy(Engine::Dma), shared_cycles());
     return {usage_, 0};
   }
 
  private:
+  /// A few cores cannot keep memory busy, and their constants already cover it.
+  double shared_cycles() const {
+    double bytes = 0;
+    for (const Traffic& traffic : traffic_)
+      bytes += traffic.tile_bytes > 0 ? bytes_past_l3(traffic, host_memory()) : 0;
+    return memory_cycles(bytes, host_memory());
+  }
+
+  void note_traffic(int buffer, double tensor_bytes, double bytes) {
+    double alike = 1;
+    for (const Split& split : stage_.mapping.splits)
+      alike *= (split.set & program_.buffers[buffer].vars) == 0 ? split.parts : 1;
+    traffic_[buffer] = {tensor_bytes, traffic_[buffer].tile_bytes + bytes,
+                        static_cast<double>(stage_.mapping.tiles.size()), alike};
+  }
+
   double block_bytes(int buffer, const Extents& extents) const {
     return block_elements(program_.buffers[buffer], extents) *
            static_cast<double>(element_bytes(stage_.layout.buffers[buffer].type));
@@ -110,11 +135,12 @@ class HostModel {
                  (product_of(extents, top->reduced) / ranks + kSiftCycles * std::log2(ranks + 1));
     }
     const Cpu& cpu = host_cpu();
-    const auto extent = [&](int var) { return var == kNone ? 1 : extents[var]; };
+    const auto extent = [&](int var) { return length_of(tiling, var, extents); };
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const int64_t m = extent(tiling.m);
     const int64_t n = extent(tiling.n);
-    const int64_t terms = extent(tiling.k) * extent(tiling.unrolled);
+    const int64_t terms =
+        extent(tiling.k) * (tiling.unrolled == kNone ? 1 : extents[tiling.unrolled]);
     const int64_t k = ceil_div(terms, tiling.group);
     const double calls = product_of(extents, compute.vars()) / (real(m) * real(n) * real(terms));
     const double vectors = real(ceil_div(tiling.along ? k : n, cpu.lanes));
@@ -226,12 +252,13 @@ class HostModel {
   }
 
   static Stream stream_of(const RegisterTiling& tiling, const Extents& extents) {
+    const auto extent = [&](int var) { return length_of(tiling, var, extents); };
     const int64_t passes =
-        tiling.along ? ceil_div(extents[tiling.n], tiling.vectors)
-                     : ceil_div(extents[tiling.m], tiling.in_tiles ? 2 * kTileSide : tiling.rows);
+        tiling.along ? ceil_div(extent(tiling.n), tiling.vectors)
+                     : ceil_div(extent(tiling.m), tiling.in_tiles ? 2 * kTileSide : tiling.rows);
     return {static_cast<double>(passes),
-            sizeof(float) * static_cast<double>(extents[tiling.k]) / tiling.group *
-                static_cast<double>(extents[tiling.along ? tiling.m : tiling.n])};
+            sizeof(float) * static_cast<double>(extent(tiling.k)) / tiling.group *
+                static_cast<double>(extent(tiling.along ? tiling.m : tiling.n))};
   }
 
   /// The share of a working set that misses L2: none if it fits, and all at twice the size.
@@ -320,8 +347,15 @@ class HostModel {
       if (stride != 1 || size == 1) continue;
       block.row_var = var;
       block.row_bytes = each * static_cast<double>(extents[var]);
-      block.run_bytes =
-          std::max(block.row_bytes, extents[var] == size ? std::min(block.bytes, 4096.0) : 0);
+      for (int inner = var, outer = 0; (outer = stage_.layout.joins.outer_of(inner)) != kNone &&
+                                       stride_along(window, tensor.strides, outer) ==
+                                           static_cast<int64_t>(block.row_bytes / each);
+           inner = outer)
+        block.row_bytes *= static_cast<double>(extents[outer]);
+      block.run_bytes = std::max(block.row_bytes,
+                                 extents[var] == size && stage_.layout.joins.outer_of(var) == kNone
+                                     ? std::min(block.bytes, 4096.0)
+                                     : 0);
     }
     return block;
   }
@@ -366,11 +400,10 @@ class HostModel {
                         : block.transposes ? constants_.transpose_cycles
                                            : constants_.copy_cycles;
     const double spill = spilled_share(span_bytes_[window.buffer]);
-    const double row =
-        lane_axis == kNone
-            ? block.elements
-            : static_cast<double>(
-                  program_.buffers[window.buffer].axes[lane_axis].form.extent(extents));
+    const Buffer& buffer = program_.buffers[window.buffer];
+    double row = lane_axis == kNone ? block.elements : 1;
+    for (int axis = lane_axis; axis != kNone; axis = joined_axis(buffer, stage_.layout.joins, axis))
+      row *= static_cast<double>(buffer.axes[axis].form.extent(extents));
     const double words =
         block.elements / static_cast<double>(stage_.layout.buffers[window.buffer].lane_stride());
     return constants_.call_cycles + words * (each + constants_.row_cycles / row) +
@@ -423,6 +456,7 @@ class HostModel {
         cycles += block.elements / static_cast<double>(span) * constants_.shared_row_cycles;
     }
     usage_.busy(Engine::Dma) += runs * cycles;
+    note_traffic(window.buffer, block.tensor_bytes, runs * block.bytes);
     usage_.dram_bytes += runs * block.bytes * tile_.like_it;
   }
 
@@ -440,6 +474,7 @@ class HostModel {
   std::vector<double> span_bytes_;     ///< By buffer.
   std::vector<double> working_bytes_;  ///< By scope: of the buffers that it allocates.
   std::vector<double> viewed_bytes_;   ///< By scope: of those that lie in their tensors.
+  std::vector<Traffic> traffic_ = std::vector<Traffic>(program_.buffers.size());  ///< By buffer.
   Usage usage_;
 };
 

@@ -5,6 +5,7 @@
 #include "compiler/analysis/price.h"
 #include "targets/cpu/codegen/kernel_spec.h"
 #include "targets/cpu/dot_products.h"
+#include "targets/cpu/joins.h"
 
 namespace kintile::cpu {
 namespace {
@@ -60,12 +61,14 @@ double cycles_per_vector(const RegisterTiling& tiling, const Cpu& cpu, int64_t m
          accumulators;
 }
 
-LaneOrder::LaneOrder(const LayoutInput& input, const Cpu& cpu)
+LaneOrder::LaneOrder(const LayoutInput& input, const Cpu& cpu, Joins joins)
     : program_(input.program),
       prices_(input.prices),
       pipeline_(input.pipeline),
       nest_(input.nest),
       cpu_(cpu),
+      joins_(std::move(joins)),
+      outer_members_(program_.code.size()),
       sizes_(steady_sizes(program_)),
       windows_(program_.buffers.size()),
       indirect_(program_.buffers.size()),
@@ -74,6 +77,7 @@ LaneOrder::LaneOrder(const LayoutInput& input, const Cpu& cpu)
   for (const Instruction& instruction : program_.code) {
     if (const auto* compute = instruction.as<Compute>()) {
       computes.push_back(&instruction);
+      outer_members_[compute->id] = outer_members(program_, joins_, *compute);
       if (compute->is_contraction())
         instances_ |= compute->kept & ~(compute->rows() | compute->cols());
     }
@@ -194,9 +198,9 @@ int LaneOrder::lane_for(const Compute& compute, int lane) const {
 
 double LaneOrder::cost_with(const Compute& compute, int lane) const {
   const RegisterTiling tiling = tiling_with(compute, lane);
-  const auto size = [&](int var) { return var == kNone ? 1 : sizes_[var]; };
-  const double lines = product_of(sizes_, (compute.vars()) & ~bit(lane));
-  const double vectors = lines * static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
+  const auto size = [&](int var) { return length_of(compute, var); };
+  const double lines = product_of(sizes_, compute.vars() & ~tiling.axis_of(lane));
+  const double vectors = lines * static_cast<double>(ceil_div(size(lane), cpu_.lanes));
   double cost = tiling.along
                     ? lines * kAcrossLanesCycles / (tiling.vectors % kFoldedTogether == 0 ? 2 : 1)
                     : 0;
@@ -204,8 +208,8 @@ double LaneOrder::cost_with(const Compute& compute, int lane) const {
     cost += product_of(sizes_, compute.vars()) * kScalarStepCycles;
   } else if (compute.is_contraction()) {
     const Price& price = prices_[compute];
-    cost += product_of(sizes_, price.side_vars & ~bit(lane)) * price.side_ops / 2 *
-            static_cast<double>(ceil_div(sizes_[lane], cpu_.lanes));
+    cost += product_of(sizes_, price.side_vars & ~tiling.axis_of(lane)) * price.side_ops / 2 *
+            static_cast<double>(ceil_div(size(lane), cpu_.lanes));
     const bool shared_lanes = !tiling.along && !has(compute.rows() | compute.cols(), lane);
     const bool has_dots = tiling.along || (!shared_lanes && static_cast<double>(size(tiling.m)) >=
                                                                 kLeastInterleavedReuse);
@@ -234,6 +238,20 @@ RegisterTiling LaneOrder::tiling_of(const Compute& compute) const {
   return tiling_with(compute, lane_for(compute, first_of(compute.vars())));
 }
 
+VarSet LaneOrder::joined_to(const Compute& compute, int var) const {
+  VarSet joined = 0;
+  if (var == kNone || has(outer_members_[compute.id], var)) return joined;
+  while ((var = joins_.outer_of(var)) != kNone && has(outer_members_[compute.id], var))
+    joined |= bit(var);
+  return joined;
+}
+
+int64_t LaneOrder::length_of(const Compute& compute, int var) const {
+  int64_t length = var == kNone ? 1 : sizes_[var];
+  for (const int outer : Members{joined_to(compute, var)}) length *= sizes_[outer];
+  return length;
+}
+
 int LaneOrder::axis_among(const Compute& compute, VarSet vars) const {
   constexpr int64_t kLongEnough = 8;
   VarSet indirect = 0;
@@ -241,11 +259,12 @@ int LaneOrder::axis_among(const Compute& compute, VarSet vars) const {
     indirect |= buffer == kNone ? 0 : indirect_[buffer];
   // A kernel can read a gathered box in place, and the inner part of a dim is seldom cut.
   const auto merit = [&](int var) {
-    return std::tuple(std::min(sizes_[var], kLongEnough), !has(indirect, var),
-                      -program_.graph.vars[var].unit.value(), sizes_[var]);
+    const int64_t length = length_of(compute, var);
+    return std::tuple(std::min(length, kLongEnough), !has(indirect, var),
+                      -program_.graph.vars[var].unit.value(), length);
   };
   int best = kNone;
-  for (const int var : Members{vars}) {
+  for (const int var : Members{vars & ~outer_members_[compute.id]}) {
     if (best == kNone || merit(var) >= merit(best)) best = var;
   }
   return best;
@@ -260,6 +279,16 @@ int LaneOrder::unrolled_among(VarSet vars) const {
 }
 
 RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
+  RegisterTiling tiling = axes_with(compute, lane);
+  VarSet taken = 0;
+  for (const int var : {tiling.m, tiling.n, tiling.k}) taken |= var == kNone ? 0 : bit(var);
+  for (size_t axis = 0; const int var : {tiling.m, tiling.n, tiling.k})
+    tiling.joined[axis++] = joined_to(compute, var) & ~taken;
+  return tiling;
+}
+
+RegisterTiling LaneOrder::axes_with(const Compute& compute, int lane) const {
+  const auto length = [&](int var) { return length_of(compute, var); };
   const auto largest = [&](VarSet vars) { return axis_among(compute, vars); };
   RegisterTiling tiling{.along = has(compute.reduced(), lane)};
   if (compute.is_contraction() && !tiling.along)
@@ -284,8 +313,8 @@ RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
   const int accumulators = cpu_.registers * 3 / 4;
   tiling.m = largest(has(compute.rows(), lane) ? compute.cols() : compute.rows());
   tiling.n = tiling.along ? largest(compute.cols()) : lane;
-  if (tiling.along && sizes_[tiling.m] > sizes_[tiling.n]) std::swap(tiling.m, tiling.n);
-  const int64_t m_size = sizes_[tiling.m];
+  if (tiling.along && length(tiling.m) > length(tiling.n)) std::swap(tiling.m, tiling.n);
+  const int64_t m_size = length(tiling.m);
   if (tiling.along) {
     // Rows stay in registers across a vector of each column.
     const int most_rows = cpu_.registers > 16 || m_size % 3 != 0 ? 4 : 3;
@@ -293,7 +322,7 @@ RegisterTiling LaneOrder::tiling_with(const Compute& compute, int lane) const {
     tiling.vectors = std::min(accumulators / tiling.rows, 8);
     if (tiling.vectors > kFoldedTogether) tiling.vectors -= tiling.vectors % kFoldedTogether;
   } else {
-    const int64_t lane_vectors = ceil_div(sizes_[lane], cpu_.lanes);
+    const int64_t lane_vectors = ceil_div(length(lane), cpu_.lanes);
     tiling.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
     // One row waits for memory, which serves its streams best if they take short turns.
     const bool is_far = sizes_[lane] >= kLongRow && prices_[compute].side_ops == 0 &&

@@ -10,7 +10,7 @@ namespace kintile::cpu {
 /// first that it has, so a buffer is always contiguous along the lanes of the kernels that use it.
 class LaneOrder {
  public:
-  LaneOrder(const LayoutInput& input, const Cpu& cpu);
+  LaneOrder(const LayoutInput& input, const Cpu& cpu, Joins joins);
 
   /// kNone for the empty set.
   int first_of(VarSet vars) const;
@@ -20,6 +20,11 @@ class LaneOrder {
 
  private:
   RegisterTiling tiling_with(const Compute& compute, int lane) const;
+  /// Those that the kernel would run through around `var`.
+  VarSet joined_to(const Compute& compute, int var) const;
+  /// Of the kernel's axis for a variable, which may be kNone.
+  int64_t length_of(const Compute& compute, int var) const;
+  RegisterTiling axes_with(const Compute& compute, int lane) const;
   /// The best of `vars` for an axis of a kernel, or kNone.
   int axis_among(const Compute& compute, VarSet vars) const;
   int unrolled_among(VarSet vars) const;
@@ -39,6 +44,8 @@ class LaneOrder {
   const Pipeline& pipeline_;
   const Nest& nest_;
   Cpu cpu_;
+  Joins joins_;
+  std::vector<VarSet> outer_members_;  ///< By Compute::id.
   std::vector<int64_t> sizes_;
   std::vector<const Window*> windows_;  ///< By buffer; null for one that is not loaded or stored.
   std::vector<VarSet> indirect_;  ///< By buffer: of a gather of boxes, the variables that pick one.

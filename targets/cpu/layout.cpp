@@ -21,13 +21,14 @@ bool moves_boxes(const Program& program, const Layout& layout, const Gather& gat
          (program.buffers[gather.buffer].axes[lane_axis].form.vars() & gather.indirect) == 0;
 }
 
-LayoutBuilder::LayoutBuilder(const LayoutInput& input, const Cpu& cpu)
+LayoutBuilder::LayoutBuilder(const LayoutInput& input, const Cpu& cpu, const Joins& joins)
     : program_(input.program),
       pipeline_(input.pipeline),
       nest_(input.nest),
       vector_lanes_(cpu.lanes),
-      lanes_(input, cpu),
+      lanes_(input, cpu, joins),
       readers_(program_.buffers.size()) {
+  layout.joins = joins;
   for (const Buffer& buffer : program_.buffers) {
     layout.buffers.push_back(
         {.type = buffer.type, .lane_axis = axis_of(buffer, lanes_.first_of(buffer.vars))});
@@ -106,9 +107,9 @@ LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
       needs.must_copy |= is_vector || buffer.type != DType::F32 ||
                          std::abs(stride(load, depth).value()) > kLongestRowInPlace;
     }
-    const bool whole_rows =
-        is_vector && program_.scopes[program_.code[reader].scope].innermost[lane] ==
-                         program_.scopes[buffer.scope].innermost[lane];
+    const bool whole_rows = is_vector && layout.joins.outer_of(lane) == kNone &&
+                            program_.scopes[program_.code[reader].scope].innermost[lane] ==
+                                program_.scopes[buffer.scope].innermost[lane];
     panel_widths.insert(reused && whole_rows ? int64_t{tiling.vectors} * vector_lanes_ : 0);
   }
   // The broadcast side of a contraction is quickest when its depth is contiguous.
@@ -143,7 +144,7 @@ bool LayoutBuilder::suits_panels(int buffer) const {
       continue;
     const RegisterTiling& tiling = layout.tilings[at];
     if (!user.as<Compute>() || !user.as<Compute>()->has_kernel() || tiling.along || lane == kNone ||
-        tiling.n != lane ||
+        tiling.n != lane || layout.joins.outer_of(lane) != kNone ||
         program_.scopes[user.scope].innermost[lane] !=
             program_.scopes[block.scope].innermost[lane]) {
       return false;

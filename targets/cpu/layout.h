@@ -23,7 +23,7 @@ struct LoadNeeds {
 /// lanes chosen, and with no buffer in place.
 class LayoutBuilder {
  public:
-  LayoutBuilder(const LayoutInput& input, const Cpu& cpu);
+  LayoutBuilder(const LayoutInput& input, const Cpu& cpu, const Joins& joins = {});
 
   Layout layout;
 

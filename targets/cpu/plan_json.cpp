@@ -207,13 +207,16 @@ class StageWriter {
   Json call(const KernelCall& call) {
     Json uniforms = Json::array();
     for (const auto& [word, id] : call.uniforms) uniforms.push_back({word, node(id)});
-    return {{"kernel", name_of_(call.spec)},
-            {"dims", list_of(call.dims, optional)},
-            {"outer_kept", call.outer_kept},
-            {"outer_reduced", call.outer_reduced},
-            {"words", list_of(call.words, std::mem_fn(&IndexExpr::value))},
-            {"addresses", list_of(call.addresses, address_of)},
-            {"uniforms", uniforms}};
+    Json json{{"kernel", name_of_(call.spec)},
+              {"dims", list_of(call.dims, optional)},
+              {"outer_kept", call.outer_kept},
+              {"outer_reduced", call.outer_reduced},
+              {"words", list_of(call.words, std::mem_fn(&IndexExpr::value))},
+              {"addresses", list_of(call.addresses, address_of)},
+              {"uniforms", uniforms}};
+    if (!std::ranges::all_of(call.joined_dims, &std::vector<int>::empty))
+      json["joined_dims"] = call.joined_dims;
+    return json;
   }
 
   /// Its place in the stage's list. A node may end at another buffer in each instruction.

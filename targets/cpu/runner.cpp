@@ -63,18 +63,16 @@ kt_prefetch BlockRunner::aim(const CompiledCall& compiled, BoxView box, BoxView 
   if (next.empty()) return {};
   // Where the next box lies is looked up for each call, and any distance stands in for that.
   const int64_t then = compiled.next_block.by_steps(next, origins_.data());
-  return kt_aim(
-      is_by_box ? then - kLineBytes : compiled.next_block.by_steps(box, origins_.data()),
-      {then, next[block.run_var].size() * block.element_bytes,
-       block.other_var == kNone ? 1 : next[block.other_var].size(), block.other_bytes.value()},
-      block.reading, plan_.machine.spec().sram_bytes);
+  return kt_aim(is_by_box ? then - kLineBytes : compiled.next_block.by_steps(box, origins_.data()),
+                {then, compiled.call.extent_of(block.run_var, next) * block.element_bytes,
+                 compiled.call.extent_of(block.other_var, next), block.other_bytes.value()},
+                block.reading, plan_.machine.spec().sram_bytes);
 }
 
 void BlockRunner::run(const CompiledCall& compiled, BoxView box, bool fresh, BoxView next) {
   const KernelCall& call = compiled.call;
   int64_t* words = &words_[compiled.first_word];
-  for (const KernelAxis axis : {kM, kN, kK})
-    words[axis] = call.dims[axis] == kNone ? 1 : box[call.dims[axis]].size();
+  for (const KernelAxis axis : {kM, kN, kK}) words[axis] = call.extent_of(call.dims[axis], box);
   const kt_prefetch ahead = aim(compiled, box, next);
   words[kAheadRunLines] = ahead.run_lines;
   words[kAheadRuns] = ahead.runs;

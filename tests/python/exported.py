@@ -8,11 +8,39 @@ from pathlib import Path
 
 import kintile as kt
 import numpy as np
+import pytest
 
 NATIVE = "x86-64" if platform.machine() == "x86_64" else "aarch64"
 FLAGS = ["-O2", "-fopenmp", "-Wall", "-Wextra", "-Werror"]
 # Bytes around each array, which a stray read would turn into NaN and a stray write would change.
 MARGIN = 256
+
+
+NEEDED_FLAGS = {
+    "avx512": ["avx512vl"],
+    "icelake": ["avx512_vnni", "avx512_vbmi2"],
+    "zen4": ["avx512_bf16", "sse4a"],
+    "amx": ["avx512_vnni", "avx512_vbmi2"],
+}
+EMULATED_AMX = [
+    "-DKINTILE_AMX_H",
+    "-Dkt_request_tiles()=1",
+    "-D__builtin_cpu_supports(feature)=1",
+    Path(__file__).with_name("amx_emulator.c"),
+]
+
+
+def toolchain(target):
+    """The commands that build and that run a program for a target. It may skip the test."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    if missing := set(NEEDED_FLAGS.get(target, [])) - set(flags):
+        pytest.skip(f"this processor has no {min(missing)}")
+    if target == NATIVE or target in NEEDED_FLAGS:
+        return ["cc", *(EMULATED_AMX if target == "amx" and "amx_tile" not in flags else [])], []
+    family = "x86_64" if target == "x86-64" else target.partition("-")[0]
+    cpu = "rv64,v=true,vlen=128,vext_spec=v1.0" if target == "riscv64" else "max"
+    triple = f"{family}-linux-gnu"
+    return [f"{triple}-gcc"], [f"qemu-{family}", "-L", f"/usr/{triple}", "-cpu", cpu]
 
 
 def size_arguments(algorithm, inputs):
@@ -22,10 +50,10 @@ def size_arguments(algorithm, inputs):
     return sizes
 
 
-def build(folder, *arguments, compiler="cc"):
+def build(folder, *arguments, compiler=("cc",)):
     sources = sorted(path for path in Path(folder).iterdir() if path.suffix in (".c", ".s"))
     done = subprocess.run(
-        [compiler, *FLAGS, *arguments, *sources, "-lm"], capture_output=True, text=True, check=False
+        [*compiler, *FLAGS, *arguments, *sources, "-lm"], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr[:3000]
 

@@ -130,5 +130,5 @@ def test_the_program_emits_its_winner(autotune, tmp_path, fresh_cache):
     assert program["schedule"] == schedule["calls"]
     assert "vsetvli" in (tmp_path / "kintile_block_0.s").read_text()
     refusal = autotune(*flags, "--out", tmp_path, "--emit", "z80", status=2).stderr
-    assert "unknown target 'z80'; the targets are aarch64, avx512, riscv64, x86-64" in refusal
+    assert "unknown target 'z80'; the targets are aarch64, aarch64-bf16, aarch64-dot, " in refusal
     assert "--emit requires --out" in autotune(*flags, "--emit", "aarch64", status=2).stderr

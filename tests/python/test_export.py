@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from drawn.check import as_list, draw_scheduled, gain_of
-from exported import NATIVE, Exported, build, run_from_c, size_arguments
+from exported import NATIVE, Exported, build, run_from_c, size_arguments, toolchain
 from formulas import assert_close, normal, one_func
 
 BAD_SIZES, BAD_INDEX, NO_MEMORY, BAD_CPU = 1, 2, 3, 4
@@ -51,16 +51,6 @@ def embedded_window():
     x[t, d] = kt.tanh(table[ids[t], d] * kt.Param("gain"))
     y[t, d] = kt.sum(u, kt.select(kt.abs(t - u) < 9, x[u, d], 0)) / d.size
     return kt.Algorithm("embedded_window", [table, ids], [y])
-
-
-def toolchain(target):
-    if target == "avx512" and "avx512vl" not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("this processor has no AVX-512")
-    if target in (NATIVE, "avx512"):
-        return "cc", []
-    cpu = ["-cpu", "rv64,v=true,vlen=128,vext_spec=v1.0"] if target == "riscv64" else []
-    triple = f"{target.replace('-', '_')}-linux-gnu"
-    return f"{triple}-gcc", [f"qemu-{triple.split('-')[0]}", "-L", f"/usr/{triple}", *cpu]
 
 
 def problem_for(name):

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from kintile import _core
-from kintile._torch import flex, ready
+from kintile._torch import flex, ready, routing
 from kintile._torch.calls import narrowed
 from kintile._torch.decompositions import decompositions
 from kintile._torch.partition import partition
@@ -120,7 +120,7 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) 
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: Program(graph, options),
         inference_compiler=lambda graph, _: Program(with_writes_in_place(graph), options),
-        decompositions=decompositions(may_run=not options.shapes_only),
+        decompositions=decompositions(may_run=not options.shapes_only) | routing.transformers_decompositions(),
         partition_fn=partition,
     )
     return compiler(module, inputs)

@@ -11,7 +11,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
-from kintile._torch import random_numbers, ready, windows
+from kintile._torch import random_numbers, ready, routing, windows
 from kintile._torch.rules import overflows
 from kintile._torch.signature import DEVICE_TYPES, FLOAT_TYPES, TYPE_NAMES
 from kintile._torch.strides import Decomposition, with_eagers_strides
@@ -173,6 +173,7 @@ def decompositions(may_run: bool) -> dict[Any, Decomposition]:
         aten.max_unpool2d.default: unpool,
         aten.max_unpool3d.default: unpool,
         **random_numbers.DECOMPOSITIONS,
+        **routing.DECOMPOSITIONS,
         **windows.DECOMPOSITIONS,
     }
     for op in table:

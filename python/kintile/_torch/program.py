@@ -17,8 +17,9 @@ from kintile._runner import is_gpu
 from kintile._torch import autograd
 from kintile._torch.builder import NeedsStoring, View, build_kernel, define_input
 from kintile._torch.fusion import RUN, Fusion, is_scalar, is_tensor
+from kintile._torch.sequences import actions_of
 from kintile._torch.sizes import Layout, evaluator, plain
-from kintile._torch.steps import Getter, State, Step, allocator, launcher_of, receivers, viewer
+from kintile._torch.steps import Getter, Launch, State, Step, allocator, launcher_of, launching, receivers, viewer
 
 log = logging.getLogger("kintile")
 
@@ -49,6 +50,11 @@ def is_empty_workspace(node: Node) -> bool:
     return is_bytes and list(map(plain, value.shape)) == [0]
 
 
+def result_key(run: Any, position: Any) -> Any:
+    """The first node that takes this result of a kernel, if there is any."""
+    return next((user for user in run.users if user.args[1] == position), (run, position))
+
+
 class Program:
     def __init__(self, module: GraphModule, options: Options) -> None:
         # PyTorch then passes one list, and empties it, so that inputs can be freed early.
@@ -66,7 +72,8 @@ class Program:
             if node in self.fusion.stored and node.op != "placeholder":
                 self._add(node)
         self.results = self._getter(nodes[-1].args[0])
-        self.freed = self._last_uses(nodes[-1])
+        steps = list(zip(self.steps, self._last_uses(nodes[-1]), strict=True))
+        self.actions = actions_of(steps, options.shapes_only)
 
     def __call__(self, arguments: list[Any]) -> Any:
         state = State(self.options.shapes_only)
@@ -75,11 +82,8 @@ class Program:
                 receiver[phase](state, argument)
         arguments.clear()
         with torch.no_grad():
-            for step, freed in zip(self.steps, self.freed, strict=True):
-                step.run(state)
-                for key in freed:
-                    state.values.pop(key, None)
-                    state.originals.pop(key, None)
+            for action in self.actions:
+                action(state)
             return self.results(state)
 
     def _is_listed(self, node: Node) -> bool:
@@ -145,6 +149,8 @@ class Program:
         return built
 
     def _add(self, node: Node) -> None:
+        if node.target is operator.getitem and node.all_input_nodes[0].target is RUN:
+            self._add(node.all_input_nodes[0])
         if node in self.done or node.op == "placeholder":
             return
         self.done.add(node)
@@ -153,26 +159,20 @@ class Program:
             self._add_kernel(node)
         elif node.target is RUN:
             self._add_run(node)
+        elif node.target is operator.getitem and node.all_input_nodes[0].target is RUN:
+            first = result_key(*node.args)
+            self.steps.append(Step(lambda state: state.values.update({node: state.values[first]}), [first]))
         elif node.target is not torch.ops.aten._assert_tensor_metadata.default:
             self._add_call(node)
 
     def _add_kernel(self, node: Node) -> None:
-        allocate = allocator(node.meta["val"])
         if 0 in self.fusion.layout(node).shape:
+            allocate = allocator(node.meta["val"])
             self.steps.append(Step(lambda state: state.values.update({node: allocate(state)}), []))
             return
         algorithm, views, target = self._fusing(lambda: build_kernel(self.fusion, node))
-        launch = launcher_of(algorithm, self.options.machine)
-        device = node.meta["val"].device
-        inputs, out = [viewer(view, device) for view in views], viewer(target, device)
-
-        def run(state: State) -> None:
-            state.values[node] = allocate(state)
-            launch(state, [get(state) for get in inputs], [out(state)], {})
-
-        self.steps.append(
-            Step(run, [view.source for view in views if isinstance(view.source, Node)])
-        )
+        launcher = launcher_of(algorithm, self.options.machine)
+        self.steps.append(launching(Launch(launcher, views, [(target, node.meta["val"])])))
 
     def _add_run(self, node: Node) -> None:
         """A kernel that the model calls. A formula mask is inlined, to skip fully masked blocks."""
@@ -201,19 +201,18 @@ class Program:
             # An emulated graph emulates all its kernels, and drops a schedule for real cores.
             has_own = recipe.machine is not None and _core.is_emulated(recipe.machine)
             launch = launcher_of(algorithm, machine, recipe.schedule if has_own else None)
-        device = node.meta["val"][0].device
-        inputs, params = [viewer(view, device) for view in views], self._getter(values)
-        allocators = [allocator(example) for example in node.meta["val"]]
-
-        def run(state: State) -> None:
-            state.values[node] = out = [allocate(state) for allocate in allocators]
-            launch(
-                state, [get(state) for get in inputs], out, autograd.params_of(names, params(state))
-            )
-
-        self.steps.append(
-            Step(run, [view.source for view in views if isinstance(view.source, Node)])
-        )
+        keys = [result_key(node, at) for at in range(len(node.meta["val"]))]
+        self.done.update(key for key in keys if isinstance(key, Node))
+        outputs = [
+            (View(key, Layout.of(example)), example)
+            for key, example in zip(keys, node.meta["val"], strict=True)
+        ]
+        numbers = self._getter(values)
+        params = (lambda state: autograd.params_of(names, numbers(state))) if names else None
+        step = launching(Launch(launch, views, outputs, params))
+        # A param may be a scalar that an earlier step has read from a tensor.
+        step.reads += [other for other in node.all_input_nodes if not is_tensor(other)]
+        self.steps.append(step)
 
     def _add_call(self, node: Node) -> None:
         arguments = self._getter((node.args, node.kwargs))

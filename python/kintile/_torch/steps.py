@@ -29,8 +29,24 @@ class State:
     """What PyTorch gave, where that was in another layout. PyTorch and the caller get it back."""
     symbols: Symbols = field(default_factory=dict)
 
+    def forget(self, keys: list[Any]) -> None:
+        for key in keys:
+            self.values.pop(key, None)
+            self.originals.pop(key, None)
+
 
 Getter = Callable[[State], Any]
+
+
+@dataclass
+class Launch:
+    """One call of a kernel."""
+
+    launcher: "Launcher"
+    inputs: list[View]
+    outputs: list[tuple[View, Tensor]]
+    """Each is a view of a new value, with that value as it was traced."""
+    params: Getter | None = None
 
 
 @dataclass
@@ -38,6 +54,8 @@ class Step:
     run: Callable[[State], None]
     reads: list[Any]
     """The values that must live until it has run."""
+    launch: Launch | None = None
+    """All that it does, if that is to call a kernel."""
 
 
 def viewer(view: View, device: torch.device) -> Getter:
@@ -127,6 +145,7 @@ class Launcher:
     ) -> None:
         self.algorithm, self.schedule = algorithm, schedule
         self.runner = Runner(Recipe(algorithm, machine, schedule))
+        self.is_on_host = machine is None
         self.reports: dict[Any, _core.Report] = {}
         self.guards = [source.name.endswith(DIVISORS) for source in algorithm.inputs]
         """Which inputs are read out of range by an integer division by zero."""
@@ -170,6 +189,30 @@ class Launcher:
                 self.algorithm, self.runner.native.machine, self.schedule, sizes, dtype
             )
         return self.reports[key]
+
+
+def launching(launch: Launch) -> Step:
+    device = launch.outputs[0][1].device
+    inputs = [viewer(view, device) for view in launch.inputs]
+    outputs = [viewer(view, device) for view, _ in launch.outputs]
+    allocators = {view.source: allocator(example) for view, example in launch.outputs}
+
+    def run(state: State) -> None:
+        for key, allocate in allocators.items():
+            state.values[key] = allocate(state)
+        params = launch.params(state) if launch.params else {}
+        launch.launcher(state, [get(state) for get in inputs], [get(state) for get in outputs], params)
+
+    reads = [view.source for view in launch.inputs if not isinstance(view.source, str)]
+    return Step(run, [*reads, *allocators], launch)
+
+
+def freeing(step: Step, keys: list[Any]) -> Callable[[State], None]:
+    def run(state: State) -> None:
+        step.run(state)
+        state.forget(keys)
+
+    return run
 
 
 LAUNCHERS: dict[tuple[str, str | None, Any], Launcher] = {}

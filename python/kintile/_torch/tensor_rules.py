@@ -97,6 +97,39 @@ def biased_product(at: Site, bias: Node, a: Node, b: Node, beta: Any = 1, alpha:
     return total if is_ignored else total + times(at, at(bias), beta)
 
 
+def unless_plain_convolution(x: Node, *arguments: Any) -> str | None:
+    if arguments[5]:
+        return "it is transposed"
+    return None if x.meta["val"].is_floating_point() else "it is on integers"
+
+
+@rule("product", "convolution.default", unless_plain_convolution)
+def convolution(at: Site, x: Node, weight: Node, bias: Node | None, *options: Any) -> Value:
+    builder = at.builder
+    image, out, *places = at.index
+    count, *reach = builder.shape(weight)
+    channel, *taps = over = builder.new_index(reach, avoiding=at.index)
+    stride, padding, dilation = (
+        [plain(step) for step in steps] * (len(taps) // len(steps)) for steps in options[:3]
+    )
+    index: list[Any] = [image, channel]
+    inside: Value = True
+    for axis, side in enumerate(builder.shape(x)[2:]):
+        index.append(places[axis] * stride[axis] + taps[axis] * dilation[axis] + -padding[axis])
+        if padding[axis] != 0:
+            place = builder.value_of(index[-1])
+            inside = inside & (place >= 0) & (place < builder.number(side))
+    if (groups := plain(options[-1])) != 1:
+        group = builder.value_of(out) // builder.number(count // groups)
+        index[1] = group * builder.number(reach[0]) + builder.value_of(channel)
+    # A strided view of overlapping windows would hide their halo from the compiler.
+    is_view = groups == 1 and inside is True and not vars_of(taps)
+    pixel = builder.read(x, index) if is_view else builder.gather(x, index)
+    term = (pixel if inside is True else kt.select(inside, pixel, 0)) * builder.read(weight, [out, *over])
+    total = builder.reduce(kt.sum, over, term)
+    return total if bias is None else total + builder.read(bias, [out])
+
+
 @rule("product", "cat")
 def concatenate(at: Site, parts: list[Node], dim: int = 0) -> Value:
     builder = at.builder

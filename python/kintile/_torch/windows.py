@@ -62,13 +62,6 @@ def grouped(x: Tensor, weight: Tensor, options: Sequence[Any]) -> tuple[str, lis
     return key, [x.unflatten(1, (groups, -1)), weight.unflatten(0, (groups, -1))]
 
 
-def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
-    if not (call := grouped(x, weight, options)):
-        return NotImplemented
-    result = autograd.run(*call, "", [0.0])[0].flatten(1, 2)
-    return result if bias is None else result + bias.view(-1, *[1] * (x.dim() - 2))
-
-
 def convolution_backward(given: Tensor, x: Tensor, weight: Tensor, _: Any, *options: Any) -> Any:
     *options, wanted = options  # type: ignore[assignment]
     if not (call := grouped(x, weight, options)):
@@ -178,7 +171,6 @@ def adaptive_pool_backward(given: Tensor, x: Tensor) -> Any:
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten.convolution.default: convolution,
     aten.convolution_backward.default: convolution_backward,
     aten.max_pool2d_with_indices.default: max_pool,
     aten.max_pool2d_with_indices_backward.default: max_pool_backward,

@@ -96,10 +96,28 @@ void finish_assembly(const KernelSpec& spec, const Cpu& cpu, const std::string& 
   }
 }
 
+/// Halide has no target between Skylake and Zen 4. All that LLVM may use of Zen 4 and Ice Lake
+/// lacks is SSE4a, so the assembly is searched for that.
+bool borrows_zen4(const KernelSpec& spec, const Cpu& cpu) {
+  return cpu.isa == Isa::Avx512 && cpu.dots == Dots::Int8 && spec.uses_dot_products();
+}
+
+bool has_sse4a(const std::string& path) {
+  const std::string text = read_text_file(path);
+  return text.find("\textrq") != std::string::npos || text.find("\tinsertq") != std::string::npos;
+}
+
+KernelSpec without_dot_products(KernelSpec spec) {
+  spec.group = 1;
+  return spec;
+}
+
 bool object_file(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
-  const bool is_assembly = ir::has_stand_ins(spec, cpu);
+  const bool is_assembly = ir::has_stand_ins(spec, cpu) || borrows_zen4(spec, cpu);
   const auto kind = is_assembly ? Halide::OutputFileType::assembly : Halide::OutputFileType::object;
   reporting_failure([&] { make_module(spec, cpu, target_of(spec, cpu)).compile({{kind, path}}); });
+  if (borrows_zen4(spec, cpu) && has_sse4a(path))
+    return object_file(without_dot_products(spec), cpu, path);
   if (is_assembly) finish_assembly(spec, cpu, path);
   return is_assembly;
 }
@@ -110,13 +128,19 @@ void listing_files(const KernelSpec& spec, const Cpu& cpu, const std::string& st
         .compile({{Halide::OutputFileType::llvm_assembly, stem + ".ll"},
                   {Halide::OutputFileType::assembly, stem + ".s"}});
   });
+  if (borrows_zen4(spec, cpu)) {
+    if (has_sse4a(stem + ".s")) return listing_files(without_dot_products(spec), cpu, stem);
+    write_file(stem + ".ll", std::regex_replace(read_text_file(stem + ".ll"), std::regex("znver4"),
+                                                "icelake-server"));
+  }
   finish_assembly(spec, cpu, stem + ".s");
   if (ir::has_stand_ins(spec, cpu))
     write_file(stem + ".ll", ir::with_bf16_dots(read_text_file(stem + ".ll")));
 }
 
 KernelFunction jit_function(const KernelSpec& spec, Cpu cpu) {
-  // Code in memory has no text in which to rename them.
+  // Code in memory has no text to search or to mend.
+  if (borrows_zen4(spec, cpu)) return jit_function(without_dot_products(spec), cpu);
   if (ir::has_stand_ins(spec, cpu)) cpu.dots = Dots::Int8;
   return reporting_failure([&] {
     const Halide::Module module = make_module(

@@ -15,11 +15,12 @@ std::string to_string(const KernelSpec& spec) {
                       spec.reverse, spec.exclusive, spec.unrolled, spec.scale);
   text += fmt::format("group {} {:d}\n", spec.group, spec.in_tiles);
   for (const KernelSpec::Operand& operand : spec.operands) {
-    text += fmt::format(
-        "operand {} {} {:d}{:d}{:d} {} {} {} {:d}{:d}{:d} {}\n", static_cast<int>(operand.source),
-        to_string(operand.type), operand.varies[kM], operand.varies[kN], operand.varies[kK],
-        static_cast<int>(operand.step), operand.k_stride, operand.unrolled_stride,
-        operand.rows_adjoin, operand.columns_adjoin, operand.reads_ahead, operand.interleaved);
+    text += fmt::format("operand {} {} {:d}{:d}{:d} {} {} {} {:d}{:d}{:d}{:d} {}\n",
+                        static_cast<int>(operand.source), to_string(operand.type),
+                        operand.varies[kM], operand.varies[kN], operand.varies[kK],
+                        static_cast<int>(operand.step), operand.k_stride, operand.unrolled_stride,
+                        operand.rows_adjoin, operand.columns_adjoin, operand.reads_ahead,
+                        operand.alternates, operand.interleaved);
   }
   for (const KernelSpec::Term& term : spec.terms) {
     text += fmt::format(

@@ -31,6 +31,8 @@ struct KernelSpec {
     DType type = DType::F32;
     std::array<bool, 3> varies{};  ///< By KernelAxis.
     Step step = Step::Unit;
+    /// It is Strided, by two elements.
+    bool alternates = false;
     /// If not zero, its stride along k, which lets a contraction unroll.
     int64_t k_stride = 0;
     /// Its stride along the unrolled steps.

@@ -143,12 +143,35 @@ Value Operands::first_bit(int operand, const Site& site) const {
   return splat(Halide::cast<uint32_t>(place * (32 / group_of(known))), site.lanes);
 }
 
+Value Operands::read_alternate(Body& body, int operand, const Site& site) const {
+  const Halide::Type type = Arithmetic::memory_type(spec_.operands[operand].type);
+  Site lane = site;
+  lane.lanes = 1;
+  const Value first = body.let(index_at(operand, lane));
+  std::vector<Value> halves;
+  for (const int start : {0, site.lanes - 1}) {
+    Site half = site;
+    if (site.valid.defined()) half.valid = 2 * Halide::min(site.valid, site.lanes) - (1 + start);
+    halves.push_back(
+        body.let(load(type, site.anchor->pointers[operand],
+                      ramp(first + start, index_constant(1), site.lanes), half.mask())));
+  }
+  std::vector<int> picks;
+  for (int at = 0; at < 2 * site.lanes; at += 2) picks.push_back(at < site.lanes ? at : at + 1);
+  return body.let(Halide::Internal::Shuffle::make(halves, picks));
+}
+
 Value Operands::read_bits(Body& body, int operand, const Site& site) const {
   const Operand& known = spec_.operands[operand];
   const Halide::Type type = Arithmetic::memory_type(known.type);
-  const Value mask = known.varies[lane_axis_] && !is_strided(operand) ? site.mask() : Value();
+  const bool alternates = known.alternates && site.lanes > 1 &&
+                          (spec_.form != KernelSpec::Form::Along || lane_axis_ == kK);
+  const Value mask =
+      known.varies[lane_axis_] && (alternates || !is_strided(operand)) ? site.mask() : Value();
   Value stored;
-  if (known.interleaved == kNone) {
+  if (alternates) {
+    stored = read_alternate(body, operand, site);
+  } else if (known.interleaved == kNone) {
     stored = body.let(load(type, site.anchor->pointers[operand], index_at(operand, site), mask));
   } else {
     const Value words = load(Halide::UInt(32), bases_[operand], word_index(operand, site), mask);

@@ -77,6 +77,8 @@ class Operands {
   Value index_at(int operand, const Site& site) const;
   /// In elements.
   Value offset(int operand, Value m, const Value& n, Value k) const;
+  /// Every other element, from loads that touch nothing past the last one.
+  Value read_alternate(Body& body, int operand, const Site& site) const;
   Value read_bits(Body& body, int operand, const Site& site) const;
   void write_bits(Body& body, int operand, const Site& site, const Value& bits) const;
   /// Of an interleaved operand: its words, counted from `bases_`, and an element's first bit there.

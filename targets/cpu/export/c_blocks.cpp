@@ -179,10 +179,9 @@ std::string BlockPrinter::kernel_of(const KernelCall& kernel) {
 void BlockPrinter::call(const KernelCall& kernel, const BoxExpr& box,
                         const std::vector<std::string>& dim_names, IndexExpr is_fresh,
                         const std::string& prefetch) {
-  std::array<IndexExpr, 3> extents{1, 1, 1};
-  for (const KernelAxis axis : {kM, kN, kK}) {
-    if (kernel.dims[axis] != kNone) extents[axis] = box[kernel.dims[axis]].size();
-  }
+  std::array<IndexExpr, 3> extents;
+  for (const KernelAxis axis : {kM, kN, kK})
+    extents[axis] = kernel.extent_of(kernel.dims[axis], box);
   BoxExpr corner = box;
   int opened = 0;
   for (const int dim : joined(kernel.outer_kept, kernel.outer_reduced)) {

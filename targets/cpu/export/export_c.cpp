@@ -24,7 +24,11 @@ const char* cpu_check(const Cpu& cpu) {
   const bool is_arm = cpu.isa == Isa::Neon;
   if (cpu.dots == Dots::Tiles)
     return R"(__builtin_cpu_supports("avx512bf16") && kt_request_tiles())";
-  if (cpu.dots == Dots::Int8) return "getauxval(AT_HWCAP) & HWCAP_ASIMDDP";
+  if (cpu.dots == Dots::Int8) {
+    return is_arm
+               ? "getauxval(AT_HWCAP) & HWCAP_ASIMDDP"
+               : R"(__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi2"))";
+  }
   if (cpu.dots == Dots::Bf16) {
     return is_arm ? "getauxval(AT_HWCAP2) & HWCAP2_BF16"
                   : R"(__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("sse4a"))";
