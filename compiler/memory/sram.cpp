@@ -63,8 +63,14 @@ BufferShape<Int> lay_out(const MappedStage& stage, int buffer, const AnyExtents&
     add_axis(layout.interleaved_axis,
              blocks_of(extent_of(layout.interleaved_axis), group) * static_cast<Int>(group));
   }
+  VarSet followers = 0;
+  for (int axis = 0; axis < std::ssize(block.axes); ++axis) {
+    const int outer = has(placed, axis) ? kNone : joined_axis(block, stage.layout.joins, axis);
+    if (outer != kNone) followers |= bit(outer);
+  }
   for (int first = static_cast<int>(block.axes.size()); first-- > 0;) {
-    for (int axis = has(placed, first) ? kNone : first; axis != kNone; axis = next_of(axis))
+    for (int axis = has(placed | followers, first) ? kNone : first; axis != kNone;
+         axis = next_of(axis))
       add_axis(axis, extent_of(axis));
   }
   if (layout.panel_width != 0) {

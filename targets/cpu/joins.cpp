@@ -36,12 +36,31 @@ const Compute* only_contraction(const Program& program) {
   return found;
 }
 
+/// Innermost first: as they lie in a tensor that has them all, or else as the formula lists them.
+std::vector<int> in_memory_order(const LayoutInput& input, VarSet vars) {
+  std::vector<int> order;
+  for (const int var : Members{vars}) {
+    if (input.program.graph.vars[var].size != 1) order.insert(order.begin(), var);
+  }
+  for (const Instruction& instruction : input.program.code) {
+    const Window* window = window_of(instruction);
+    const auto is_plain = [&](int var) {
+      return plain_axis(input.program.buffers[window->buffer], var) != kNone;
+    };
+    if (!window || !std::ranges::all_of(order, is_plain)) continue;
+    std::ranges::stable_sort(order, {}, [&](int var) {
+      return std::abs(stride_along(*window, input.pipeline.tensors[window->tensor].strides, var));
+    });
+    break;
+  }
+  return order;
+}
+
 void link_among(const LayoutInput& input, VarSet vars, Joins& joins) {
   const std::vector<Var>& all = input.program.graph.vars;
   int inner = kNone;
   int64_t length = 1;
-  for (int var = static_cast<int>(all.size()); var-- > 0;) {
-    if (!has(vars, var) || all[var].size == 1) continue;
+  for (const int var : in_memory_order(input, vars)) {
     if (!all[var].extent.is_constant() || all[var].size > kMaxBlockExtent / length) return;
     if (inner != kNone) {
       if (length >= kShortAxis && !lies_around_everywhere(input, inner, var)) return;

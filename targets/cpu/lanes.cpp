@@ -15,8 +15,10 @@ constexpr double kTransposeCycles = 0.45;  // For each element.
 constexpr double kGatherCycles = 2;
 constexpr double kScalarStepCycles = 4;
 constexpr double kPackCycles = 0.15;
+constexpr double kAlternateCycles = 0.2;
 constexpr double kAcrossLanesCycles = 4;  // To reduce one vector to a scalar.
 constexpr double kRowCycles = 2;
+constexpr double kRuledOutCycles = 1e30;
 constexpr double kUsualBlock = 192;
 constexpr int64_t kLongRow = 1024;
 constexpr double kElementsPastCaches = 1 << 23;
@@ -163,6 +165,7 @@ double LaneOrder::access_cost(int buffer, int lane, bool packed) const {
   }
   if (has(indirect_[buffer], lane)) return elements * kGatherCycles;
   const bool contiguous = stride == 0 || stride == 1 || program_.graph.vars[lane].size == 1;
+  if (stride == 2 && !contiguous) return elements * kAlternateCycles;
   if (!contiguous) return elements * kTransposeCycles;
   return packed ? elements * kPackCycles : 0;
 }
@@ -197,6 +200,10 @@ int LaneOrder::lane_for(const Compute& compute, int lane) const {
 }
 
 double LaneOrder::cost_with(const Compute& compute, int lane) const {
+  // Its buffers would then not lie as the join needs.
+  for (const auto& [inner, outer] : joins_.links) {
+    if (lane == outer && has(compute.vars(), inner)) return kRuledOutCycles;
+  }
   const RegisterTiling tiling = tiling_with(compute, lane);
   const auto size = [&](int var) { return length_of(compute, var); };
   const double lines = product_of(sizes_, compute.vars() & ~tiling.axis_of(lane));
@@ -215,7 +222,14 @@ double LaneOrder::cost_with(const Compute& compute, int lane) const {
                                                                 kLeastInterleavedReuse);
     RegisterTiling unit = tiling;
     unit.group = has_dots ? dot_group(program_, compute, cpu_) : 1;
-    unit.in_tiles = unit.group > 1 && !tiling.along && cpu_.dots == Dots::Tiles;
+    // A tile's rows lie along the depth. A load can be turned so, but a computed block may not be.
+    const auto is_stuck = [&](const std::pair<NodeId, int>& operand) {
+      const int buffer = operand.second;
+      const VarSet vars = buffer == kNone ? 0 : program_.buffers[buffer].vars;
+      return has(vars, tiling.m) && has(vars, tiling.k) && !windows_[buffer];
+    };
+    unit.in_tiles = unit.group > 1 && !tiling.along && cpu_.dots == Dots::Tiles &&
+                    std::ranges::none_of(compute.operands, is_stuck);
     cost += vectors / unit.group *
             (shared_lanes ? 1 : cycles_per_vector(unit, cpu_, size(tiling.m), size(tiling.n)));
   } else {

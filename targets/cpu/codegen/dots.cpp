@@ -56,7 +56,7 @@ bool has_stand_ins(const KernelSpec& spec, const Cpu& cpu) {
 }
 
 std::string with_bf16_dots(const std::string& listing) {
-  const std::array<std::pair<const char*, const char*>, 4> changes{
+  const std::array<std::pair<const char*, const char*>, 5> changes{
       {{R"(\bsdot(\s+v\d+\.4s, v\d+)\.16b(, v\d+)\.16b)", "bfdot$1.8h$2.8h"},
        {R"(\bsdot(\s+v\d+\.4s, v\d+)\.16b(, v\d+)\.4b)", "bfdot$1.8h$2.2h"},
        {R"(declare <4 x i32> @llvm\.aarch64\.neon\.sdot.*)",
@@ -71,6 +71,7 @@ std::string with_bf16_dots(const std::string& listing) {
         "<8 x bfloat> %x, <8 x bfloat> %y)\n"
         "  %bits = bitcast <4 x float> %new to <4 x i32>\n"
         "  ret <4 x i32> %bits\n}"},
+       {R"(\+dotprod)", "+dotprod,+bf16"},
        {R"(@llvm\.aarch64\.neon\.sdot\.v4i32\.v16i8)", "@bfdot"}}};
   std::string text = listing;
   for (const auto& [pattern, replacement] : changes)

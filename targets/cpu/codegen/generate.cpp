@@ -9,12 +9,15 @@
 #include "targets/cpu/codegen/generator.h"
 #include "targets/cpu/codegen/legalize.h"
 #include "targets/cpu/codegen/loops.h"
+#include "targets/cpu/codegen/tile_instructions.h"
 
 namespace kintile::cpu {
 namespace {
 
 using Halide::Target;
 using Form = KernelSpec::Form;
+
+bool uses_tiles(const KernelSpec& spec) { return spec.in_tiles && spec.uses_dot_products(); }
 
 Target target_of(const KernelSpec& spec, const Cpu& cpu) {
   Target target(Target::Linux, Target::X86, 64, {Target::NoAsserts, Target::NoRuntime});
@@ -53,8 +56,7 @@ Halide::Module make_module(const KernelSpec& spec, const Cpu& cpu, const Target&
     case Form::Map: ir::emit_map(body, kernel); break;
     case Form::Transpose: ir::emit_transpose(body, kernel); break;
     case Form::Across:
-      spec.in_tiles&& spec.uses_dot_products() ? ir::emit_tiles(body, kernel)
-                                               : ir::emit_across(body, kernel);
+      uses_tiles(spec) ? ir::emit_tiles(body, kernel) : ir::emit_across(body, kernel);
       break;
     case Form::Scan: ir::emit_scan(body, kernel); break;
     case Form::Along: ir::emit_along(body, kernel); break;
@@ -89,6 +91,8 @@ void finish_assembly(const KernelSpec& spec, const Cpu& cpu, const std::string& 
   if (cpu.isa == Isa::RiscV) {
     write_file(path, std::regex_replace(read_text_file(path), std::regex(R"("rv64i\w+")"),
                                         R"("rv64gcv")"));
+  } else if (uses_tiles(spec)) {
+    write_file(path, ir::assembly_with_tiles(read_text_file(path)));
   } else if (ir::has_stand_ins(spec, cpu)) {
     write_file(path, "\t.arch armv8.2-a+bf16\n" + ir::with_bf16_dots(read_text_file(path)));
   } else if (cpu.isa == Isa::Neon && spec.uses_dot_products()) {
@@ -113,7 +117,8 @@ KernelSpec without_dot_products(KernelSpec spec) {
 }
 
 bool object_file(const KernelSpec& spec, const Cpu& cpu, const std::string& path) {
-  const bool is_assembly = ir::has_stand_ins(spec, cpu) || borrows_zen4(spec, cpu);
+  const bool is_assembly =
+      ir::has_stand_ins(spec, cpu) || borrows_zen4(spec, cpu) || uses_tiles(spec);
   const auto kind = is_assembly ? Halide::OutputFileType::assembly : Halide::OutputFileType::object;
   reporting_failure([&] { make_module(spec, cpu, target_of(spec, cpu)).compile({{kind, path}}); });
   if (borrows_zen4(spec, cpu) && has_sse4a(path))
@@ -134,13 +139,16 @@ void listing_files(const KernelSpec& spec, const Cpu& cpu, const std::string& st
                                                 "icelake-server"));
   }
   finish_assembly(spec, cpu, stem + ".s");
+  if (uses_tiles(spec))
+    write_file(stem + ".ll", ir::llvm_ir_with_tiles(read_text_file(stem + ".ll")));
   if (ir::has_stand_ins(spec, cpu))
     write_file(stem + ".ll", ir::with_bf16_dots(read_text_file(stem + ".ll")));
 }
 
-KernelFunction jit_function(const KernelSpec& spec, Cpu cpu) {
+KernelFunction jit_function(const KernelSpec& given, Cpu cpu) {
   // Code in memory has no text to search or to mend.
-  if (borrows_zen4(spec, cpu)) return jit_function(without_dot_products(spec), cpu);
+  KernelSpec spec = borrows_zen4(given, cpu) ? without_dot_products(given) : given;
+  spec.in_tiles = false;
   if (ir::has_stand_ins(spec, cpu)) cpu.dots = Dots::Int8;
   return reporting_failure([&] {
     const Halide::Module module = make_module(

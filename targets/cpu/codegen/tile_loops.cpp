@@ -3,11 +3,11 @@
 
 #include "targets/cpu/codegen/accumulators.h"
 #include "targets/cpu/codegen/lookahead.h"
+#include "targets/cpu/codegen/tile_instructions.h"
 
 namespace kintile::cpu::ir {
 namespace {
 
-using Halide::Internal::make_const;
 using Halide::Internal::make_zero;
 
 constexpr int kRowTiles = 4;
@@ -15,8 +15,6 @@ constexpr int kColumnTiles = 6;
 constexpr int kBlockSide = 2 * kTileSide;
 constexpr int kTileRowBytes = kTileSide * sizeof(int32_t);
 constexpr int kStepsBetweenPauses = 2;
-
-Value tile(int number) { return make_const(Halide::Int(8), number); }
 
 /// Where the two tiles of a side lie.
 struct TilePair {
@@ -53,7 +51,7 @@ class TileLoops {
       });
     });
     // Linux would otherwise save the tiles at each switch of threads.
-    body.add(intrinsic("x86.tilerelease", {}));
+    body.add(tile_instruction("tilerelease", {}));
   }
 
  private:
@@ -74,7 +72,7 @@ class TileLoops {
       }
       for (int at = 0; at < kBytes; ++at)
         inner.add(store(table, at, Halide::cast<uint8_t>(bytes[at])));
-      inner.add(intrinsic("x86.ldtilecfg", {as_pointer(address_of(table))}));
+      inner.add(tile_instruction("ldtilecfg", {}, {address_of(table)}));
     });
   }
 
@@ -82,22 +80,20 @@ class TileLoops {
     const auto sign = [&](int operand) {
       return spec_.operands[operand].type == DType::Int8 ? "s" : "u";
     };
-    const std::string product = spec_.group == 2
-                                    ? "x86.tdpbf16ps"
-                                    : std::string("x86.tdpb") + sign(rows_) + sign(columns_) + "d";
+    const std::string product =
+        spec_.group == 2 ? "tdpbf16ps" : std::string("tdpb") + sign(rows_) + sign(columns_) + "d";
     for (int at = 0; at < 4; ++at) {
       const int row = at / 2, column = at % 2;
       if (column == 0) {
-        body.add(intrinsic("x86.tileloadd64", {tile(kRowTiles + row),
-                                               as_pointer(rows.addresses[row]), rows.row_bytes}));
+        body.add(tile_instruction("tileloadd", {kRowTiles + row},
+                                  {rows.addresses[row], rows.row_bytes}));
       }
       // Columns stream past, and should not push the rows out of the L1 cache.
       if (row == 0) {
-        body.add(intrinsic("x86.tileloaddt164",
-                           {tile(kColumnTiles + column), as_pointer(columns.addresses[column]),
-                            columns.row_bytes}));
+        body.add(tile_instruction("tileloaddt1", {kColumnTiles + column},
+                                  {columns.addresses[column], columns.row_bytes}));
       }
-      body.add(intrinsic(product, {tile(at), tile(kRowTiles + row), tile(kColumnTiles + column)}));
+      body.add(tile_instruction(product, {at, kRowTiles + row, kColumnTiles + column}));
     }
   }
 
@@ -146,7 +142,7 @@ class TileLoops {
                                    index_constant(kTileRowBytes)};
           strip.loop(panels_, [&](Body& inner, const Value& panel) {
             const Value n = inner.let(panel * kBlockSide);
-            for (int at = 0; at < kRowTiles; ++at) inner.add(intrinsic("x86.tilezero", {tile(at)}));
+            for (int at = 0; at < kRowTiles; ++at) inner.add(tile_instruction("tilezero", {at}));
             add_whole_steps(inner, ahead, m, n, height);
             inner.when(0 < rest_, [&](Body& last) { add_last_step(last, last_rows, n); });
             store_block(inner, m, n, height);
@@ -189,8 +185,7 @@ class TileLoops {
           for (int at = 0; at < kRowTiles; ++at) {
             const Value corner =
                 sums.address() + (at / 2 * kTileSide * kPitch + at % 2 * kTileRowBytes);
-            outer.add(intrinsic("x86.tilestored64",
-                                {tile(at), as_pointer(corner), index_constant(kPitch)}));
+            outer.add(tile_instruction("tilestored", {at}, {corner, index_constant(kPitch)}));
           }
           const Value width = outer.let(Halide::min(operands_.word(kExtentN) - n, kBlockSide));
           sums.for_each_start(outer, [&](Body& start, bool fresh) {
