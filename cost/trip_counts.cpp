@@ -44,6 +44,20 @@ double stretch_in_step(const MappedStage& stage, NodeId fully_masked) {
   return 1 + kEachDoubling * std::log2(tiles);
 }
 
+/// True if the mask is `owner[j] == i`, so that each `j` is seen by just one `i`.
+bool picks_owner(const Graph& graph, const SkipUnless& skip) {
+  const auto is_pair = [&](const Node& index, const Node& owner) {
+    return index.kind == Kind::Index && index.free == skip.kept && owner.has_data &&
+           owner.free == skip.reduced;
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph.is_map(id, Op::Equal)) continue;
+    const Node &a = graph[graph[id].operands[0]], &b = graph[graph[id].operands[1]];
+    if (is_pair(a, b) || is_pair(b, a)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 TileSample sample_tiles(const Program& program, const Mapping& mapping) {
@@ -167,8 +181,9 @@ void TripCounts::weigh_skip(const SkipUnless& skip, int position) {
   const VarSet rows = skip.kept & ~stage_.source.batch;
   const bool is_band = volume(program.graph.whole_box(), rows) > kFewRows;
   const double passes = std::min(
-      is_band ? kUsualBand + blur(rows) + blur(skip.reduced)
-              : kUsualLength + (stage_.traits.cuts_blocks_short ? 0 : blur(skip.reduced) / 2),
+      picks_owner(program.graph, skip) ? blur(skip.kept) + blur(skip.reduced)
+      : is_band                        ? kUsualBand + blur(rows) + blur(skip.reduced)
+                : kUsualLength + (stage_.traits.cuts_blocks_short ? 0 : blur(skip.reduced) / 2),
       1.0);
   if (skip.reduced == 0) return;
   skips_.emplace_back(position, passes);

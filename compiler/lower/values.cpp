@@ -124,8 +124,15 @@ int ValueEmitter::gather(NodeId id, int home) {
   VarSet direct = 0;
   bool in_range = true;
   for (const NodeId index : std::span(node.operands).subspan(1)) {
-    const std::optional<Affine> form = affine_of(graph_, index);
-    if (form) in_range &= always_within(graph_, *form, tensor.extents[gather.index.size()]);
+    std::optional<Affine> form = affine_of(graph_, index);
+    if (form && !always_within(graph_, *form, tensor.extents[gather.index.size()])) {
+      // As data it is checked once for each box, but along the last axis there would be no boxes.
+      if (gather.index.size() + 1 < tensor.extents.size()) {
+        form.reset();
+      } else {
+        in_range = false;
+      }
+    }
     (form ? direct : gather.indirect) |= form ? form->vars() : graph_[index].free;
     gather.index.push_back(form.value_or(Affine{}));
     gather.index_buffers.push_back(form ? kNone : materialise(index, home));

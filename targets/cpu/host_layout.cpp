@@ -53,9 +53,10 @@ class HostLayout {
       const auto* compute = program_.code[at].as<Compute>();
       if (!compute || !compute->is_contraction()) continue;
       const auto [m, n, k] = layout_.tilings[at].joined;
-      if (compute->out == window.buffer ||
-          std::ranges::count(compute->operands, window.buffer, &std::pair<NodeId, int>::second) > 0)
-        return lies_joined(input_, layout_.joins, window, m | n | k);
+      const bool uses_it =
+          compute->out == window.buffer ||
+          std::ranges::count(compute->operands, window.buffer, &std::pair<NodeId, int>::second) > 0;
+      if (uses_it && !lies_joined(input_, layout_.joins, window, m | n | k)) return false;
     }
     return true;
   }

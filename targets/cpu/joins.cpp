@@ -25,13 +25,25 @@ bool lies_around_everywhere(const LayoutInput& input, int inner, int outer) {
   });
 }
 
-/// Null unless there is just one, and every index is affine.
-const Compute* only_contraction(const Program& program) {
-  const Compute* found = nullptr;
+/// Empty unless every index is affine, and they all add up to blocks of one shape from buffers.
+std::vector<const Compute*> alike_contractions(const Program& program) {
+  std::vector<const Compute*> found;
   for (const Instruction& instruction : program.code) {
-    if (instruction.as<Gather>() || instruction.as<SkipUnless>()) return nullptr;
+    if (instruction.as<Gather>() || instruction.as<SkipUnless>()) return {};
     const auto* compute = instruction.as<Compute>();
-    if (compute && compute->is_contraction() && std::exchange(found, compute)) return nullptr;
+    if (!compute || !compute->is_contraction()) continue;
+    const auto is_buffered = [&](NodeId side) { return compute->has_operand(side); };
+    const auto is_alike = [&](const Compute* other) {
+      return compute->kept == other->kept &&
+             std::minmax({compute->rows(), compute->cols()}) ==
+                 std::minmax({other->rows(), other->cols()}) &&
+             (compute->reduced() == other->reduced() ||
+              (compute->reduced() & other->reduced()) == 0);
+    };
+    if (!std::ranges::all_of(program.graph[compute->term].operands, is_buffered) ||
+        !std::ranges::all_of(found, is_alike))
+      return {};
+    found.push_back(compute);
   }
   return found;
 }
@@ -76,19 +88,22 @@ void link_among(const LayoutInput& input, VarSet vars, Joins& joins) {
 
 Joins find_joins(const LayoutInput& input, const Cpu& cpu) {
   const Program& program = input.program;
-  const Compute* product = only_contraction(program);
+  const std::vector<const Compute*> products = alike_contractions(program);
   Joins joins;
-  const auto is_buffered = [&](NodeId side) { return product->has_operand(side); };
-  if (!product || !input.nest.registers.empty() ||
-      !std::ranges::all_of(program.graph[product->term].operands, is_buffered))
-    return joins;
-  link_among(input, product->rows(), joins);
-  link_among(input, product->cols(), joins);
+  if (products.empty() || !input.nest.registers.empty()) return joins;
+  link_among(input, products[0]->rows(), joins);
+  link_among(input, products[0]->cols(), joins);
   // A dot product's word holds neighbours along one variable, and a short part is unrolled.
-  bool keeps_depth = dot_group(program, *product, cpu) > 1;
-  for (const int var : Members{product->reduced()})
-    keeps_depth |= is_short_inner_part(program.graph.vars[var]);
-  if (!keeps_depth) link_among(input, product->reduced(), joins);
+  VarSet settled = 0;
+  for (const Compute* product : products) {
+    if (dot_group(program, *product, cpu) > 1) settled |= product->reduced();
+    for (const int var : Members{product->reduced()})
+      settled |= is_short_inner_part(program.graph.vars[var]) ? product->reduced() : 0;
+  }
+  for (const Compute* product : products) {
+    link_among(input, product->reduced() & ~settled, joins);
+    settled |= product->reduced();
+  }
   return joins;
 }
 

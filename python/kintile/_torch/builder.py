@@ -222,6 +222,14 @@ class Builder:
             self._values[key] = func[dims]
         return self._values[key]
 
+    def once(self, value: Value, index: Index) -> Value:
+        """As a Func, which a select around one of its uses does not make the compiler repeat."""
+        func = kt.Func(f"{self.prefix}shared{len(self._values)}")
+        dims = tuple(map(self.dim, self.loop_vars(index)))
+        func[dims] = value
+        self._values[func.name] = func[dims]
+        return func[dims]
+
     def broadcast(self, value: Any, index: Index) -> Value:
         """A tensor at the last of the indices, or a scalar."""
         if not isinstance(value, Node) or not isinstance(value.meta["val"], torch.Tensor):

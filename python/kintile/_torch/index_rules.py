@@ -88,7 +88,7 @@ def put(
     position = builder.value_of(order)
     for hit in hits:
         position = kt.select(hit, position, -1)
-    last = builder.reduce(kt.max, over, position)
+    last = builder.once(builder.reduce(kt.max, over, position), at.index)
     digits = [
         last // builder.number(math.prod(extents[axis + 1 :])) % builder.number(size)
         if size != 1

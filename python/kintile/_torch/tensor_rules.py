@@ -163,10 +163,15 @@ def window(
         if start == 0 and at_least(size, whole):
             index.append(form)
             continue
-        place = builder.value_of(form + -start)
-        inside = inside & (place >= 0) & (place < builder.number(size * step))
-        inside = inside & (place % builder.number(step) == 0) if step != 1 else inside
-        index.append(place // builder.number(step) if step != 1 else place)
+        if step == 1:
+            place = builder.value_of(form + -start)
+        else:
+            # The compiler factors a dim that is divided, but not one that is shifted first.
+            own, first, gap = builder.value_of(form), builder.number(start), builder.number(step)
+            place = own // gap - first // gap
+            inside = inside & (own % gap == first % gap)
+        inside = inside & (place >= 0) & (place < builder.number(size))
+        index.append(place)
     return kt.select(inside, builder.gather(source, index), otherwise)
 
 
