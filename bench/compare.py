@@ -29,7 +29,9 @@ from pytorch_cases import ROWS as MODEL_ROWS
 from threadpoolctl import threadpool_limits
 from turns import seconds_of, speedup, time_in_turns, wait_for_quiet
 
-ROWS = KERNEL_ROWS | NARROW_ROWS | CONVOLUTION_ROWS | PRODUCTION_ROWS | MODEL_ROWS | WHOLE_MODEL_ROWS
+ROWS = (
+    KERNEL_ROWS | NARROW_ROWS | CONVOLUTION_ROWS | PRODUCTION_ROWS | MODEL_ROWS | WHOLE_MODEL_ROWS
+)
 FIGURES = CALL_FIGURES | MODEL_FIGURES | {"ranks": ranks.figures, "exported": exported.figures}
 
 # A peer this many times slower than the fastest is timed once, and takes no further turns.

@@ -77,7 +77,9 @@ def infer(model: Any, inputs: Inputs) -> Any:
     """A language model gives logits for its last token alone, as in a prefill."""
     options = {"logits_to_keep": 1} if model.can_generate() else {}
     with torch.no_grad():
-        return model(**{name: x for name, x in inputs.items() if name != "labels"}, **options).logits
+        return model(
+            **{name: x for name, x in inputs.items() if name != "labels"}, **options
+        ).logits
 
 
 def train(model: Any, inputs: Inputs) -> Any:
@@ -114,7 +116,9 @@ class Job:
         model.train(self.run is train)
         if self.run is not train:
             model.to(self.dtype)
-            inputs = {name: x.to(self.dtype) if x.is_floating_point() else x for name, x in inputs.items()}
+            inputs = {
+                name: x.to(self.dtype) if x.is_floating_point() else x for name, x in inputs.items()
+            }
         return model, inputs
 
     def call(self, model: Any, inputs: Inputs) -> Any:

@@ -24,7 +24,10 @@ def bf16_product(m: int, n: int, k: int, layout: str) -> Case:
         f"{m}x{n}x{k} {layout}",
         partial(kt.matmul, a, b),
         cases.exactly(torch.matmul, a, b),
-        lambda: {"eager": partial(torch.matmul, a, b), "oneDNN": partial(peers.onednn_matmul, a, b)},
+        lambda: {
+            "eager": partial(torch.matmul, a, b),
+            "oneDNN": partial(peers.onednn_matmul, a, b),
+        },
         limits.roofline(0, b) if m <= 16 else limits.dot_peak(flops),
         tolerance=BF16_TOLERANCE,
     )

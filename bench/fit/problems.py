@@ -90,6 +90,11 @@ def core_problems(machine: str, mesh: str) -> Iterator[Problem]:
     ]:
         sizes = dict(b=1, h=h, g=h, i=i, j=j, d=d, e=d)
         yield Problem(machine, mesh, "attention", sizes, dict(options))
+    for i, j, k in (1, 4096, 4096), (1, 3072, 768), (4, 3072, 768):
+        yield Problem(machine, mesh, "matmul", dict(b=1, i=i, j=j, k=k))
+    for b, h, g, d in (4, 32, 4, 64), (1, 32, 8, 128):
+        sizes = dict(b=b, h=h, g=g, i=1, j=4096, d=d, e=d)
+        yield Problem(machine, mesh, "attention", sizes, {"grouped": True})
     yield Problem(machine, mesh, "mlp", dict(token=512, model=256, hidden=1024, out=256))
     yield Problem(machine, mesh, "mlp", dict(token=32, model=768, hidden=3072, out=768))
     yield Problem(machine, mesh, "softmax", dict(i=2048, j=1000))
@@ -133,11 +138,17 @@ def draw_for_cores(problem: Problem, draw: random.Random) -> str:
     )
     spread = draw.choice(batch + kept + reduced)
     calls = [f"distribute {spread} Tiles"] if problem.mesh != "1x1" else []
+    if "grouped" in problem.options:
+        calls += [f"tile h {draw.choice([8, 16, 32])}"]
+    # A product of few rows streams its matrix, which it does best a few lines at a time.
+    streams = problem.kernel == "matmul" and problem.sizes["i"] <= 16
     for dim in draw.sample(kept + reduced, len(kept + reduced)):
         whole = problem.sizes[dim]
         ladder = [step << shift for step in (2, 3) for shift in range(14)]
-        sizes = [n for n in ladder if min(max(whole // 64, 32), whole // 4) <= n < whole]
-        calls += [f"tile {dim} {draw.choice([*sizes, whole])}"]
+        least = 4 if streams and dim in reduced else min(max(whole // 64, 32), whole // 4)
+        sizes = [n for n in ladder if least <= n < whole]
+        if not (streams and dim in kept and draw.random() < 0.7):
+            calls += [f"tile {dim} {draw.choice([*sizes, whole])}"]
     if calls[0].startswith("distribute") and spread in kept and draw.random() < 0.3:
         calls += [f"rotate {reduced[0]} Tiles"]
     return ", ".join(calls)

@@ -53,7 +53,10 @@ def size_arguments(algorithm, inputs):
 def build(folder, *arguments, compiler=("cc",)):
     sources = sorted(path for path in Path(folder).iterdir() if path.suffix in (".c", ".s"))
     done = subprocess.run(
-        [*compiler, *FLAGS, *arguments, *sources, "-lm"], capture_output=True, text=True, check=False
+        [*compiler, *FLAGS, *arguments, *sources, "-lm"],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr[:3000]
 

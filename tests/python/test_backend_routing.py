@@ -38,7 +38,9 @@ def test_grouped_products_and_their_gradients():
     given = torch.randn(56, 16).bfloat16()
     found = strictly(lambda a, b: torch._grouped_mm(a, b.mT, ends))(rows, matrices)
     a, b = (x.detach().double().requires_grad_() for x in (rows, matrices))
-    exact = torch.cat([part @ w.T for part, w in zip(a.tensor_split(ends[:-1].tolist()), b, strict=True)])
+    exact = torch.cat(
+        [part @ w.T for part, w in zip(a.tensor_split(ends[:-1].tolist()), b, strict=True)]
+    )
     ours = [found, *torch.autograd.grad(found, [rows, matrices], given)]
     theirs = [exact, *torch.autograd.grad(exact, [a, b], given.double())]
     torch.testing.assert_close([x.double() for x in ours], theirs, rtol=2**-8, atol=1e-4)

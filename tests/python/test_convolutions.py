@@ -29,7 +29,9 @@ def with_gradients(function, *tensors):
 
 def assert_same(ours, theirs, *tensors):
     wide = [x.double() for x in tensors]
-    for found, exact in zip(with_gradients(ours, *tensors), with_gradients(theirs, *wide), strict=True):
+    for found, exact in zip(
+        with_gradients(ours, *tensors), with_gradients(theirs, *wide), strict=True
+    ):
         assert_close(found.numpy(), exact.numpy())
 
 
@@ -62,7 +64,9 @@ def test_compiled_layers_match_with_their_epilogues(fresh_dynamo, function, imag
         return function(x, w, bias, **options).tanh()
 
     compiled = torch.compile(layer, backend="kintile", options={"strict": True})
-    assert_same(compiled, layer, torch.randn(image), torch.randn(weight) / 8, torch.randn(weight[0]))
+    assert_same(
+        compiled, layer, torch.randn(image), torch.randn(weight) / 8, torch.randn(weight[0])
+    )
 
 
 def test_a_strided_gradient_gathers_nothing_and_repeats_no_product():

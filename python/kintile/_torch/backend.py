@@ -120,7 +120,8 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], options: Options) 
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: Program(graph, options),
         inference_compiler=lambda graph, _: Program(with_writes_in_place(graph), options),
-        decompositions=decompositions(may_run=not options.shapes_only) | routing.transformers_decompositions(),
+        decompositions=decompositions(may_run=not options.shapes_only)
+        | routing.transformers_decompositions(),
         partition_fn=partition,
     )
     return compiler(module, inputs)

@@ -19,7 +19,17 @@ from kintile._torch.builder import NeedsStoring, View, build_kernel, define_inpu
 from kintile._torch.fusion import RUN, Fusion, is_scalar, is_tensor
 from kintile._torch.sequences import actions_of
 from kintile._torch.sizes import Layout, evaluator, plain
-from kintile._torch.steps import Getter, Launch, State, Step, allocator, launcher_of, launching, receivers, viewer
+from kintile._torch.steps import (
+    Getter,
+    Launch,
+    State,
+    Step,
+    allocator,
+    launcher_of,
+    launching,
+    receivers,
+    viewer,
+)
 
 log = logging.getLogger("kintile")
 
@@ -161,7 +171,9 @@ class Program:
             self._add_run(node)
         elif node.target is operator.getitem and node.all_input_nodes[0].target is RUN:
             first = result_key(*node.args)
-            self.steps.append(Step(lambda state: state.values.update({node: state.values[first]}), [first]))
+            self.steps.append(
+                Step(lambda state: state.values.update({node: state.values[first]}), [first])
+            )
         elif node.target is not torch.ops.aten._assert_tensor_metadata.default:
             self._add_call(node)
 

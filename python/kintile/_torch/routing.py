@@ -40,7 +40,9 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = No
     rows = moved.reshape(-1, moved.shape[-1])
 
     def order_of(keys: Tensor) -> Tensor:
-        order: Tensor = autograd.run(order_key(), [(keys if descending else -1 - keys).int()], "", [0.0])[0]
+        order: Tensor = autograd.run(
+            order_key(), [(keys if descending else -1 - keys).int()], "", [0.0]
+        )[0]
         return order
 
     if x.dtype == torch.int32:
@@ -52,10 +54,16 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = No
 
 
 def histc(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> Any:
-    is_plain = x.dtype == torch.float32 and x.is_cpu and all(isinstance(y, int | float) for y in (bins, min, max))
+    is_plain = (
+        x.dtype == torch.float32
+        and x.is_cpu
+        and all(isinstance(y, int | float) for y in (bins, min, max))
+    )
     if not (is_plain and bins > 0 and -(2**24) < min < max < 2**24):
         return NotImplemented
-    if not (float(min).is_integer() and float(max).is_integer()) or guard_or_false(x.numel() > MOST_COUNTED):
+    if not (float(min).is_integer() and float(max).is_integer()) or guard_or_false(
+        x.numel() > MOST_COUNTED
+    ):
         return NotImplemented
     values = x.reshape(-1)
     inside = (values >= min) & (values <= max)

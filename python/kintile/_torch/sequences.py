@@ -53,7 +53,9 @@ def in_one_call(steps: list[tuple[Step, list[Any]]]) -> Action:
     freed = [key for _, keys in steps for key in keys]
     temporaries = [key for key in made if key in freed]
     read = dict.fromkeys(slot_key(view) for launch in launches for view in launch.inputs)
-    given = [key for key in read if key not in made and key != "extent" and not isinstance(key, View)]
+    given = [
+        key for key in read if key not in made and key != "extent" and not isinstance(key, View)
+    ]
     ranges = {key: viewer(key, UNREAD.device) for key in read if isinstance(key, View)}
     kept = {key: allocator(example) for key, example in made.items() if key not in freed}
     slots = {key: at for at, key in enumerate(["extent", *given, *ranges, *kept, *temporaries])}

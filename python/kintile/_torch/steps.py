@@ -201,7 +201,9 @@ def launching(launch: Launch) -> Step:
         for key, allocate in allocators.items():
             state.values[key] = allocate(state)
         params = launch.params(state) if launch.params else {}
-        launch.launcher(state, [get(state) for get in inputs], [get(state) for get in outputs], params)
+        launch.launcher(
+            state, [get(state) for get in inputs], [get(state) for get in outputs], params
+        )
 
     reads = [view.source for view in launch.inputs if not isinstance(view.source, str)]
     return Step(run, [*reads, *allocators], launch)

@@ -125,7 +125,9 @@ def convolution(at: Site, x: Node, weight: Node, bias: Node | None, *options: An
     # A strided view of overlapping windows would hide their halo from the compiler.
     is_view = groups == 1 and inside is True and not vars_of(taps)
     pixel = builder.read(x, index) if is_view else builder.gather(x, index)
-    term = (pixel if inside is True else kt.select(inside, pixel, 0)) * builder.read(weight, [out, *over])
+    term = (pixel if inside is True else kt.select(inside, pixel, 0)) * builder.read(
+        weight, [out, *over]
+    )
     total = builder.reduce(kt.sum, over, term)
     return total if bias is None else total + builder.read(bias, [out])
 

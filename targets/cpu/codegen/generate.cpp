@@ -39,8 +39,6 @@ Target target_of(const KernelSpec& spec, const Cpu& cpu) {
 }
 
 int lanes_of(const KernelSpec& spec, const Cpu& cpu) {
-  constexpr int kWidestTranspose = 8;
-  if (spec.form == Form::Transpose) return std::min(cpu.lanes, kWidestTranspose);
   const bool scatters = (spec.form == Form::Map || spec.form == Form::Scan) &&
                         spec.operands[0].step == KernelSpec::Operand::Step::Strided;
   return scatters || (spec.form == Form::Scan && !spec.operands[0].varies[kN]) ? 1 : cpu.lanes;

@@ -124,16 +124,23 @@ void emit_transpose(Body& body, const KernelContext& kernel) {
   const Value& m_extent = kernel.operands.word(kExtentM);
   const Value& n_extent = kernel.operands.word(kExtentN);
   const int group = rows_in_word(kernel.spec);
-  const Value m_tiles = body.let(m_extent / (lanes * group));
-  const Value n_tiles = body.let(n_extent / lanes);
-  body.loop(n_tiles, [&](Body& strip, const Value& n_tile) {
-    strip.loop(m_tiles, [&](Body& tile, const Value& m_tile) {
-      transpose_tile(tile, kernel, m_tile * (lanes * group), n_tile * lanes);
+  // A last square may overlap the one before, unless that would split a word or a panel.
+  const auto covered = [&](const Value& extent, int side, bool may_overlap) {
+    return body.let(may_overlap ? Halide::select(extent < side, index_constant(0), extent)
+                                : extent / side * side);
+  };
+  const int height = lanes * group;
+  const Value m_covered = covered(m_extent, height, group == 1);
+  const Value n_covered = covered(n_extent, lanes, kernel.spec.panel_width == 0);
+  body.loop((n_covered + lanes - 1) / lanes, [&](Body& strip, const Value& n_tile) {
+    const Value n = strip.let(Halide::min(n_tile * lanes, n_covered - lanes));
+    strip.loop((m_covered + height - 1) / height, [&](Body& tile, const Value& m_tile) {
+      transpose_tile(tile, kernel, tile.let(Halide::min(m_tile * height, m_covered - height)), n);
     });
   });
   body.loop((m_extent + group - 1) / group, [&](Body& edge, const Value& step) {
     map_row(edge, kernel, step * group,
-            edge.let(Halide::select(step < m_tiles * lanes, n_tiles * lanes, index_constant(0))),
+            edge.let(Halide::select(step * group < m_covered, n_covered, index_constant(0))),
             n_extent);
   });
 }
