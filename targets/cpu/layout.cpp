@@ -68,7 +68,8 @@ int LayoutBuilder::closest_axis(const Window& window) const {
     if (best == kNone || std::abs(strides[axis]) <= std::abs(strides[best])) best = axis;
   }
   const int last = static_cast<int>(strides.size()) - 1;
-  return best != kNone ? best : last == taken ? 0 : last;
+  if (best != kNone) return best;
+  return taken != kNone && last == taken ? 0 : last;
 }
 
 LoadNeeds LayoutBuilder::orient(const Window& load, double least_reuse) {
