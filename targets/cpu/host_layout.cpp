@@ -83,11 +83,23 @@ class HostLayout {
       layout.in_place = kNone;
   }
 
+  /// True for a few rows that cores share and add to again and again. In the tensor, each core
+  /// would keep prefetching the lines that its neighbour writes.
+  bool is_contested(int buffer, int lane) const {
+    const auto adds_to_it = [&](const Instruction& at) {
+      const auto* compute = at.as<Compute>();
+      return compute && compute->out == buffer && compute->start() != Compute::Start::Fresh;
+    };
+    return has(nest_.distributed, lane) && std::ranges::any_of(program_.code, adds_to_it) &&
+           product_of(builder_.lanes().sizes(), program_.buffers[buffer].vars & ~bit(lane)) <=
+               kLittleReuse;
+  }
+
   void lay_out_store(const Store& store, int position) {
     const int lane = builder_.lanes().first_of(program_.buffers[store.buffer].vars);
     BufferLayout& layout = layout_.buffers[store.buffer];
     if (!builder_.is_exclusive(store) || layout.in_place != kNone || !suits_joins(store) ||
-        (lane != kNone && builder_.stride(store, lane) != 1)) {
+        (lane != kNone && builder_.stride(store, lane) != 1) || is_contested(store.buffer, lane)) {
       return;
     }
     layout.in_place = position;

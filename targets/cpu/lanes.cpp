@@ -20,8 +20,6 @@ constexpr double kAcrossLanesCycles = 4;  // To reduce one vector to a scalar.
 constexpr double kRowCycles = 2;
 constexpr double kRuledOutCycles = 1e30;
 constexpr double kUsualBlock = 192;
-constexpr int64_t kLongRow = 1024;
-constexpr double kElementsPastCaches = 1 << 23;
 constexpr size_t kMostChoices = 5;
 constexpr size_t kMostSearchedLevels = 4;
 
@@ -338,10 +336,9 @@ RegisterTiling LaneOrder::axes_with(const Compute& compute, int lane) const {
   } else {
     const int64_t lane_vectors = ceil_div(length(lane), cpu_.lanes);
     tiling.rows = static_cast<int>(std::min<int64_t>(m_size, lane_vectors == 1 ? 8 : 6));
-    // One row waits for memory, which serves its streams best if they take short turns.
-    const bool is_far = sizes_[lane] >= kLongRow && prices_[compute].side_ops == 0 &&
-                        product_of(sizes_, bit(lane) | compute.reduced()) >= kElementsPastCaches;
-    const int widest = tiling.rows > 1 ? 8 : std::min((is_far ? 16 : 64) / cpu_.lanes, 8);
+    // A side that is worked out in the kernel needs registers of its own.
+    const bool is_plain = prices_[compute].side_ops == 0;
+    const int widest = tiling.rows > 1 || is_plain ? 8 : std::min(64 / cpu_.lanes, 8);
     tiling.vectors = static_cast<int>(std::bit_floor<uint64_t>(
         std::min<int64_t>({accumulators / tiling.rows, widest, lane_vectors})));
   }

@@ -90,7 +90,7 @@ void prefetch_nearby(Body& body, const KernelContext& kernel, const Tile& tile) 
 /// The processor's own prefetcher loses track of many rows, and stops at the end of each page.
 void prefetch_along_rows(Body& body, const KernelContext& kernel, const Tile& tile,
                          const Value& k) {
-  constexpr int64_t kLeadBytes = 1536;
+  constexpr int64_t kLeadBytes = 512;
   for (int at = 1; at < std::ssize(kernel.spec.operands); ++at) {
     const KernelSpec::Operand& operand = kernel.spec.operands[at];
     const int64_t bytes = operand.reads_ahead
@@ -99,7 +99,7 @@ void prefetch_along_rows(Body& body, const KernelContext& kernel, const Tile& ti
     for (int64_t line = 0; line < bytes; line += kLineBytes) {
       body.add(prefetch(
           kernel.operands.address(at, tile.m, tile.n, k) + index_constant(kLeadBytes + line),
-          Cache::L2));
+          Cache::L1));
     }
   }
 }
