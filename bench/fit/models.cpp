@@ -26,16 +26,17 @@ struct HostModel final : CostModel {
   explicit HostModel(const Plan&) {}
 
   auto fields() {
-    return table(
-        constants, FIELD(usable_share_of_cache), FIELD(rolled_share), FIELD(call_cycles),
-        FIELD(outer_cycles), FIELD(op_cycles), FIELD(tile_cycles), FIELD(row_cycles),
-        FIELD(fold_cycles), FIELD(joint_fold_cycles), FIELD(row_fold_cycles), FIELD(edge_cycles),
-        FIELD(line_cycles), FIELD(conflict_cycles), FIELD(far_conflict_cycles),
-        FIELD(shared_row_cycles), FIELD(copy_cycles), FIELD(transpose_cycles), FIELD(gather_cycles),
-        FIELD(copied_run_cycles), FIELD(viewed_run_cycles), FIELD(cached_byte), FIELD(copied_byte),
-        FIELD(streamed_byte), FIELD(many_rows_byte), FIELD(prefetched_byte), FIELD(short_rows_byte),
-        FIELD(strided_byte), FIELD(first_box_byte), FIELD(crowded_byte), FIELD(past_l1_byte),
-        FIELD(spilled_byte), FIELD(spilled_panel_byte), FIELD(many_streams_byte));
+    return table(constants, FIELD(usable_share_of_cache), FIELD(rolled_share), FIELD(call_cycles),
+                 FIELD(outer_cycles), FIELD(op_cycles), FIELD(tile_cycles), FIELD(row_cycles),
+                 FIELD(fold_cycles), FIELD(joint_fold_cycles), FIELD(row_fold_cycles),
+                 FIELD(edge_cycles), FIELD(line_cycles), FIELD(conflict_cycles),
+                 FIELD(far_conflict_cycles), FIELD(shared_row_cycles), FIELD(copy_cycles),
+                 FIELD(transpose_cycles), FIELD(gather_cycles), FIELD(copied_run_cycles),
+                 FIELD(viewed_run_cycles), FIELD(short_run_cycles), FIELD(cached_byte),
+                 FIELD(copied_byte), FIELD(streamed_byte), FIELD(many_rows_byte),
+                 FIELD(prefetched_byte), FIELD(short_rows_byte), FIELD(strided_byte),
+                 FIELD(first_box_byte), FIELD(crowded_byte), FIELD(past_l1_byte),
+                 FIELD(spilled_byte), FIELD(spilled_panel_byte), FIELD(many_streams_byte));
   }
 
   Estimate estimate(const MappedStage& stage, const Blocking& blocking,

@@ -13,6 +13,9 @@ constexpr double kL1Bytes = 24 * 1024;
 /// The hardware prefetcher follows this many rows at once; near rows count as one.
 constexpr int64_t kMostStreams = 16;
 constexpr double kNearBytes = 1024;
+/// The hardware prefetcher needs a few lines to catch on.
+constexpr double kShortRunBytes = 256;
+constexpr double kPageBytes = 4096;
 /// The vectors in a typical register block.
 constexpr double kUsualAccumulators = 12;
 
@@ -331,6 +334,21 @@ class HostModel {
     bool transposes = false;
   };
 
+  /// The elements of a block that lie one after another in its tensor.
+  double run_of(const Window& window, const Extents& extents) const {
+    const Shape& strides = stage_.pipeline.tensors[window.tensor].strides;
+    int64_t run = 1;
+    for (VarSet left = program_.buffers[window.buffer].vars, before = 0; left != before;) {
+      for (const int var : Members{before = left}) {
+        const int64_t stride = std::abs(stride_along(window, strides, var));
+        if (stride > run) continue;
+        run += stride * (extents[var] - 1);
+        left &= ~bit(var);
+      }
+    }
+    return static_cast<double>(run);
+  }
+
   Footprint footprint_of(const Window& window, const Extents& extents) const {
     const Buffer& buffer = program_.buffers[window.buffer];
     const int lane_axis = stage_.layout.buffers[window.buffer].lane_axis;
@@ -352,10 +370,8 @@ class HostModel {
                                            static_cast<int64_t>(block.row_bytes / each);
            inner = outer)
         block.row_bytes *= static_cast<double>(extents[outer]);
-      block.run_bytes = std::max(block.row_bytes,
-                                 extents[var] == size && stage_.layout.joins.outer_of(var) == kNone
-                                     ? std::min(block.bytes, 4096.0)
-                                     : 0);
+      block.run_bytes =
+          std::max(block.row_bytes, std::min(each * run_of(window, extents), kPageBytes));
     }
     return block;
   }
@@ -445,10 +461,14 @@ class HostModel {
                                   ? std::max(2 * filled - 1, 0.0)
                               : has_heavy_reduction_ && !contracts_ ? filled
                                                                     : 0;
+      const bool waits =
+          !in_place && !contracts_ && block.row_var != kNone && block.run_bytes < kShortRunBytes;
+      const double run_cycles =
+          (in_place ? constants_.viewed_run_cycles : constants_.copied_run_cycles) +
+          (waits ? constants_.short_run_cycles : 0);
       cycles +=
           block.bytes * (constants_.*each + std::min(crowding, 1.0) * constants_.crowded_byte +
-                         (in_place ? constants_.viewed_run_cycles : constants_.copied_run_cycles) /
-                             block.run_bytes);
+                         run_cycles / block.run_bytes);
     }
     if (program_.code[position].as<Store>() && block.row_var != kNone) {
       const int64_t span = stage_.mapping.spans[block.row_var];

@@ -34,6 +34,7 @@ struct HostConstants {
   // For each run of contiguous bytes, until the hardware prefetcher has caught on.
   double copied_run_cycles = 12;
   double viewed_run_cycles = 19;
+  double short_run_cycles = 40;  ///< More, if nothing prefetches it and it ends before that.
 
   // Cycles for each byte. Reading in place overlaps with the arithmetic, so less of it shows.
   double cached_byte = 0.06;         ///< Copied from a tensor that fits in L2.
