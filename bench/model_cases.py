@@ -68,7 +68,7 @@ def mixtral() -> tuple[Any, Inputs]:
 
 
 def mamba() -> tuple[Any, Inputs]:
-    """Mamba 130M, with 2 of its 24 layers. The trace unrolls its loop over the tokens."""
+    """Mamba 130M, with 2 of its 24 layers."""
     config = hf.MambaConfig(num_hidden_layers=2, use_cache=False)
     return hf.MambaForCausalLM(config), tokens(config, 4, 32)
 
@@ -109,6 +109,7 @@ class Job:
     run: Callable[[Any, Inputs], Any]
     dtype: torch.dtype = torch.float32
     """A training step keeps f32 weights, and takes bf16 through autocast."""
+    f32_tolerance: float = 1e-3
 
     def prepare(self) -> tuple[Any, Inputs]:
         torch.manual_seed(0)
@@ -127,7 +128,10 @@ class Job:
 
     def exact(self, model: Any, inputs: Inputs) -> Any:
         wide = {name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}
-        return self.run(copy.deepcopy(model).double(), wide)
+        twin = copy.deepcopy(model).double()
+        # PyTorch's grouped product takes no float64.
+        twin.set_experts_implementation("eager")
+        return self.run(twin, wide)
 
 
 def compiled(model: Any, backend: str) -> Any:
@@ -151,7 +155,7 @@ def case_of(job: Job) -> Iterator[Case]:
             "Inductor": partial(job.call, compiled(model, "inductor"), inputs),
         },
         limits.roofline(0, *streamed * NEW_TOKENS) if job.run is generate else {},
-        tolerance=5e-2 if is_narrow else 1e-3,
+        tolerance=5e-2 if is_narrow else job.f32_tolerance,
     )
 
 
@@ -166,7 +170,8 @@ JOBS = {
     "vit": Job(vit, infer),
     "vit_bf16": Job(vit, infer, torch.bfloat16),
     "resnet": Job(resnet, infer),
-    "resnet_training": Job(resnet, train),
+    # Rounding moves some ReLUs across zero, so eager's own gradient is 0.7% from float64's.
+    "resnet_training": Job(resnet, train, f32_tolerance=2e-2),
     "mixtral": Job(mixtral, infer),
     "mixtral_training": Job(mixtral, train),
     "mamba": Job(mamba, infer),
