@@ -32,6 +32,7 @@ class HostModel {
             const HostConstants& constants)
       : constants_(constants),
         stage_(stage),
+        blocking_(blocking),
         program_(stage.program),
         machine_(stage.machine),
         tile_(tile),
@@ -426,6 +427,25 @@ class HostModel {
            spill * block.bytes * constants_.spilled_byte;
   }
 
+  /// The share of a block's visits that find it still in L2, from the step before of a loop that it
+  /// does not vary with.
+  double revisited_share(const Buffer& buffer) const {
+    for (int scope = buffer.scope; scope != 0; scope = program_.scopes[scope].parent) {
+      const int loop = program_.scopes[scope].loop;
+      const auto trips = static_cast<double>(blocking_.trips(loop));
+      if (has(buffer.vars, stage_.nest.loops[loop].var) || trips == 1) continue;
+      const Extents extents = blocking_.extents_in(scope);
+      double touched = 0;
+      for (int at = 0; at < std::ssize(program_.buffers); ++at) {
+        const BufferLayout& layout = stage_.layout.buffers[at];
+        if (layout.replaces == kNone)
+          touched += layout.in_place == kNone ? span_bytes_[at] : block_bytes(at, extents);
+      }
+      return (1 - 1 / trips) * (1 - spilled_share(touched));
+    }
+    return 0;
+  }
+
   void add_window(const Window& window, int position, const Extents& extents, double runs) {
     const Footprint block = footprint_of(window, extents);
     const std::vector<int>& prefetches = stage_.layout.prefetches;
@@ -466,9 +486,10 @@ class HostModel {
       const double run_cycles =
           (in_place ? constants_.viewed_run_cycles : constants_.copied_run_cycles) +
           (waits ? constants_.short_run_cycles : 0);
-      cycles +=
-          block.bytes * (constants_.*each + std::min(crowding, 1.0) * constants_.crowded_byte +
-                         run_cycles / block.run_bytes);
+      const double missed = in_place ? 1 - revisited_share(program_.buffers[window.buffer]) : 1;
+      cycles += missed * block.bytes *
+                (constants_.*each + std::min(crowding, 1.0) * constants_.crowded_byte +
+                 run_cycles / block.run_bytes);
     }
     if (program_.code[position].as<Store>() && block.row_var != kNone) {
       const int64_t span = stage_.mapping.spans[block.row_var];
@@ -482,6 +503,7 @@ class HostModel {
 
   const HostConstants& constants_;
   const MappedStage& stage_;
+  const Blocking& blocking_;
   const Program& program_;
   const MachineSpec& machine_;
   const TileSample::Tile& tile_;
