@@ -98,3 +98,14 @@ def test_every_other_element_is_read_at_every_length(dtype):
     for length in [*range(1, 70), 127]:
         values = torch.arange(length).to(dtype)
         assert kernel(values).equal(values[::2].float())
+
+
+def test_options_that_are_symbols_leave_nothing_to_pytorch():
+    def convolve(x, w, stride, padding, groups):
+        return torch.nn.functional.conv2d(x, w, None, stride, padding, 1, groups)
+
+    compiled = torch.compile(convolve, backend="kintile", dynamic=True, options={"strict": True})
+    x, w = torch.randn(2, 6, 11, 9), torch.randn(4, 3, 3, 3)
+    for options in (2, 3, 2), (3, 2, 2):
+        wanted = convolve(x.double(), w.double(), *options).float()
+        torch.testing.assert_close(compiled(x, w, *options), wanted)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from kintile import _core as kt
 from kintile._kernel import Kernel
@@ -60,6 +61,13 @@ def grouped(x: Tensor, weight: Tensor, options: Sequence[Any]) -> tuple[str, lis
     rank = x.dim() - 2
     key = convolution_key(*(tuple(map(int, step)) * (rank // len(step)) for step in steps))
     return key, [x.unflatten(1, (groups, -1)), weight.unflatten(0, (groups, -1))]
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
+    """Strides and the like are part of the kernel, so they may not stay symbols."""
+    if not pytree.tree_any(lambda leaf: isinstance(leaf, torch.SymInt), options):
+        return NotImplemented
+    return aten.convolution(x, weight, bias, *pytree.tree_map_only(torch.SymInt, int, options))
 
 
 def convolution_backward(given: Tensor, x: Tensor, weight: Tensor, _: Any, *options: Any) -> Any:
@@ -171,6 +179,7 @@ def adaptive_pool_backward(given: Tensor, x: Tensor) -> Any:
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.convolution.default: convolution,
     aten.convolution_backward.default: convolution_backward,
     aten.max_pool2d_with_indices.default: max_pool,
     aten.max_pool2d_with_indices_backward.default: max_pool_backward,
