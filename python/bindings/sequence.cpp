@@ -1,6 +1,8 @@
 // Calls several kernels of a compiled PyTorch graph in a row, with no Python between them.
 #include "python/bindings/sequence.h"
 
+#include <span>
+
 #include "python/bindings/tensors.h"
 #include "support/memory.h"
 

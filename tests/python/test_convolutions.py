@@ -100,7 +100,7 @@ def test_every_other_element_is_read_at_every_length(dtype):
         assert kernel(values).equal(values[::2].float())
 
 
-def test_options_that_are_symbols_leave_nothing_to_pytorch():
+def test_options_that_are_symbols_leave_nothing_to_pytorch(fresh_dynamo):
     def convolve(x, w, stride, padding, groups):
         return torch.nn.functional.conv2d(x, w, None, stride, padding, 1, groups)
 
