@@ -75,6 +75,13 @@ std::vector<Directives> changes_to(const Plan& plan, size_t at, const Directives
   return changed;
 }
 
+bool can_export(const Plan& plan) {
+  return std::ranges::all_of(plan.stages, [&](const StagePlan& stage) {
+    const MappedStage view = plan.view(stage);
+    return plan.target->export_overflow(view, Blocking(view)) <= 1;
+  });
+}
+
 }  // namespace
 
 std::vector<Trial> neighbours_of(const Plan& plan, const Schedule& kept) {
@@ -84,6 +91,7 @@ std::vector<Trial> neighbours_of(const Plan& plan, const Schedule& kept) {
     staging.funcs.push_back(plan.pipeline.stages[at].func);
     staging.stages.push_back({{plan.stages[at].nest.directives}});
   }
+  const bool is_exported = can_export(plan);
   std::vector<Trial> trials;
   std::vector<size_t> choice(plan.stages.size());
   for (size_t at = 0; at < plan.stages.size(); choice[at++] = 0) {
@@ -93,7 +101,7 @@ std::vector<Trial> neighbours_of(const Plan& plan, const Schedule& kept) {
       staging.stages[at].push_back({calls});
       OrRefusal<Plan> other =
           try_plan(plan.problem, *plan.target, staging.schedule(plan.problem.algorithm, choice));
-      if (!other) continue;
+      if (!other || (is_exported && !can_export(*other))) continue;
       const Estimate estimate = model_plan(*other);
       trials.push_back({other->schedule, estimate.usage.cycles, estimate.steps});
     }

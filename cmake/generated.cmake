@@ -20,6 +20,9 @@ configure_file(targets/cpu/export/support_files.cpp.in support_files.cpp @ONLY)
 embed_files(KINTILE_TRITON_SUPPORT STEM targets/triton/support/*.py)
 file(READ targets/triton/worker.py KINTILE_TRITON_WORKER)
 configure_file(targets/triton/support_text.cpp.in triton_support_text.cpp @ONLY)
+file(READ targets/ttlang/support.py KINTILE_TTLANG_SUPPORT)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS targets/ttlang/support.py)
+configure_file(targets/ttlang/support_text.cpp.in ttlang_support_text.cpp @ONLY)
 
 function(hash_sources result)
   file(GLOB_RECURSE paths CONFIGURE_DEPENDS ${ARGN})
@@ -39,4 +42,4 @@ configure_file(support/version.cpp.in version.cpp @ONLY)
 
 set(generated_sources ${PROJECT_BINARY_DIR}/presets.cpp ${PROJECT_BINARY_DIR}/version.cpp
                       ${PROJECT_BINARY_DIR}/support_files.cpp
-                      ${PROJECT_BINARY_DIR}/triton_support_text.cpp)
+                      ${PROJECT_BINARY_DIR}/triton_support_text.cpp ${PROJECT_BINARY_DIR}/ttlang_support_text.cpp)

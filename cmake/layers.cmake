@@ -37,6 +37,7 @@ add_layer(target_cpu targets/cpu/*.cpp targets/cpu/*/*.cpp)
 add_layer(target_mesh targets/mesh/*.cpp)
 add_layer(target_mpi targets/mpi/*.cpp)
 add_layer(target_triton targets/triton/*.cpp)
+add_layer(target_ttlang targets/ttlang/*.cpp)
 
 target_link_libraries(kintile_machine PRIVATE tomlplusplus::tomlplusplus)
 set_source_files_properties(targets/cpu/codegen/loader.cpp PROPERTIES

@@ -7,22 +7,27 @@
 namespace kintile {
 namespace {
 
-bool has_carry(const Program& program) {
+bool has_extras(const Program& program) {
   return std::ranges::any_of(program.code, [](const Instruction& at) {
-    return at.as<Compute>() && at.as<Compute>()->carry() != kNone;
+    return (at.as<Compute>() && at.as<Compute>()->carry() != kNone) ||
+           (at.as<Gather>() && at.as<Gather>()->source != kNone);
   });
 }
 
-OrRefusal<CompiledStage> compile_to_fit(StagePasses& passes, const Nest& nest,
-                                        bool compensated = true) {
-  OrRefusal<CompiledStage> compiled = passes.run(nest, compensated);
+/// Block sizes that were asked for count for more than fixed shapes, a table that is kept on the
+/// tile, or a long sum's last digits.
+OrRefusal<CompiledStage> compile_to_fit(StagePasses& passes, Nest& nest, bool is_frugal = false) {
+  OrRefusal<CompiledStage> compiled = passes.run(nest, is_frugal);
   if (!compiled) return compiled;
   const MappedStage view = passes.view(nest, *compiled);
   if (std::optional<Refusal> own = passes.target().refusal_of(view)) return *own;
   const std::optional<Refusal> refusal = check_fit(view, Blocking(view));
   if (!refusal) return compiled;
-  // Block sizes that were asked for count for more than a long sum's last digits.
-  return has_carry(view.program) ? compile_to_fit(passes, nest, false) : *refusal;
+  if (!view.mapping.fixed_blocks.empty()) {
+    nest.may_fix_blocks = false;
+    return compile_to_fit(passes, nest, is_frugal);
+  }
+  return has_extras(view.program) ? compile_to_fit(passes, nest, true) : *refusal;
 }
 
 StagePlan lay_out_memory(const MappedStage& view) {
@@ -32,7 +37,10 @@ StagePlan lay_out_memory(const MappedStage& view) {
   for (int buffer = 0; buffer < std::ssize(stage.program.buffers); ++buffer) {
     BufferMemory& memory = stage.memory.emplace_back(memory_of(view, blocking, buffer));
     const int replaced = stage.layout.buffers[buffer].replaces;
-    memory.offset = replaced == kNone ? stage.sram_bytes : stage.memory[replaced].offset;
+    memory.offset = replaced != kNone ? stage.memory[replaced].offset
+                    : blocking.overlay()
+                        ? view.placements.bytes() + blocking.overlay()->offset_of(buffer)
+                        : stage.sram_bytes;
     stage.sram_bytes = std::max(stage.sram_bytes, memory.slot_offset(memory.num_stages));
   }
   return stage;

@@ -72,6 +72,7 @@ class StagePrinter final : public ProgramPrinter {
 
   std::string load_verb(const Load& load, int position) const override {
     if (is_in_place(load, position)) return "view";
+    if (load.source != kNone) return "copy";
     if (plan_.traits().shared_memory) return "pack";
     if (sharing_axes(view_, load.buffer).empty()) return "load";
     return may_shift(view_, load.buffer, num_stages(load.buffer)) ? "shift" : "multicast";
@@ -80,6 +81,7 @@ class StagePrinter final : public ProgramPrinter {
   std::vector<std::string> load_notes(const Load& load) const override {
     std::vector<std::string> notes;
     if (num_stages(load.buffer) == 0) return notes;
+    if (load.source != kNone) return {"from " + stage_.program.buffers[load.source].name};
     if (const std::vector<Axis> axes = sharing_axes(view_, load.buffer); !axes.empty())
       notes.push_back("over " + join_as(axes, [](Axis axis) { return to_string(axis); }, " and "));
     if (plan_.placements.find(load.tensor)) notes.emplace_back("from shards");

@@ -63,9 +63,10 @@ std::string ProgramPrinter::text_of(const Gather& gather) const {
     indices.push_back(buffer == kNone ? graph_printer_.affine(gather.index[axis])
                                       : name_of(buffer));
   }
-  return fmt::format("{} = gather {}({}){}", block(gather.buffer),
+  return fmt::format("{} = gather {}({}){}{}", block(gather.buffer),
                      pipeline_.tensors[gather.tensor].name, join(indices),
-                     gather.wanted == kNone ? "" : " where " + name_of(gather.wanted));
+                     gather.wanted == kNone ? "" : " where " + name_of(gather.wanted),
+                     gather.source == kNone ? "" : "  [from " + name_of(gather.source) + "]");
 }
 
 std::string ProgramPrinter::text_of(const Compute& compute) {

@@ -43,8 +43,11 @@ StagePasses::StagePasses(const Target& target, const Pipeline& pipeline, size_t 
       place_calls_(place_calls),
       nests_(std::move(nests)) {}
 
-OrRefusal<std::shared_ptr<const DistributedStage>> StagePasses::distribute(
-    const Nest& nest, const Program& program) const {
+OrRefusal<std::shared_ptr<const DistributedStage>> StagePasses::distribute(const Nest& nest,
+                                                                           const Program& program) {
+  if (distributed_.size() > kMostKeptMappings) distributed_.clear();
+  std::shared_ptr<const DistributedStage>& known = distributed_[mapping_key(nest, program)];
+  if (known) return known;
   OrRefusal<Mapping> mapping = map_stage(stage(), nest, target_, program.graph, mask_of(program));
   if (!mapping) return mapping.refusal();
   DistributedStage distributed{std::move(*mapping), {}};
@@ -53,31 +56,26 @@ OrRefusal<std::shared_ptr<const DistributedStage>> StagePasses::distribute(
     nests.resize(pipeline_.stages.size(), nest);
     distributed.placements = place_tensors(pipeline_, place_calls_, nests, target_);
   }
-  return std::make_shared<const DistributedStage>(std::move(distributed));
+  return known = std::make_shared<const DistributedStage>(std::move(distributed));
 }
 
-OrRefusal<CompiledStage> StagePasses::run(const Nest& nest, bool compensated) {
-  std::shared_ptr<const LoweredStage>& lowered = lowered_[{LoweringKey(nest), compensated}];
+OrRefusal<CompiledStage> StagePasses::run(const Nest& nest, bool is_frugal) {
+  std::shared_ptr<const LoweredStage>& lowered = lowered_[{LoweringKey(nest), is_frugal}];
   if (!lowered) {
-    auto made = lower_stage(pipeline_, stage(), nest, target_, float_type_, compensated);
+    auto made = lower_stage(pipeline_, stage(), nest, target_, float_type_, is_frugal);
     if (!made) return made.refusal();
     lowered = std::make_shared<const LoweredStage>(std::move(*made));
   }
   const Program& program = lowered->program;
 
-  if (distributed_.size() > kMostKeptMappings) distributed_.clear();
-  const MappingKey mapping_key(nest, mask_of(program) != kNone);
-  std::shared_ptr<const DistributedStage>& distributed = distributed_[mapping_key];
-  if (!distributed) {
-    auto made = distribute(nest, program);
-    if (!made) return made.refusal();
-    distributed = *made;
-  }
+  auto mapped = distribute(nest, program);
+  if (!mapped) return mapped.refusal();
+  const std::shared_ptr<const DistributedStage>& distributed = *mapped;
   if (auto refusal = check_rotations(program, nest, distributed->mapping)) return *refusal;
 
   std::shared_ptr<const Layout>& layout =
       layouts_[{lowered.get(), nest.registers,
-                place_calls_.empty() ? std::nullopt : std::optional(mapping_key)}];
+                place_calls_.empty() ? std::nullopt : std::optional(mapping_key(nest, program))}];
   if (!layout) {
     const auto resident = [&](const Window& window) {
       return is_resident(window, distributed->mapping, distributed->placements);

@@ -25,10 +25,12 @@ class StagePasses {
   StagePasses(const Target& target, const Pipeline& pipeline, size_t stage, DType float_type,
               const Directives& place_calls, std::vector<Nest> nests);
 
-  OrRefusal<CompiledStage> run(const Nest& nest, bool compensated = true);
-  /// Cyclic parts depend on block sizes, so they are made again after those change.
+  /// With `is_frugal`, it leaves out what takes extra SRAM; see `lower_stage`.
+  OrRefusal<CompiledStage> run(const Nest& nest, bool is_frugal = false);
+  /// Cyclic parts and fixed blocks depend on block sizes, so call this after those change.
   OrRefusal<std::shared_ptr<const DistributedStage>> distribute(const Nest& nest,
-                                                                const Program& program) const;
+                                                                const Program& program);
+  bool may_fix_blocks() const { return may_fix_blocks_; }
 
   MappedStage view(const Nest& nest, const CompiledStage& compiled) const;
   const Target& target() const { return target_; }
@@ -44,12 +46,17 @@ class StagePasses {
     auto operator<=>(const LayoutKey&) const = default;
   };
 
+  MappingKey mapping_key(const Nest& nest, const Program& program) const {
+    return {nest, mask_of(program) != kNone, may_fix_blocks_ && nest.may_fix_blocks};
+  }
+
   const Target& target_;
   const Pipeline& pipeline_;
   size_t stage_;
   DType float_type_;
   const Directives& place_calls_;
   std::vector<Nest> nests_;
+  bool may_fix_blocks_ = target_.grained_vars(stage()).has_value();
   std::map<std::pair<LoweringKey, bool>, std::shared_ptr<const LoweredStage>> lowered_;
   std::map<MappingKey, std::shared_ptr<const DistributedStage>> distributed_;
   std::map<LayoutKey, std::shared_ptr<const Layout>> layouts_;

@@ -15,6 +15,7 @@ struct LayoutInput;
 struct MappedStage;
 struct Plan;
 struct Refusal;
+struct Stage;
 
 /// What a machine can do. Passes ask these, and never which kind of machine they have.
 struct TargetTraits {
@@ -44,6 +45,12 @@ struct TargetTraits {
   bool narrow_temporaries = false;
   /// A block stops where its data ends, so that padding costs no time; see SkipUnless::ends.
   bool cuts_blocks_short = false;
+  /// A block may be filled from another buffer of its tile; see Window::source.
+  bool copies_on_tile = false;
+  /// Where SRAM is short, buffers that are never live together may share it.
+  bool overlays_buffers = false;
+  /// Its exported code has limits of its own; see Target::grained_vars.
+  bool exports_fixed_blocks = false;
   /// The machine's rates for vector work and DRAM are limits that no run can beat.
   bool exact_rates = true;
 
@@ -91,6 +98,13 @@ class Target : public std::enable_shared_from_this<Target> {
   /// What these block sizes need, over what the search may give them. Above 1 they are too large.
   /// A target may be stricter here than its `memory_bytes`, which binds a user's own sizes too.
   virtual double overflow(const MappedStage& stage, const Blocking& blocking) const = 0;
+
+  /// Set if exported code has blocks of one fixed shape, and can express the stage. It then has a
+  /// bit for each variable whose blocks are multiples of `block_grain`; the others' are single.
+  virtual std::optional<uint32_t> grained_vars(const Stage&) const { return {}; }
+  /// As `overflow`, for the exported code. Infinite if there is none. The search stays at or below
+  /// 1 wherever it can.
+  virtual double export_overflow(const MappedStage&, const Blocking&) const { return 0; }
 
   /// Lines that the printer adds after a stage's code, on what the back end's own passes make of
   /// it.

@@ -23,6 +23,9 @@ std::vector<TileSample::Part> parts_of(const TileWork& work, bool by_position) {
     if (by_position) like = at % step == 0 ? parts.end() : parts.end() - 1;
     if (like == parts.end()) like = parts.insert(like, {box, 0});
     ++like->count;
+    // The middle one stands for a run best.
+    if (by_position && static_cast<int>(like->count) % 2 == 0)
+      like->box = work.items[at - static_cast<size_t>(like->count) / 2 + at / step % 2].box;
   }
   return parts;
 }
@@ -42,6 +45,23 @@ double stretch_in_step(const MappedStage& stage, NodeId fully_masked) {
     if (differ && split.axis != Groups && !stage.traits.shared_memory) tiles *= split.parts;
   }
   return 1 + kEachDoubling * std::log2(tiles);
+}
+
+/// Gives each part the work items of its group that have its id, or an even sample of them.
+void add_peers(const Mapping& mapping, const TileWork& own, std::vector<TileSample::Part>& parts) {
+  constexpr size_t kMostPeers = 32;
+  for (TileSample::Part& part : parts) {
+    const int64_t id = std::ranges::find(own.items, part.box, &WorkItem::box)->id;
+    std::vector<const Box*> all;
+    for (const TileWork& work : mapping.tiles) {
+      if (work.coords.position(Groups) != own.coords.position(Groups)) continue;
+      const auto item = std::ranges::lower_bound(work.items, id, {}, &WorkItem::id);
+      if (item != work.items.end() && item->id == id) all.push_back(&item->box);
+    }
+    const size_t taken = std::min(all.size(), kMostPeers);
+    for (size_t at = 0; at < taken; ++at)
+      part.peers.push_back(*all[at * (all.size() - 1) / std::max<size_t>(taken - 1, 1)]);
+  }
 }
 
 /// True if the mask is `owner[j] == i`, so that each `j` is seen by just one `i`.
@@ -83,12 +103,17 @@ TileSample sample_tiles(const Program& program, const Mapping& mapping) {
   const double total = std::accumulate(visible.begin(), visible.end(), 0.0);
   int cols = 1;
   for (const TileWork& work : mapping.tiles) cols = std::max(cols, work.coords.tile.col + 1);
+  const auto band = std::make_shared<const Band>(
+      fully_masked == kNone ? Band() : band_of(program.graph, fully_masked));
   // The tile with the most ground to cover has the most partly masked blocks.
   for (const auto tile : std::set{std::ranges::max_element(visible) - visible.begin(),
                                   std::ranges::max_element(whole) - whole.begin()}) {
     sample.busiest.push_back(
         {parts_of(mapping.tiles[tile], fully_masked != kNone),
          std::min<double>(total / visible[tile], static_cast<double>(visible.size())), cols});
+    if (band->empty()) continue;
+    add_peers(mapping, mapping.tiles[tile], sample.busiest.back().parts);
+    for (TileSample::Part& part : sample.busiest.back().parts) part.band = band;
   }
   return sample;
 }
@@ -141,12 +166,16 @@ TripCounts::TripCounts(const MappedStage& stage, const TileSample::Part& part)
     if (begin->fully_masked == kNone ||
         !has(program.graph[begin->fully_masked].free, stage.nest.loops[scope.loop].var))
       continue;
-    Extents cell{};
-    for (size_t var = 0; var < box_.size(); ++var)
-      cell[var] = scope.innermost[var] == kNone
-                      ? kWhole
-                      : std::max<int64_t>(loops_[scope.innermost[var]].extents[0], 1);
-    int64_t& own = cell[stage.nest.loops[scope.loop].var];
+    Extents cell = cell_in(begin->body);
+    const int var = stage.nest.loops[scope.loop].var;
+    if (part.band && begin->fully_masked == mask_of(program) && stage.traits.exact_rates) {
+      const MaskedSteps steps = count_masked_steps(stage, *part.band, var, box_, part.peers, cell);
+      weights_[begin->body] = part.count * steps.visible;
+      unmasked_[begin->body] = steps.unmasked;
+      stretch_ = steps.stretch;
+      continue;
+    }
+    int64_t& own = cell[var];
     if (stage.layout.trim_grain != 0) own = std::min(own, stage.layout.trim_grain);
     const double visible =
         unmasked_fraction(program.graph, begin->fully_masked, box_, cell, kWorkLimit, 0.5);
@@ -190,6 +219,24 @@ void TripCounts::weigh_skip(const SkipUnless& skip, int position) {
   for (int inner = 0; inner < std::ssize(weights_); ++inner) {
     if (program.is_within(inner, scope)) weights_[inner] *= passes;
   }
+}
+
+Extents TripCounts::cell_in(int scope) const {
+  const std::vector<int>& innermost = stage_.program.scopes[scope].innermost;
+  Extents cell{};
+  for (size_t var = 0; var < box_.size(); ++var)
+    cell[var] =
+        innermost[var] == kNone ? kWhole : std::max<int64_t>(loops_[innermost[var]].extents[0], 1);
+  return cell;
+}
+
+double TripCounts::unmasked_share(const Compute& compute, int scope) const {
+  constexpr int kWorkLimit = 24;
+  for (int outer = scope; outer != kNone; outer = stage_.program.scopes[outer].parent) {
+    if (const auto known = unmasked_.find(outer); known != unmasked_.end()) return known->second;
+  }
+  return 1 - unmasked_fraction(stage_.program.graph, compute.unmasked->when, box_, cell_in(scope),
+                               kWorkLimit, 0.5);
 }
 
 double TripCounts::runs_before_skip(int position) const {

@@ -1,7 +1,7 @@
 // Counts in closed form how often one tile runs each instruction, and on blocks of which sizes.
 #pragma once
 
-#include "compiler/memory/sram.h"
+#include "cost/masked_steps.h"
 
 namespace kintile {
 
@@ -10,6 +10,9 @@ struct TileSample {
   struct Part {
     Box box;
     double count;  ///< Of the tile's work items that are like it.
+    /// Under a band: the work items that its group runs at the same time.
+    std::vector<Box> peers{};
+    std::shared_ptr<const Band> band{};
   };
   struct Tile {
     std::vector<Part> parts;
@@ -50,11 +53,17 @@ class TripCounts {
     expand(innermost, ragged, extents, count, visit);
   }
 
+  /// The share of a scope's blocks that a Compute needs no mask for.
+  double unmasked_share(const Compute& compute, int scope) const;
+  /// See MaskedSteps.
+  double stretch() const { return stretch_; }
+
   /// How much more often than the rest of its scope an instruction runs, if it is part of a test
   /// that skips blocks.
   double runs_before_skip(int position) const;
 
  private:
+  Extents cell_in(int scope) const;
   void weigh_skip(const SkipUnless& skip, int position);
 
   /// The sizes of a loop's blocks, and how many there are of each.
@@ -83,6 +92,8 @@ class TripCounts {
 
   const MappedStage& stage_;
   Box box_;
+  double stretch_ = 1;
+  std::map<int, double> unmasked_;  ///< By scope, under a band.
   std::vector<Sizes> loops_;
   std::vector<std::pair<int, double>>
       skips_;  ///< Each test's position, and the fraction that passes it.

@@ -49,10 +49,10 @@ MatrixSpec read_matrix(const Table& table) {
 }
 
 VectorSpec read_vector(const Table& table, bool may_leave_out_lanes) {
-  table.allow_keys({"lanes", "ops_per_cycle", "transcendental_ops", "startup_cycles"});
+  table.allow_keys({"lanes", "ops_per_cycle", "transcendental_ops", "startup_cycles", "square"});
   return {may_leave_out_lanes && !table.has("lanes") ? host_cpu().lanes : table.count("lanes"),
           table.rate("ops_per_cycle"), table.rate("transcendental_ops"),
-          table.cycles("startup_cycles")};
+          table.cycles("startup_cycles"), table.has("square") ? table.count("square") : 0};
 }
 
 std::vector<Torus> read_tori(const Table& table) {
@@ -84,7 +84,8 @@ Floor read_floor(const Table& table) {
 NetworkSpec read_network(const Table& table) {
   table.allow_keys({"link_bytes_per_cycle", "link_cycles", "port_bytes_per_cycle", "port_cycles",
                     "die", "die_link_bytes_per_cycle", "die_link_cycles", "packet_bytes",
-                    "issue_cycles", "multicast", "reduction", "tori", "back_pressure"});
+                    "issue_cycles", "multicast", "reduction", "tori", "back_pressure",
+                    "buffer_bytes"});
   NetworkSpec network;
   if (table.has("tori")) network.tori = read_tori(table);
   network.link = table.link("link");
@@ -98,6 +99,7 @@ NetworkSpec read_network(const Table& table) {
   network.multicast = table.flag("multicast", false);
   network.reduction = table.flag("reduction", false);
   network.back_pressure = table.flag("back_pressure", false);
+  if (table.has("buffer_bytes")) network.buffer_bytes = table.count("buffer_bytes");
   return network;
 }
 
@@ -138,6 +140,9 @@ std::string optional_values_text(const MachineSpec& m) {
   if (m.matrix.feed_bytes_per_cycle != 0)
     text += fmt::format(" feed {}", m.matrix.feed_bytes_per_cycle);
   if (m.network.back_pressure) text += " back-pressure";
+  if (m.network.buffer_bytes != 0) text += fmt::format(" buffer {}", m.network.buffer_bytes);
+  if (m.vector.square != 0) text += fmt::format(" square {}", m.vector.square);
+  if (m.tensix) text += " tensix";
   if (m.dram.page_bytes != 0) text += fmt::format(" page {}", m.dram.page_bytes);
   for (const Torus& torus : m.network.tori)
     text += fmt::format(" torus {} {} {}", torus.column_first, torus.col_step, torus.row_step);
@@ -203,8 +208,9 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
                 fmt::format("is {}, but this release reads versions 1 to {}; upgrade Kintile",
                             root.count("version"), kVersion));
   }
-  root.allow_keys({"version", "name", "host", "mpi", "gpu", "mesh", "clock_hz", "launch_cycles",
-                   "floor", "sram", "matrix", "vector", "network", "dram"});
+  root.allow_keys({"version", "name", "host", "mpi", "gpu", "tensix", "corrects", "mesh",
+                   "clock_hz", "launch_cycles", "floor", "sram", "matrix", "vector", "network",
+                   "dram"});
   MachineSpec spec;
   spec.file_text = text;
   spec.name = root.text("name");
@@ -217,6 +223,10 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
     if (host || mpi) root.refuse("gpu", "cannot be set as well as host or mpi");
     spec.kind = MachineKind::Gpu;
   }
+  spec.tensix = root.flag("tensix", false);
+  if (spec.tensix && spec.kind != MachineKind::Emulated)
+    root.refuse("tensix", "cannot be set as well as host, mpi or gpu");
+  if (root.has("corrects")) spec.former_fingerprints = root.texts("corrects");
   spec.follows_threads = host && !root.has("mesh");
   spec.mesh =
       (host || mpi) && !root.has("mesh") ? Mesh{1, mpi ? launched_ranks() : 1} : root.mesh("mesh");

@@ -25,6 +25,8 @@ struct VectorSpec {
   double ops_per_cycle = 1;
   double transcendental_ops = 1;
   double startup_cycles = 0;
+  /// If not zero, an operation works on whole squares of this side, even for one row.
+  int64_t square = 0;
 };
 
 struct LinkSpec {
@@ -52,6 +54,8 @@ struct NetworkSpec {
   bool reduction = false;
   /// A router holds one packet for each link, so one that waits blocks the link behind it.
   bool back_pressure = false;
+  /// If not zero, it holds only this much, so a longer packet blocks several links.
+  int64_t buffer_bytes = 0;
 };
 
 enum class Edge : uint8_t { West, East, North, South };
@@ -83,6 +87,8 @@ enum class MachineKind : uint8_t {
 struct MachineSpec {
   std::string name;
   MachineKind kind = MachineKind::Emulated;
+  /// Each tile is one of Tenstorrent's Tensix cores, which TT-Lang programs run on.
+  bool tensix = false;
   /// The host's mesh, unless one was given, is as wide as OpenMP's thread count at the call.
   bool follows_threads = false;
   Mesh mesh{1, 1};
@@ -98,6 +104,8 @@ struct MachineSpec {
   DramSpec dram;
   /// Stands for the values in the file, whatever its name, layout and comments.
   std::string file_fingerprint;
+  /// Those of files that this one corrects. Their tuned schedules serve until it has its own.
+  std::vector<std::string> former_fingerprints;
   std::string file_text;  ///< As it was read, so that the machine can be stored.
 
   int tile_count() const { return mesh.rows * mesh.cols; }

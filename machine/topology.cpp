@@ -1,5 +1,7 @@
 #include "machine/topology.h"
 
+#include <cmath>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -74,6 +76,21 @@ const LinkSpec& link_between(const MachineSpec& machine, Coord from, Coord to) {
   const auto [rows, cols] = *network.die;
   const bool same_die = from.row / rows == to.row / rows && from.col / cols == to.col / cols;
   return same_die ? network.link : network.die_link;
+}
+
+bool crowds_dram_edge(const MachineSpec& machine) {
+  if (machine.floor || !machine.network.tori.empty()) return false;
+  const NetworkSpec& network = machine.network;
+  const bool spans_dies = network.die && (machine.mesh.rows > network.die->rows ||
+                                          machine.mesh.cols > network.die->cols);
+  const double link = (spans_dies ? network.die_link : network.link).bytes_per_cycle;
+  return std::ranges::any_of(machine.dram.edges, [&](Edge edge) {
+    const int length =
+        edge == Edge::West || edge == Edge::East ? machine.mesh.rows : machine.mesh.cols;
+    const double ports = std::ceil(length / static_cast<double>(machine.dram.tiles_per_port));
+    // A quarter of an edge's traffic crosses its middle each way.
+    return ports * machine.dram.port.bytes_per_cycle / 4 > link;
+  });
 }
 
 bool snake_order(Coord a, Coord b) {

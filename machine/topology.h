@@ -22,6 +22,10 @@ int tile_distance(const MachineSpec& machine, Coord from, Coord to);
 /// The link between two neighbours, which is slower where it leaves a die.
 const LinkSpec& link_between(const MachineSpec& machine, Coord from, Coord to);
 
+/// True if the links along an edge with DRAM ports would limit the traffic that routes put on them:
+/// what is written to the west or east, and what is read from the north or south.
+bool crowds_dram_edge(const MachineSpec& machine);
+
 /// Orders tiles row by row, every other row backwards, so that each is near the next.
 bool snake_order(Coord a, Coord b);
 

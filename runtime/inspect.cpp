@@ -45,7 +45,11 @@ void emit(const std::string& folder, const std::string& target, const Algorithm&
           const Machine& machine, const std::optional<Schedule>& schedule, const Sizes& sizes,
           std::optional<DType> dtype) {
   const std::shared_ptr<const Backend> backend = backend_for(machine, target);
-  const Plan own = plan_for(algorithm, machine, schedule, sizes, dtype);
+  // A target with limits of its own passes over a stored schedule that is past them.
+  const Plan own =
+      Planner(algorithm, schedule)
+          .plan(describe_problem(algorithm, machine, sizes, dtype),
+                backend->traits().exports_fixed_blocks ? *backend : *backend_for(machine));
   prepare_folder(folder);
   backend->emit(make_plan(own.problem, *backend, own.schedule), folder);
 }

@@ -132,12 +132,20 @@ StoredResult read_result(const std::string& path, const Algorithm& algorithm) {
 }
 
 ScheduleStore::ScheduleStore(const Problem& problem, const Target& target, const Schedule& kept)
-    : problem_(problem),
-      target_(target),
-      prefix_(fingerprint(
-          fmt::format("{}\n{}\n{}\n{}", essence_of(problem.algorithm),
-                      machine_fingerprint(target.spec(), has_byte_input(problem.algorithm)),
-                      to_string(problem.float_type), to_json(kept)["calls"].dump()))) {}
+    : problem_(problem), target_(target) {
+  const std::string essence = essence_of(problem.algorithm);
+  const auto prefix_for = [&](const MachineSpec& machine) {
+    return fingerprint(fmt::format("{}\n{}\n{}\n{}", essence,
+                                   machine_fingerprint(machine, has_byte_input(problem.algorithm)),
+                                   to_string(problem.float_type), to_json(kept)["calls"].dump()));
+  };
+  prefix_ = prefix_for(target.spec());
+  for (const std::string& former : target.spec().former_fingerprints) {
+    MachineSpec machine = target.spec();
+    machine.file_fingerprint = former;
+    former_prefixes_.push_back(prefix_for(machine));
+  }
+}
 
 std::string ScheduleStore::file_name() const {
   return fmt::format("{}-{}.json", prefix_,
@@ -178,12 +186,18 @@ std::optional<StoredResult> ScheduleStore::find() const {
 }
 
 std::optional<Schedule> ScheduleStore::find_nearby() const {
+  std::optional<Schedule> found = nearest_with(prefix_);
+  for (const std::string& former : former_prefixes_) found = found ? found : nearest_with(former);
+  return found;
+}
+
+std::optional<Schedule> ScheduleStore::nearest_with(const std::string& prefix) const {
   std::optional<Schedule> nearest;
   std::pair<double, fs::path> least{inf, {}};
   std::error_code ignored;
   for (const fs::directory_entry& entry :
        fs::directory_iterator(cache_folder("schedules"), ignored)) {
-    if (!entry.path().filename().string().starts_with(prefix_) ||
+    if (!entry.path().filename().string().starts_with(prefix) ||
         entry.path().extension() != ".json")
       continue;
     const std::optional<StoredResult> stored = read_or_warn(entry.path(), problem_.algorithm);

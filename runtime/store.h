@@ -25,7 +25,8 @@ class ScheduleStore {
   void save(const StoredResult& result) const;
   /// For exactly the problem's sizes.
   std::optional<StoredResult> find() const;
-  /// For the nearest sizes, if no dim differs by more than a factor of two.
+  /// For the nearest sizes, if no dim differs by more than a factor of two. Failing that, it takes
+  /// what was tuned before the machine's file was corrected.
   std::optional<Schedule> find_nearby() const;
 
   /// Goes up whenever this process saves a result.
@@ -33,10 +34,12 @@ class ScheduleStore {
 
  private:
   std::string file_name() const;
+  std::optional<Schedule> nearest_with(const std::string& prefix) const;
 
   const Problem& problem_;
   const Target& target_;
   std::string prefix_;
+  std::vector<std::string> former_prefixes_;
 };
 
 /// The fields that `autotune --json` prints.

@@ -38,8 +38,9 @@ class CandidateEvaluator {
     Loads loads{};
   };
 
-  CandidateEvaluator(StagePasses passes, const CostModel& model)
-      : passes_(std::move(passes)), model_(model) {}
+  /// With `for_export`, only what the Target can export counts as fitting.
+  CandidateEvaluator(StagePasses passes, const CostModel& model, bool for_export)
+      : passes_(std::move(passes)), model_(model), for_export_(for_export) {}
 
   OrRefusal<Structure> prepare(Directives calls);
   /// For the sizes that its nest has now. With `only_if_fits`, an overflow is not modelled.
@@ -47,11 +48,18 @@ class CandidateEvaluator {
 
   const Stage& stage() const { return passes_.stage(); }
   const TargetTraits& traits() const { return passes_.target().traits(); }
+  /// See Target::grained_vars. Empty unless the search is for export.
+  std::optional<VarSet> grained_vars() const {
+    return for_export_ ? passes_.target().grained_vars(stage()) : std::nullopt;
+  }
   int64_t modelled() const { return modelled_; }
 
  private:
+  std::shared_ptr<const TileSample> sample_of(const CompiledStage& compiled);
+
   StagePasses passes_;
   const CostModel& model_;
+  bool for_export_;
   int64_t modelled_ = 0;
   /// A mapping's sample lives as long as the passes keep the mapping.
   std::map<std::weak_ptr<const DistributedStage>, std::shared_ptr<const TileSample>,

@@ -179,7 +179,8 @@ Staging search_stages(const Problem& problem, const Target& target, const CostMo
   std::vector<Nest> nests;
   for (const Stage& stage : pipeline.stages) {
     CandidateEvaluator evaluator(
-        {target, pipeline, nests.size(), problem.float_type, parts.placements, nests}, model);
+        {target, pipeline, nests.size(), problem.float_type, parts.placements, nests}, model,
+        effort.for_export);
     const StageSpace space(pipeline, stage, target, problem.float_type, parts.placements);
     staging.funcs.push_back(stage.func);
     std::vector<Candidate>& candidates = known[stage_key(pipeline, stage)];
@@ -253,37 +254,14 @@ bool dwarfs_the_arrays(const Problem& problem, const Tensor& func) {
   return elements_of(problem, func) > kMostGrowth * own;
 }
 
-}  // namespace
-
-double Staging::cycles() const {
-  double total = 0;
-  for (const std::vector<Candidate>& candidates : stages) total += candidates[0].cycles;
-  return total;
-}
-
-Schedule Staging::schedule(const Algorithm& algorithm, const std::vector<size_t>& choice) const {
-  Directives outputs;
-  Directives others;
-  for (size_t at = 0; at < stages.size(); ++at) {
-    Directives& calls = funcs[at].empty() ? outputs : others;
-    if (!funcs[at].empty()) calls.push_back({StageCall{funcs[at]}});
-    calls = joined(std::move(calls), stages[at][choice[at]].calls);
-  }
-  return make_schedule(algorithm, joined(joined(outputs, placements), others));
-}
-
-SearchResult search_schedules(const Problem& asked, const Target& target, const CostModel& model,
-                              const Schedule& given, const Effort& effort) {
-  const Problem problem = as_compiled(asked, target);
+SearchResult search_stagings(const Problem& problem, const Target& target, const CostModel& model,
+                             const Schedule& given, const Effort& effort) {
   constexpr size_t kMostStagings = 12;
   /// A fused schedule this near the bound leaves nothing for storing to win.
   constexpr double kNearEnough = 1.15;
   /// Below this many cycles, a short search is itself the larger cost.
   constexpr double kTooShort = 1e6;
   constexpr double kFewLaunches = 4;
-  for (const Directive& directive : given.data().directives) {
-    if (const auto objection = target.objection_to(directive)) reject(directive, "{}", *objection);
-  }
   const bool is_grid = target.traits().grid_of_blocks;
   ScheduleParts parts = split_schedule(given);
   SearchResult result;
@@ -355,6 +333,44 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
   }
   std::ranges::stable_sort(result.stagings, {}, &Staging::cycles);
   return result;
+}
+
+}  // namespace
+
+double Staging::cycles() const {
+  double total = 0;
+  for (const std::vector<Candidate>& candidates : stages) total += candidates[0].cycles;
+  return total;
+}
+
+Schedule Staging::schedule(const Algorithm& algorithm, const std::vector<size_t>& choice) const {
+  Directives outputs;
+  Directives others;
+  for (size_t at = 0; at < stages.size(); ++at) {
+    Directives& calls = funcs[at].empty() ? outputs : others;
+    if (!funcs[at].empty()) calls.push_back({StageCall{funcs[at]}});
+    calls = joined(std::move(calls), stages[at][choice[at]].calls);
+  }
+  return make_schedule(algorithm, joined(joined(outputs, placements), others));
+}
+
+SearchResult search_schedules(const Problem& asked, const Target& target, const CostModel& model,
+                              const Schedule& given, const Effort& effort) {
+  const Problem problem = as_compiled(asked, target);
+  for (const Directive& directive : given.data().directives) {
+    if (const auto objection = target.objection_to(directive)) reject(directive, "{}", *objection);
+  }
+  const auto has_fixed_blocks = [&](const Stage& stage) {
+    return target.grained_vars(stage).has_value();
+  };
+  if (target.traits().exports_fixed_blocks &&
+      std::ranges::all_of(fuse(problem, split_schedule(given).stored()).stages, has_fixed_blocks)) {
+    Effort strict = effort;
+    strict.for_export = true;
+    SearchResult result = search_stagings(problem, target, model, given, strict);
+    if (result.stagings[0].cycles() < inf) return result;
+  }
+  return search_stagings(problem, target, model, given, effort);
 }
 
 Schedule complete_schedule(const Problem& problem, const Target& target, const CostModel& model,

@@ -13,6 +13,8 @@ struct Effort {
   bool exhaustive = false;
   /// Called between steps with the number of schedules modelled. Returns false to stop.
   std::function<bool(int64_t)> proceed{};
+  /// See CandidateEvaluator. `search_schedules` sets this itself.
+  bool for_export = false;
 };
 
 inline const Effort kQuickEffort{7, 2, 1};
@@ -35,7 +37,8 @@ struct SearchResult {
 };
 
 /// Keeps the calls of `given` and fills their open sizes. A stage with no loops gets derived ones;
-/// if none has any, Funcs may be stored as well.
+/// if none has any, Funcs may be stored as well. If the Target can export some of these schedules,
+/// it gives only those.
 SearchResult search_schedules(const Problem& problem, const Target& target, const CostModel& model,
                               const Schedule& given, const Effort& effort);
 

@@ -34,6 +34,9 @@ std::vector<int64_t> powers_of_two(int64_t span) {
 Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structure& whole)
     : evaluator_(evaluator), calls_(whole.nest.directives) {
   const Stage& stage = evaluator.stage();
+  const std::optional<VarSet> grained = evaluator.grained_vars();
+  VarSet cyclic = 0;
+  for (const Split& split : whole.mapping().splits) cyclic |= split.cyclic ? split.set : 0;
   for (int at = 0; at < std::ssize(calls_); ++at) {
     auto* call = std::get_if<TileCall>(&calls_[at].call);
     if (!call || call->size) continue;
@@ -60,11 +63,19 @@ Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structur
                                              ? powers_of_two(span / unit)
                                              : make_ladder(span / unit, ceil_div(grain, unit)),
                                          kNone});
+    if (grained) {
+      const int64_t step = (vars & *grained) != 0 ? grain : span / unit > 1 ? 0 : 1;
+      open.ladder[0] = round_up(open.ladder[0], std::max<int64_t>(step, 1));
+      std::erase_if(open.ladder,
+                    [&](int64_t size) { return step == 0 ? size > 1 : size % step != 0; });
+    }
     for (int64_t& size : open.ladder) size *= unit;
     // On a grid, a reduction is split into whole blocks of its loop.
     const bool is_split =
         evaluator.traits().grid_of_blocks && (vars & whole.nest.distributed & stage.reduced) != 0;
-    const bool optional = calls_[at].is_derived() && !rotated && !is_split;
+    const bool optional = calls_[at].is_derived() && !rotated && !is_split &&
+                          (vars & cyclic & ~stage.batch) == 0 &&
+                          (is_batch || open.ladder[0] >= span);
     if (optional && is_batch) open.needless_rung = static_cast<int>(open.ladder.size()) - 1;
     if (optional && (vars & stage.batch) == 0) open.needless_rung = 0;
   }

@@ -101,14 +101,15 @@ int64_t StageSpace::parts_along(Axis axis, const GroupCall& shape) const {
   return known->second[static_cast<size_t>(axis)];
 }
 
-/// Whether it spreads over groups, whether it spreads inside them, and whether tiles must reduce.
+/// Whether it spreads over groups, whether it spreads inside them, whether tiles must reduce, and
+/// whether it is cyclic.
 int StageSpace::family_of(const Directives& distribution) const {
   int family = 0;
   for (const Directive& directive : distribution) {
     const auto* call = directive.as<DistributeCall>();
     if (call)
-      family |=
-          (call->axis == Groups ? 1 : 2) | ((vars_of(call->dims) & stage_.reduced) != 0 ? 4 : 0);
+      family |= (call->axis == Groups ? 1 : 2) |
+                ((vars_of(call->dims) & stage_.reduced) != 0 ? 4 : 0) | (call->cyclic ? 8 : 0);
   }
   return family;
 }
@@ -211,10 +212,28 @@ std::vector<Directives> StageSpace::grids() const {
   return options;
 }
 
+std::optional<Directives> StageSpace::dealt_cyclically(Directives calls) const {
+  // Cores and ranks trim their blocks, or have few parts, so runs of equal work serve them well.
+  if (!traits_.exact_rates || traits_.has_caches) return {};
+  DistributeCall* found = nullptr;
+  for (Directive& directive : calls) {
+    auto* call = std::get_if<DistributeCall>(&directive.call);
+    const VarSet vars = call ? vars_of(call->dims) : 0;
+    if ((vars & cut_together_) == 0) continue;
+    if (found || (vars & stage_.reduced) != 0) return {};
+    found = call;
+  }
+  if (!found) return {};
+  found->cyclic = true;
+  return calls;
+}
+
 std::vector<Directives> StageSpace::distributions() const {
   if (traits_.grid_of_blocks) return grids();
   std::vector<std::pair<double, Directives>> ranked;
   const auto add = [&](Directives calls) {
+    if (const std::optional<Directives> cyclic = dealt_cyclically(calls))
+      ranked.emplace_back(rough_cycles(*cyclic), *cyclic);
     ranked.emplace_back(rough_cycles(calls), std::move(calls));
   };
   const std::vector<Dims> over_all_groups = over_groups();
@@ -279,6 +298,19 @@ std::vector<Directives> StageSpace::orders() const {
     Dims reduced = reduced_;
     std::ranges::stable_partition(reduced, [&](const std::string& dim) { return dim == first; });
     add_once(orders, joined(joined(batch_, kept_), reduced));
+  }
+  // Inside the reduction, a loop that only picks rows of a table finds them on the tile.
+  VarSet picking = 0;
+  for (const NodeId id : traits_.copies_on_tile ? live_ : std::vector<NodeId>()) {
+    const Node& node = stage_.graph[id];
+    for (const NodeId index : node.kind == Kind::Gather ? node.operands : std::vector<NodeId>())
+      picking |= stage_.graph[index].has_data ? stage_.graph[index].free & ~stage_.reduced : 0;
+  }
+  if (picking != 0 && !reduced_.empty()) {
+    Dims order = joined(joined(batch_, kept_), reduced_);
+    std::ranges::stable_partition(
+        order, [&](const std::string& dim) { return (vars_of({dim}) & picking) == 0; });
+    add_once(orders, order);
   }
   // A program pipelines only its innermost loop, which should therefore be the longest.
   if (traits_.grid_of_blocks) {
@@ -351,6 +383,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
   in_group.fill(1);
   GroupCall shape{kWhole, kWhole};
   double tiles = 1;
+  VarSet dealt = 0;
   for (const Directive& directive : distribution) {
     if (const auto* group = directive.as<GroupCall>()) {
       shape = *group;
@@ -365,6 +398,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
       extents[var] =
           is_last && taken == parts ? std::ceil(extents[var] / taken) : extents[var] / taken;
       if (call.axis != Groups) in_group[var] *= taken;
+      if (call.cyclic) dealt |= bit(var);
       tiles *= taken;
       parts /= taken;
     }
@@ -413,8 +447,9 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
   // A mask hides about half. That saves little if its reduction is cut, or if tiles that see
   // different blocks share their loads.
   const auto is_uneven = [&](int var) {
-    return has(stage_.reduced, var) ? extents[var] < static_cast<double>(graph.vars[var].size)
-                                    : in_group[var] > 1 && !traits_.shared_memory;
+    return has(stage_.reduced, var)
+               ? extents[var] < static_cast<double>(graph.vars[var].size)
+               : in_group[var] > 1 && !traits_.shared_memory && !has(dealt, var);
   };
   bool uneven = false;
   for (const int var : Members{cut_together_}) uneven |= is_uneven(var);

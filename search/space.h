@@ -44,6 +44,8 @@ class StageSpace {
   std::vector<GroupCall> group_shapes(const GroupCall& call) const;
   int64_t parts_along(Axis axis, const GroupCall& shape) const;
   std::vector<Directives> grids() const;
+  /// The calls, with the first that cuts a mask's kept side made cyclic. Empty if there is none.
+  std::optional<Directives> dealt_cyclically(Directives calls) const;
   std::vector<Dims> over_groups() const;
   std::vector<Directives> within_group(int64_t rows, int64_t cols) const;
   VarSet vars_of(const Dims& dims) const;

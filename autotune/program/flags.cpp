@@ -32,7 +32,7 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
   option("--emit", flags.emit, "TARGET",
          "Write the Program and its kernels there too, and for the host the whole kernel as C: "
          "x86-64, avx512, icelake, zen4, amx, aarch64, aarch64-dot, aarch64-bf16 or riscv64. For a "
-         "GPU, triton writes a Python module")
+         "GPU, triton writes a Python module, as tt-lang does for wormhole")
       ->needs("--out");
   app.add_flag("--grad", flags.grad, "Tune the kernel's gradient instead");
   app.add_flag("--no-cache", flags.no_cache, "Read and store no tuning result");

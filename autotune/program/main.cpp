@@ -71,10 +71,10 @@ void run(int argc, char** argv) {
     if (writes) prepare_folder(folder_of(machine));
     const Tuned& tuned = results.emplace_back(tune_with_status(request, machine));
     check_interrupt();
-    if (writes) write_files(tuned, folder_of(machine));
     if (!flags->emit.empty())
       emit(folder_of(machine), flags->emit, request.algorithm, machine, tuned.schedule, tuned.sizes,
            tuned.dtype);
+    if (writes) write_files(tuned, folder_of(machine));
     if (flags->json) print(to_json(tuned, machine).dump() + "\n");
   }
   if (writes && !is_one) write_file(flags->out + "/scaling.html", scaling_page(results));

@@ -21,6 +21,47 @@ double padded(double extent, int64_t multiple) {
   return std::ceil(extent / static_cast<double>(multiple)) * static_cast<double>(multiple);
 }
 
+/// The elements that one operation over `vars` takes the vector engine.
+double vector_elements(const VectorSpec& vector, std::span<const int64_t> extents, VarSet vars) {
+  const double all = product_of(extents, vars);
+  if (vector.square == 0 || all == 0) return padded(all, vector.lanes);
+  std::array<double, 2> sides{1, 1};
+  for (const int var : Members{vars}) {
+    double& shorter = *std::ranges::min_element(sides);
+    shorter = std::max(shorter, static_cast<double>(extents[var]));
+  }
+  return all / (sides[0] * sides[1]) * padded(sides[0], vector.square) *
+         padded(sides[1], vector.square);
+}
+
+/// The variables of the formula that an Unmasked stands for.
+VarSet formula_vars(const Compute& compute) {
+  return compute.is_contraction() ? compute.kept : compute.vars();
+}
+
+std::map<VarSet, double> ops_by_vars(const Graph& graph, const Compute& compute, NodeId formula,
+                                     const MachineSpec& machine) {
+  std::map<VarSet, double> ops;
+  for (const NodeId id : formula_nodes(graph, compute, formula)) {
+    if (!compute.has_operand(id) && takes_an_op(graph, id))
+      ops[graph[id].has_data ? formula_vars(compute) : graph[id].free] +=
+          op_cost(machine, graph[id].op);
+  }
+  return ops;
+}
+
+/// How many fewer elements the formula takes than if it did all its operations on each.
+double elements_saved(const Compute& compute, const Price& price, const VectorSpec& vector,
+                      std::span<const int64_t> extents, bool is_unmasked) {
+  if (price.masked_ops.empty()) return 0;
+  const double each = vector_elements(vector, extents, formula_vars(compute));
+  double saved = 0;
+  for (const auto& [vars, ops] : price.masked_ops) saved += ops * each;
+  for (const auto& [vars, ops] : is_unmasked ? price.unmasked_ops : price.masked_ops)
+    saved -= ops * vector_elements(vector, extents, vars);
+  return saved;
+}
+
 Price price_of(const Program& program, const Compute& compute, const MachineSpec& machine,
                DType operand_type) {
   constexpr double kCarryOps = 12;
@@ -28,6 +69,11 @@ Price price_of(const Program& program, const Compute& compute, const MachineSpec
   Price price;
   price.result_ops = count_ops(graph, compute, compute.rescale(), machine) +
                      count_ops(graph, compute, compute.finish(), machine);
+  if (compute.unmasked && (!compute.is_contraction() || compute.finish() != kNone)) {
+    const NodeId formula = compute.is_contraction() ? compute.finish() : compute.term;
+    price.masked_ops = ops_by_vars(graph, compute, formula, machine);
+    price.unmasked_ops = ops_by_vars(graph, compute, compute.unmasked->formula, machine);
+  }
   if (compute.carry() != kNone) price.result_ops += kCarryOps + op_cost(machine, Op::Div);
   if (!compute.is_contraction()) {
     const bool rounds_term = compute.term_out() != kNone &&
@@ -100,7 +146,8 @@ double scattered_elements(const Program& program, const Compute& compute,
 }
 
 double compute_cycles(const Program& program, const Compute& compute, const Price& price,
-                      const MachineSpec& machine, std::span<const int64_t> extents) {
+                      const MachineSpec& machine, std::span<const int64_t> extents,
+                      bool is_unmasked) {
   const auto bytes_of = [&](int buffer) {
     if (buffer == kNone) return 0.0;
     const Buffer& block = program.buffers[buffer];
@@ -112,7 +159,10 @@ double compute_cycles(const Program& program, const Compute& compute, const Pric
   const int64_t lanes = machine.vector.lanes;
   const double results = product_of(extents, compute.kept);
   const double depth = product_of(extents, compute.reduced());
-  double cycles = vector_cycles(machine, padded(results, lanes) * price.result_ops);
+  const double saved = elements_saved(compute, price, machine.vector, extents, is_unmasked);
+  double cycles = vector_cycles(
+      machine, vector_elements(machine.vector, extents, compute.kept) * price.result_ops -
+                   (compute.is_contraction() ? saved : 0));
   if (compute.is_contraction()) {
     const ContractionRate& rate = price.rate;
     const double rows = product_of(extents, compute.rows());
@@ -130,17 +180,24 @@ double compute_cycles(const Program& program, const Compute& compute, const Pric
   } else if (compute.is_scatter()) {
     cycles += vector_cycles(machine, padded(scattered_elements(program, compute, extents), lanes));
   } else {
-    cycles += vector_cycles(machine, padded(results * depth, lanes) * price.term_ops);
+    const double terms = vector_elements(machine.vector, extents, compute.vars());
+    cycles += vector_cycles(machine, std::max(terms * price.term_ops - saved, terms));
   }
   const double startup =
       compute.is_contraction() ? price.rate.startup_cycles : machine.vector.startup_cycles;
   return startup + std::max(cycles, bytes / machine.sram_bytes_per_cycle);
 }
 
+double copy_cycles(const MachineSpec& machine, double bytes) {
+  return machine.network.issue_cycles + 2 * bytes / machine.sram_bytes_per_cycle;
+}
+
 double merge_cycles(const MachineSpec& machine, double elements) {
   constexpr double kBytesEach = 3 * sizeof(float);
   return machine.vector.startup_cycles +
-         std::max(vector_cycles(machine, padded(elements, machine.vector.lanes)),
+         std::max(vector_cycles(machine, padded(elements, std::max(machine.vector.lanes,
+                                                                   machine.vector.square *
+                                                                       machine.vector.square))),
                   kBytesEach * elements / machine.sram_bytes_per_cycle);
 }
 

@@ -15,6 +15,9 @@ struct Price {
   /// For each element of a side that a contraction works out as it goes, and that side's variables.
   double side_ops = 0;
   VarSet side_vars = 0;
+  /// Set if the formula computes with indices: its operations, by the variables that they vary
+  /// with, and those of its unmasked form. Work on a few indices is done once for each value.
+  std::map<VarSet, double> masked_ops{}, unmasked_ops{};
 };
 
 /// The Price of each Compute of a Program.
@@ -42,11 +45,15 @@ double op_cost(const MachineSpec& machine, Op op);
 
 /// For a block with these extents, by variable.
 double compute_cycles(const Program& program, const Compute& compute, const Price& price,
-                      const MachineSpec& machine, std::span<const int64_t> extents);
+                      const MachineSpec& machine, std::span<const int64_t> extents,
+                      bool is_unmasked = false);
 
 /// What a scatter clears, adds and looks at, if its indices are spread evenly.
 double scattered_elements(const Program& program, const Compute& compute,
                           std::span<const int64_t> extents);
+
+/// For the DMA engine to copy a block within a tile.
+double copy_cycles(const MachineSpec& machine, double bytes);
 
 /// To add one buffer of this many elements into another.
 double merge_cycles(const MachineSpec& machine, double elements);

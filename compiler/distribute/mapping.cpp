@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "compiler/distribute/fixed_blocks.h"
 #include "compiler/distribute/partition.h"
 #include "machine/topology.h"
 
@@ -50,11 +51,12 @@ std::optional<Refusal> check_cyclic(const Stage& stage, const Nest& nest, const 
 class Partitioner {
  public:
   Partitioner(const Stage& stage, const Nest& nest, const TargetTraits& traits, const Graph& graph,
-              NodeId fully_masked)
+              NodeId fully_masked, const std::vector<int64_t>& fixed_blocks)
       : stage_(stage),
         nest_(nest),
         traits_(traits),
-        profile_(graph, fully_masked, nest.distributed & ~stage.reduced) {}
+        fixed_(fixed_blocks),
+        profile_(graph, fully_masked, balanced_vars()) {}
 
   std::vector<WorkItem> cut(const std::vector<WorkItem>& items, const Split& split,
                             int part) const {
@@ -71,9 +73,19 @@ class Partitioner {
   }
 
  private:
+  /// The variables that are cut into runs of equal work.
+  VarSet balanced_vars() const {
+    VarSet vars = 0;
+    for (const Spread& spread : nest_.spreads) {
+      for (const int var : spread.vars) vars |= spread.cyclic ? 0 : bit(var);
+    }
+    return fixed_.empty() ? vars & ~stage_.reduced : 0;
+  }
+
   /// Cuts fall on whole vectors or engine blocks, where that costs little balance.
   int64_t grain(const Box& box, const Split& split) const {
     constexpr double kLeastGrainsEach = 4;
+    if (!fixed_.empty()) return fixed_[split.vars[0]];
     // A single dim is cut exactly as a placed tensor is.
     if (!traits_.shared_memory && split.vars.size() == 1) return 1;
     const int64_t wanted = traits_.partition_grain;
@@ -86,7 +98,7 @@ class Partitioner {
     Range& range = box[split.vars[0]];
     const Loop* loop = nest_.first_loop(split.vars[0]);
     if (loop && loop->block_cyclic) {
-      range.begin += part * loop->size;
+      range.begin += part * (fixed_.empty() ? loop->size : fixed_[loop->var]);
     } else {
       range = even_part(range, part, split.parts, grain(box, split));
     }
@@ -95,14 +107,20 @@ class Partitioner {
   }
 
   std::vector<Box> cut_kept(const Box& box, const Split& split, int part) const {
-    if (!split.cyclic)
+    if (!split.cyclic && fixed_.empty())
       return contiguous_part(box, split.vars, part, split.parts, grain(box, split), profile_);
-    return cyclic_part(box, split.vars, part, split.parts, cyclic_blocks(nest_, split));
+    std::vector<int64_t> blocks = cyclic_blocks(nest_, split);
+    for (size_t at = 0; !fixed_.empty() && at < blocks.size(); ++at)
+      blocks[at] = fixed_[split.vars[at]];
+    if (split.cyclic) return cyclic_part(box, split.vars, part, split.parts, blocks, split.zigzags);
+    return run_of_blocks(box, split.vars, part, split.parts, blocks,
+                         deals_single_blocks(stage_.graph, split, stage_.reduced));
   }
 
   const Stage& stage_;
   const Nest& nest_;
   const TargetTraits& traits_;
+  const std::vector<int64_t>& fixed_;
   WorkProfile profile_;
 };
 
@@ -121,8 +139,9 @@ int64_t Mapping::first_shard(const Loop& loop, const GridCoords& coords) const {
 }
 
 Steps<int64_t> Mapping::steps_of(const Loop& loop) const {
-  return {loop.size, shard_count(loop), 0,
-          loop.block_cyclic ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1};
+  return {fixed_blocks.empty() ? loop.size : fixed_blocks[loop.var], shard_count(loop), 0,
+          loop.block_cyclic ? std::ranges::find(splits, bit(loop.var), &Split::set)->parts : 1,
+          !fixed_blocks.empty()};
 }
 
 std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split) {
@@ -132,11 +151,15 @@ std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split) {
   return blocks;
 }
 
-MappingKey::MappingKey(const Nest& nest, bool has_mask)
-    : group(nest.group_rows, nest.group_cols), is_masked(has_mask) {
-  for (const Spread& spread : nest.spreads)
+MappingKey::MappingKey(const Nest& nest, bool has_mask, bool may_fix_blocks)
+    : group(nest.group_rows, nest.group_cols), is_masked(has_mask), may_be_fixed(may_fix_blocks) {
+  VarSet cyclic = 0;
+  for (const Spread& spread : nest.spreads) {
     spreads.emplace_back(spread.vars, spread.axis, spread.cyclic);
+    for (const int var : spread.vars) cyclic |= spread.cyclic ? bit(var) : 0;
+  }
   for (const Loop& loop : nest.loops) {
+    if (may_fix_blocks || has(cyclic, loop.var)) sizes.emplace_back(loop.var, loop.size);
     if (!loop.rotation.empty()) rotations.emplace_back(loop.var, loop.rotation);
   }
 }
@@ -152,11 +175,20 @@ OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target&
   }
   if (stage.outputs.empty()) return mapping;
 
-  for (const Split& split : mapping.splits) {
+  for (Split& split : mapping.splits) {
     if (std::optional<Refusal> refusal = check_cyclic(stage, nest, split)) return *refusal;
+    // Exported C deals its blocks at run time, in one direction.
+    split.zigzags = split.cyclic && !target.traits().shared_memory && fully_masked != kNone &&
+                    (split.set & graph[fully_masked].free & ~stage.reduced) != 0;
+  }
+  if (const std::optional<VarSet> grained =
+          nest.may_fix_blocks ? target.grained_vars(stage) : std::nullopt) {
+    auto blocks = fix_blocks(graph, nest, mapping, *grained, target.traits().block_grain);
+    if (blocks) mapping.fixed_blocks = std::move(*blocks);
   }
 
-  const Partitioner partitioner(stage, nest, target.traits(), graph, fully_masked);
+  const Partitioner partitioner(stage, nest, target.traits(), graph, fully_masked,
+                                mapping.fixed_blocks);
   // Neighbouring tiles agree on their first parts, so the cuts of the last tile are kept.
   std::vector<std::vector<WorkItem>> cuts{{{0, graph.whole_box()}}};
   std::vector<int> parts;

@@ -15,6 +15,8 @@ struct Split {
   int directive = kNone;
   bool cyclic = false;
   int parts = 1;
+  /// Cyclic blocks are dealt back and forth, which evens out work that grows along them.
+  bool zigzags = false;
   int stride = 1;  ///< A tile's part is `position / stride % parts`.
 
   int part_of(const GridCoords& coords) const { return coords.position(axis) / stride % parts; }
@@ -42,6 +44,9 @@ struct Mapping {
   /// Over all tiles: each variable's longest range in a work item, and the most items.
   std::vector<int64_t> spans;
   int64_t most_items = 0;
+  /// Empty unless the Target exports blocks of fixed shapes. Then it has each variable's one block
+  /// size, and every cut between tiles or shards falls on a multiple of that.
+  std::vector<int64_t> fixed_blocks{};
 
   /// The shards that a loop's range is cut into: one unless it rotates.
   int64_t shard_count(const Loop& loop) const;
@@ -55,14 +60,17 @@ struct Mapping {
 OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target& target,
                              const Graph& graph, NodeId fully_masked);
 
-/// What `map_stage` reads of a Nest; but cyclic parts depend on the block sizes too.
+/// What `map_stage` reads of a Nest.
 struct MappingKey {
-  MappingKey(const Nest& nest, bool has_mask);
+  MappingKey(const Nest& nest, bool has_mask, bool may_fix_blocks);
 
   std::pair<int64_t, int64_t> group;
   std::vector<std::tuple<std::vector<int>, Axis, bool>> spreads;
   std::vector<std::pair<int, std::vector<Axis>>> rotations;
   bool is_masked;
+  bool may_be_fixed;
+  /// Of the loops whose sizes matter: all if blocks may be fixed, and else the cyclic ones.
+  std::vector<std::pair<int, int64_t>> sizes;
 
   auto operator<=>(const MappingKey&) const = default;
 };

@@ -124,10 +124,25 @@ std::vector<Box> contiguous_part(const Box& box, const std::vector<int>& vars, i
 }
 
 std::vector<Box> cyclic_part(const Box& box, const std::vector<int>& vars, int64_t part,
-                             int64_t parts, const std::vector<int64_t>& block_sizes) {
+                             int64_t parts, const std::vector<int64_t>& block_sizes, bool zigzags) {
   const Flattened flat(box, vars, block_sizes);
   std::vector<Box> boxes;
-  for (int64_t unit = part; unit < flat.units(); unit += parts) flat.cover({unit, unit + 1}, boxes);
+  for (int64_t round = 0; round * parts < flat.units(); ++round) {
+    const int64_t unit = round * parts + (zigzags && round % 2 == 1 ? parts - 1 - part : part);
+    if (unit < flat.units()) flat.cover({unit, unit + 1}, boxes);
+  }
+  return boxes;
+}
+
+std::vector<Box> run_of_blocks(const Box& box, const std::vector<int>& vars, int64_t part,
+                               int64_t parts, const std::vector<int64_t>& block_sizes,
+                               bool singly) {
+  const Flattened flat(box, vars, block_sizes);
+  const Range run = even_part(Range{0, flat.units()}, part, parts);
+  std::vector<Box> boxes;
+  if (!singly) flat.cover(run, boxes);
+  for (int64_t unit = run.begin; singly && unit < run.end; ++unit)
+    flat.cover({unit, unit + 1}, boxes);
   return boxes;
 }
 

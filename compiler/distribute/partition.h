@@ -27,8 +27,14 @@ class WorkProfile {
 std::vector<Box> contiguous_part(const Box& box, const std::vector<int>& vars, int64_t part,
                                  int64_t parts, int64_t grain, const WorkProfile& profile);
 
-/// Every `parts`th block of the flattened `vars`, from block `part`.
+/// Every `parts`th block of the flattened `vars`, from block `part`. With `zigzags`, every other
+/// round is dealt from the last part to the first.
 std::vector<Box> cyclic_part(const Box& box, const std::vector<int>& vars, int64_t part,
-                             int64_t parts, const std::vector<int64_t>& block_sizes);
+                             int64_t parts, const std::vector<int64_t>& block_sizes, bool zigzags);
+
+/// Run `part` of the flattened blocks, cut into runs of nearly equal length. With `singly`, each
+/// block is a box of its own.
+std::vector<Box> run_of_blocks(const Box& box, const std::vector<int>& vars, int64_t part,
+                               int64_t parts, const std::vector<int64_t>& block_sizes, bool singly);
 
 }  // namespace kintile

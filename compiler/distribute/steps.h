@@ -15,6 +15,8 @@ struct Steps {
   Int first_shard = 0;
   /// The tiles that take a block-cyclic loop's blocks in turn.
   Int cyclic_parts = 1;
+  /// Shards are cut between whole blocks.
+  bool has_whole_shards = false;
 
   Int stride() const { return size * cyclic_parts; }
   /// Some of a rotated loop's last steps may be empty.
@@ -23,7 +25,7 @@ struct Steps {
 
   RangeOf<Int> block(const RangeOf<Int>& whole, const Int& step) const {
     if (shards == 1) return block_of(whole, step);
-    return block_of(even_part(whole, floor_mod(step + first_shard, shards), shards),
+    return block_of(even_part(whole, floor_mod(step + first_shard, shards), shards, grain()),
                     floor_div(step, shards));
   }
 
@@ -43,18 +45,22 @@ struct Steps {
   /// Calls `visit(size, count)` for the sizes of the blocks of a range. Either may be zero.
   template <typename Visit>
   void for_each_size(const Int& extent, Visit visit) const {
-    const Int longer = floor_mod(extent, shards);
-    const Int shorter = floor_div(extent, shards);
+    const Int cuts = has_whole_shards ? 1 : shards;
+    const Int longer = floor_mod(extent, cuts);
+    const Int shorter = floor_div(extent, cuts);
     for (const auto& [shard, like_it] :
-         {std::pair(shorter + 1, longer), {shorter, shards - longer}}) {
+         {std::pair(shorter + 1, longer), {shorter, cuts - longer}}) {
       visit(size, like_it * floor_div(shard, stride()));
       visit(least(floor_mod(shard, stride()), size), like_it);
     }
   }
 
  private:
+  Int grain() const { return has_whole_shards ? size : 1; }
   Int longest_shard(const Int& extent) const {
-    return shards == 1 ? extent : ceil_div(extent, shards);
+    if (shards == 1) return extent;
+    if (!has_whole_shards) return ceil_div(extent, shards);
+    return least(extent, ceil_div(ceil_div(extent, size), shards) * size);
   }
 
   RangeOf<Int> block_of(const RangeOf<Int>& shard, const Int& round) const {

@@ -44,6 +44,8 @@ struct Nest {
   std::vector<std::pair<int, OpenSize>> registers;
   VarSet distributed = 0;
   VarSet looped = 0;
+  /// False if the stage fits only without Mapping::fixed_blocks.
+  bool may_fix_blocks = true;
 
   /// The outermost loop over a variable, or null.
   const Loop* first_loop(int var) const;

@@ -43,6 +43,7 @@ std::vector<int> reads_of(const Instruction& instruction) {
   if (const auto* compute = instruction.as<Compute>()) {
     for (const auto& [node, buffer] : compute->operands) buffers.push_back(buffer);
   }
+  if (const Window* window = window_of(instruction)) buffers.push_back(window->source);
   std::erase(buffers, kNone);
   return buffers;
 }

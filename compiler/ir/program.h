@@ -39,6 +39,8 @@ struct Buffer {
   int num_stages = 1;
   /// The compiler added this double buffering, and may drop it if SRAM is short.
   bool may_give_way = false;
+  /// The positions at which it holds something. Empty if it must keep its memory to itself.
+  Range live{};
 };
 
 /// Moves on to the buffer's next slot.
@@ -51,6 +53,8 @@ struct Window {
   int buffer;
   int tensor;
   std::vector<Affine> index;
+  /// A buffer of this tile that has all of the block already, so that it is copied from there.
+  int source = kNone;
 };
 
 /// Becomes a DRAM read, a multicast, a shift or nothing, as the regions of the tiles compare.

@@ -176,7 +176,7 @@ TileExpr any_tile(const StagePlan& stage, Symbols& symbols) {
     const Steps<int64_t> steps = stage.mapping.steps_of(loop);
     tile.steps.push_back({steps.size, steps.shards,
                           steps.shards == 1 ? 0 : symbols.add(vars[loop.var].name + "_shard"),
-                          steps.cyclic_parts});
+                          steps.cyclic_parts, steps.has_whole_shards});
   }
   return tile;
 }

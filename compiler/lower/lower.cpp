@@ -3,15 +3,17 @@
 
 #include "compiler/lower/carries.h"
 #include "compiler/lower/emit.h"
+#include "compiler/lower/liveness.h"
 #include "compiler/lower/online.h"
 #include "compiler/lower/ownership.h"
 #include "compiler/lower/pipelining.h"
+#include "compiler/lower/reuse.h"
 #include "compiler/lower/rounding.h"
 
 namespace kintile {
 
 OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                                    const Target& target, DType float_type, bool compensated,
+                                    const Target& target, DType float_type, bool is_frugal,
                                     const PassObserver& observer) {
   const TargetTraits& traits = target.traits();
   const DType operand_type = contraction_rate(target.spec(), float_type).operands;
@@ -31,13 +33,17 @@ OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage
   if (auto refusal = emit_loops(program, {pipeline, stage, nest, traits, float_type}, roots))
     return *refusal;
   done("emit");
-  if (compensated) add_carries(program, traits.longest_plain_sum);
+  if (!is_frugal) add_carries(program, traits.longest_plain_sum);
   done("carries");
   if (auto refusal = assign_owners(program, nest)) return *refusal;
   done("owners");
+  if (traits.copies_on_tile) reuse_loads(program, nest);
+  if (traits.copies_on_tile && !is_frugal) keep_tables(program, pipeline, nest);
+  done("reuse");
   Prices prices(program, target.spec(), operand_type);
   done("prices");
   if (!traits.shared_memory) assign_buffering(program, prices, pipeline, nest);
+  if (traits.overlays_buffers) find_lifetimes(program, nest);
   done("buffering");
   return LoweredStage{std::move(program), std::move(prices)};
 }

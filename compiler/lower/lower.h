@@ -14,10 +14,10 @@ struct LoweredStage {
 using PassObserver = std::function<void(std::string_view pass, const Program& program,
                                         std::span<const NodeId> roots)>;
 
-/// Runs the passes that turn a stage and its nest into a Program. Without `compensated`, long sums
-/// take no room for a carry.
+/// Runs the passes that turn a stage and its nest into a Program. With `is_frugal`, long sums
+/// get no carry, and no table is kept on the tile.
 OrRefusal<LoweredStage> lower_stage(const Pipeline& pipeline, const Stage& stage, const Nest& nest,
-                                    const Target& target, DType float_type, bool compensated,
+                                    const Target& target, DType float_type, bool is_frugal,
                                     const PassObserver& observer = {});
 
 /// All that lowering reads of a Nest, which is no block size and no group size.

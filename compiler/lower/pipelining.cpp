@@ -23,6 +23,9 @@ void assign_buffering(Program& program, const Prices& prices, const Pipeline& pi
     if (const auto* load = instruction.as<Load>(); load && instruction.scope != 0)
       needs_double_buffer[load->buffer] =
           !nest.loops[program.scopes[instruction.scope].loop].rotation.empty();
+    // The copy is a reader like any other, which the next load must not wait for.
+    if (const Window* window = window_of(instruction); window && window->source != kNone)
+      engines[window->source] |= 1U << static_cast<unsigned>(Engine::Vector);
     if (const auto* store = instruction.as<Store>()) {
       const Fetch* fetch = nest.fetch_of(pipeline.tensors[store->tensor].name);
       if (fetch && fetch->buffers) result_stages = fetch->buffers;

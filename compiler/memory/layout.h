@@ -76,6 +76,8 @@ struct Layout {
   /// If not zero, fully masked ends are cut off a block in steps of this size. Tiles that multicast
   /// cannot do so, since they share a transfer only if their regions are equal.
   int64_t trim_grain = 0;
+  /// What the Target has worked out for this Program, and needs again for other block sizes.
+  std::shared_ptr<void> memo{};
 };
 
 struct LayoutInput {

@@ -114,11 +114,12 @@ Blocking::Blocking(const MappedStage& stage) : stage_(stage) {
 void Blocking::fit_buffering() {
   const Program& program = stage_.program;
   std::vector<std::tuple<int, double, int>> spare;
+  std::vector<double> all_slots(program.buffers.size());
   sram_bytes_ = static_cast<double>(stage_.placements.bytes());
   for (int at = 0; at < std::ssize(program.buffers); ++at) {
     if (stage_.layout.buffers[at].replaces != kNone) continue;
     const BufferMemory memory = memory_of(stage_, *this, at);
-    sram_bytes_ += memory.bytes();
+    sram_bytes_ += all_slots[at] = memory.bytes();
     if (program.buffers[at].may_give_way && memory.num_stages > 1)
       spare.emplace_back(program.scopes[program.buffers[at].scope].depth, memory.slot_bytes, at);
   }
@@ -131,7 +132,22 @@ void Blocking::fit_buffering() {
     if (sram_bytes_ <= capacity || bytes < capacity / 256) continue;
     sram_bytes_ -= bytes * (std::exchange(num_stages_[buffer], 1) - 1);
   }
-  if (sram_bytes_ > capacity) std::tie(num_stages_, sram_bytes_) = wanted;
+  if (sram_bytes_ <= capacity) return;
+  const std::vector<int> fewest = num_stages_;
+  std::tie(num_stages_, sram_bytes_) = wanted;
+  if (!stage_.traits.overlays_buffers) return;
+  const auto shards = static_cast<double>(stage_.placements.bytes());
+  overlay_.emplace(program, stage_.layout, all_slots);
+  if (shards + overlay_->bytes() > capacity) {
+    for (size_t at = 0; at < fewest.size(); ++at)
+      all_slots[at] = all_slots[at] / num_stages_[at] * fewest[at];
+    Overlay tight(program, stage_.layout, all_slots);
+    if (shards + tight.bytes() <= capacity) {
+      overlay_ = std::move(tight);
+      num_stages_ = fewest;
+    }
+  }
+  sram_bytes_ = shards + overlay_->bytes();
 }
 
 Extents Blocking::extents_in(int scope) const {

@@ -1,7 +1,7 @@
 // Block sizes, and the memory that they need.
 #pragma once
 
-#include "compiler/memory/layout.h"
+#include "compiler/memory/overlay.h"
 
 namespace kintile {
 
@@ -45,9 +45,12 @@ class Blocking {
   int num_stages(int buffer) const { return num_stages_[buffer]; }
   /// Of one tile, shards included.
   double sram_bytes() const { return sram_bytes_; }
+  /// Set only if the buffers do not fit side by side.
+  const std::optional<Overlay>& overlay() const { return overlay_; }
 
  private:
-  /// Takes away second slots until the buffers fit: of outer loops first, then the smallest.
+  /// Takes away second slots until the buffers fit: of outer loops first, then the smallest. If
+  /// that is not enough, buffers share memory.
   void fit_buffering();
 
   const MappedStage& stage_;
@@ -55,6 +58,7 @@ class Blocking {
   std::vector<int64_t> trips_;
   std::vector<int> num_stages_;
   double sram_bytes_ = 0;
+  std::optional<Overlay> overlay_;
 };
 
 struct BufferMemory {

@@ -36,6 +36,8 @@ class Cursor {
   /// The ranges in a scope that is open.
   BoxView box_in(int scope) const { return box_at(stage_.program.scopes[scope].depth); }
 
+  /// The step that an open scope's loop is at.
+  int64_t step_in(int scope) const { return open_[stage_.program.scopes[scope].depth - 1].step; }
   /// A guess at the ranges that an open scope will have next. False if this is the work item's
   /// last.
   bool guess_next(int scope, Box& next) const;

@@ -86,6 +86,10 @@ class TraceWriter {
     while (const Instruction* instruction = cursor.next()) {
       const Window* window = window_of(*instruction);
       if (window && stage_.layout.buffers[window->buffer].in_place == cursor.position()) continue;
+      if (window && window->source != kNone) {
+        add_copy(*instruction, cursor);
+        continue;
+      }
       if (const auto* alloc = instruction->as<Alloc>()) allocate(alloc->buffer, cursor);
       if (const auto* load = instruction->as<Load>())
         add_load(*load, cursor, work.coords.position(Groups));
@@ -221,20 +225,31 @@ class TraceWriter {
     for (const int index : reads_of(instruction)) add_use(task, index, Mode::Read);
   }
 
+  /// Its uses are the block that it fills, then what it reads, with the source last.
+  void add_copy(const Instruction& instruction, const Cursor& cursor) {
+    const int buffer = window_of(instruction)->buffer;
+    region_of(program_.buffers[buffer], cursor.box(), region_);
+    const double bytes =
+        volume(region_) * static_cast<double>(element_bytes(program_.buffers[buffer].type));
+    Task& task = add_task(Task::Kind::Copy, cursor, copy_cycles(machine_, bytes));
+    if (keep_boxes_) task.box = save(cursor.box());
+    add_use(task, buffer, Mode::Update);
+    for (const int read : reads_of(instruction)) add_use(task, read, Mode::Read);
+  }
+
   void add_compute(const Instruction& instruction, const Cursor& cursor) {
     const Compute& compute = *instruction.as<Compute>();
     Extents extents{};
     std::ranges::transform(cursor.box(), extents.begin(), &Range::size);
-    Task& task =
-        add_task(Task::Kind::Compute, cursor,
-                 compute_cycles(program_, compute, stage_.prices[compute], machine_, extents));
+    const bool unmasked = cursor.is_unmasked(compute);
+    Task& task = add_task(
+        Task::Kind::Compute, cursor,
+        compute_cycles(program_, compute, stage_.prices[compute], machine_, extents, unmasked));
     task.fresh = cursor.is_fresh(compute);
     if (counts_.contains(compute.out))
       task.test = instances_[compute.out].test = trace_.tiles[tile_].test_count++;
-    if (keep_boxes_) {
-      task.box = save(cursor.box());
-      task.unmasked = cursor.is_unmasked(compute);
-    }
+    task.unmasked = unmasked;
+    if (keep_boxes_) task.box = save(cursor.box());
     for (const auto& [node, buffer] : compute.operands) {
       if (buffer != kNone && buffer != compute.out) add_use(task, buffer, Mode::Read);
     }
@@ -299,8 +314,9 @@ class TraceWriter {
     region_of(program_.buffers[reduce.buffer], cursor.box(), region_);
     const auto longest = std::ranges::max_element(region_, {}, &Range::size);
     const auto bytes = static_cast<double>(element_bytes(program_.buffers[reduce.buffer].type));
-    if (!region_.empty() && combines_in_pieces(machine_, reduce, volume(region_) * bytes,
-                                               static_cast<double>(longest->size()), size))
+    if (!region_.empty() && stage_.mapping.fixed_blocks.empty() &&
+        combines_in_pieces(machine_, reduce, volume(region_) * bytes,
+                           static_cast<double>(longest->size()), size))
       return add_ring(reduce, cursor, longest - region_.begin());
     // A message is named by the rank that sends it, or by zero for the total that comes back.
     const auto message = [&, key = hash_step(cursor.moment(), group)](int from) {

@@ -23,7 +23,7 @@ struct Use {
 };
 
 struct Task {
-  enum class Kind : uint8_t { Compute, Merge, Send, Receive };
+  enum class Kind : uint8_t { Compute, Merge, Send, Receive, Copy };
 
   Kind kind;
   bool fresh = false;

@@ -79,7 +79,8 @@ std::string lower(const Algorithm& algorithm, const Machine& machine,
 
 /// Writes program.json into a folder, and each block kernel's LLVM IR and assembly. For the host it
 /// also writes the whole kernel as NAME.h and NAME.c, which take any sizes. The target is a
-/// processor, such as "x86-64", "amx" or "aarch64"; docs/exporting.md lists them all.
+/// processor, such as "x86-64", "amx" or "aarch64"; docs/exporting.md lists them all. The
+/// targets "triton", for a GPU, and "tt-lang", for Tenstorrent's chips, write NAME.py instead.
 void emit(const std::string& folder, const std::string& target, const Algorithm& algorithm,
           const Machine& machine, const std::optional<Schedule>& schedule = {},
           const Sizes& sizes = {}, std::optional<DType> dtype = {});

@@ -146,13 +146,15 @@ class StageWriter {
 
   Json operator()(const LoopBegin& begin) {
     const Loop& loop = stage_.nest.loops[program_.scopes[begin.body].loop];
-    Json json{{"op", "loop"},
-              {"var", loop.var},
-              {"block", std::min(loop.size, program_.graph.vars[loop.var].size)},
-              {"rotated_over", names_of(loop.rotation)},
-              {"shards", stage_.mapping.shard_count(loop)},
-              {"dealt_over", stage_.mapping.steps_of(loop).cyclic_parts},
-              {"hidden", node(begin.fully_masked)}};
+    Json json{
+        {"op", "loop"},
+        {"var", loop.var},
+        {"block", std::min(stage_.mapping.steps_of(loop).size, program_.graph.vars[loop.var].size)},
+        {"rotated_over", names_of(loop.rotation)},
+        {"shards", stage_.mapping.shard_count(loop)},
+        {"dealt_over", stage_.mapping.steps_of(loop).cyclic_parts},
+        {"hidden", node(begin.fully_masked)}};
+    if (!loop.rotation.empty() && !stage_.mapping.fixed_blocks.empty()) json["whole_shards"] = true;
     ++position_;
     json["body"] = body();
     return json;
@@ -198,10 +200,12 @@ class StageWriter {
   }
 
   static Json window(const char* op, const Window& window) {
-    return {{"op", op},
-            {"buffer", window.buffer},
-            {"tensor", window.tensor},
-            {"index", list_of(window.index, form_of)}};
+    Json json{{"op", op},
+              {"buffer", window.buffer},
+              {"tensor", window.tensor},
+              {"index", list_of(window.index, form_of)}};
+    if (window.source != kNone) json["source"] = window.source;
+    return json;
   }
 
   Json call(const KernelCall& call) {

@@ -37,7 +37,11 @@ Layout MeshBackend::choose_layout(const LayoutInput& input) const {
   for (int at = 0; at < std::ssize(program.code); ++at) {
     if (const auto* load = program.code[at].as<Load>()) {
       builder.orient(*load, traits().has_caches ? kLeastReuse : inf);
-      if (input.is_resident(*load)) builder.layout.buffers[load->buffer].in_place = at;
+      const auto copies_it = [&](const Instruction& other) {
+        return window_of(other) && window_of(other)->source == load->buffer;
+      };
+      if (std::ranges::none_of(program.code, copies_it) && input.is_resident(*load))
+        builder.layout.buffers[load->buffer].in_place = at;
     } else if (const auto* store = program.code[at].as<Store>()) {
       int& in_place = builder.layout.buffers[store->buffer].in_place;
       const int lane = builder.lanes().first_of(program.buffers[store->buffer].vars);
@@ -73,7 +77,7 @@ void MeshBackend::emit(const Plan& plan, const std::string& folder) const {
 
 std::shared_ptr<const Backend> make_backend(const Machine& machine, const Cpu& cpu) {
   TargetTraits traits = described_traits(machine.spec());
-  traits.narrow_temporaries = true;
+  traits.narrow_temporaries = traits.copies_on_tile = traits.overlays_buffers = true;
   return std::make_shared<const MeshBackend>(machine, cpu, std::move(traits));
 }
 

@@ -26,9 +26,28 @@ const std::vector<int>& record(SlotState& slot, Use::Mode mode, int task) {
   return slot.before;
 }
 
+/// By buffer: the others with which it shares memory.
+std::vector<std::vector<int>> overlaid_buffers(const StagePlan& stage) {
+  const auto bytes_of = [&](size_t buffer) {
+    const BufferMemory& memory = stage.memory[buffer];
+    const bool is_own = stage.layout.buffers[buffer].replaces == kNone;
+    return Range{memory.offset, memory.slot_offset(is_own ? memory.num_stages : 0)};
+  };
+  std::vector<std::vector<int>> others(stage.memory.size());
+  for (size_t a = 0; a < others.size(); ++a) {
+    for (size_t b = 0; b < others.size(); ++b) {
+      if (a != b && !bytes_of(a).clipped_to(bytes_of(b)).empty())
+        others[a].push_back(static_cast<int>(b));
+    }
+  }
+  return others;
+}
+
 }  // namespace
 
-Hazards find_hazards(const Trace& trace, const Layout& layout) {
+Hazards find_hazards(const Trace& trace, const StagePlan& stage) {
+  const Layout& layout = stage.layout;
+  const std::vector<std::vector<int>> overlaid = overlaid_buffers(stage);
   Hazards hazards{.first_task = {0}, .first_successor = {0}};
   std::vector<SlotState> num_stages(layout.buffers.size() * kMaxBuffers);
   std::vector<std::pair<int, int>> edges;
@@ -60,6 +79,14 @@ Hazards find_hazards(const Trace& trace, const Layout& layout) {
         for (const int earlier :
              record(num_stages[owner * kMaxBuffers + use.slot], use.mode, task)) {
           if (earlier != task) add_edge(earlier, task);
+        }
+        if (use.mode != Use::Mode::Overwrite && use.mode != Use::Mode::Append) continue;
+        for (const int other : overlaid[owner]) {
+          for (const SlotState& slot :
+               std::span(num_stages).subspan(other * kMaxBuffers, stage.memory[other].num_stages)) {
+            for (const int earlier : slot.readers.empty() ? slot.writers : slot.readers)
+              add_edge(earlier, task);
+          }
         }
       }
     }

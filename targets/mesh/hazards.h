@@ -19,6 +19,6 @@ struct Hazards {
   std::vector<int> successors;
 };
 
-Hazards find_hazards(const Trace& trace, const Layout& layout);
+Hazards find_hazards(const Trace& trace, const StagePlan& stage);
 
 }  // namespace kintile::mesh

@@ -79,16 +79,25 @@ class MeshModel {
 
  private:
   void count(const TripCounts& trips) {
+    double work = 0;
     for (int at = 0; at < std::ssize(totals_); ++at) {
       const Instruction& instruction = program_.code[at];
       Totals& totals = totals_[at];
       if (const auto* compute = instruction.as<Compute>()) {
+        const Price& price = stage_.prices[*compute];
+        const double unmasked =
+            price.masked_ops.empty() ? 0 : trips.unmasked_share(*compute, instruction.scope);
+        work -= totals.amount;
         trips.for_each_size(
             instruction.scope, compute->vars(), [&](const Extents& extents, double runs) {
               totals.runs += runs;
-              totals.amount += runs * compute_cycles(program_, *compute, stage_.prices[*compute],
-                                                     machine_, extents);
+              totals.amount += runs * (1 - unmasked) *
+                               compute_cycles(program_, *compute, price, machine_, extents);
+              if (unmasked > 0)
+                totals.amount += runs * unmasked *
+                                 compute_cycles(program_, *compute, price, machine_, extents, true);
             });
+        work += totals.amount;
         continue;
       }
       const Window* window = window_of(instruction);
@@ -104,6 +113,8 @@ class MeshModel {
                          static_cast<double>(element_bytes(buffer.type));
       });
     }
+    own_work_ += work;
+    work_in_step_ += work * trips.stretch();
   }
 
   double congestion() const { return network_.back_pressure ? constants_.back_pressure : 1; }
@@ -235,6 +246,12 @@ class MeshModel {
 
   void add_load(const Instruction& instruction, const Totals& totals) {
     const Window& window = *window_of(instruction);
+    if (window.source != kNone) {
+      const double copying = totals.runs * copy_cycles(machine_, totals.each());
+      usage_.busy(Engine::Dma) += copying;
+      held_cycles_[window.source] += copying;
+      return note_buffering(window.buffer, copying + held_cycles_[window.buffer]);
+    }
     const double tiles = tiles_running(instruction.first_part_only);
     const double num_stages = num_stages_of(window.buffer);
     const double sharing =
@@ -322,7 +339,8 @@ class MeshModel {
       if ((split.set & reduce.vars) != 0) group *= parts_with_work(split);
     }
     if (group == 1) return;
-    const bool is_ring = combines_in_pieces(machine_, reduce, totals.each(), totals.longest, group);
+    const bool is_ring = stage_.mapping.fixed_blocks.empty() &&
+                         combines_in_pieces(machine_, reduce, totals.each(), totals.longest, group);
     const double bytes = totals.each() / (is_ring ? group : 1);
     const double levels = is_ring              ? group - 1
                           : network_.reduction ? 1
@@ -387,6 +405,12 @@ class MeshModel {
     const double start =
         first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
     double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
+    if (own_work_ > 0) computing *= work_in_step_ / own_work_;
+    // Nothing is loaded ahead into memory that another buffer still has.
+    if (const std::optional<Overlay>& overlay = blocking_.overlay();
+        overlay && overlay->innermost_handover() != kNone)
+      computing +=
+          (blocking_.entries(overlay->innermost_handover()) - 1) * (start + own_last_store_);
     // Tiles that load for themselves sometimes all ask at once.
     if (!shares_loads_ && (pace_ == Engine::Matrix || !turns.has_several))
       computing = soft_max(computing, std::min(dram, computing), constants_.burst_sharpness);
@@ -424,6 +448,7 @@ class MeshModel {
   double waits_ = 0;              ///< Cycles for which it idles.
   double burst_cycles_ = 0, ahead_cycles_ = 0, longest_reduce_ = 0, column_bytes_ = 0;
   double store_backlog_ = 0, relay_cycles_ = 0, dram_latency_ = 0;
+  double own_work_ = 0, work_in_step_ = 0;
   double bytes_in_ = 0, bytes_out_ = 0;
   double first_latency_ = 0, first_queue_ = 0, first_bytes_ = 0;
   double own_last_store_ = 0, last_step_ = 0, last_store_ = 0, last_stored_bytes_ = 0,

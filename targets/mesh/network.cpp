@@ -1,5 +1,7 @@
 #include "targets/mesh/network.h"
 
+#include <cmath>
+#include <span>
 #include <utility>
 #include "support/integers.h"
 
@@ -31,7 +33,10 @@ int take_slot(std::vector<T>& slots, std::vector<int>& free) {
 }  // namespace
 
 Network::Network(const MachineSpec& machine, EventQueue& events)
-    : machine_(machine), events_(events), links_(machine) {}
+    : machine_(machine),
+      events_(events),
+      links_(machine),
+      turns_corners_(crowds_dram_edge(machine)) {}
 
 void Network::start(Message message, const std::vector<int>& tasks, int id, double now) {
   const bool reads_tensor = message.senders.empty();
@@ -129,8 +134,22 @@ void Network::launch(int slot, double now) {
     } else if (!message.senders.empty()) {
       packet.at = message.senders.back();
     }
+    if (turns_corners_ && packet.dram_port != kNone && message.dram_port == kNone)
+      packet.corner = corner_for(ports[packet.dram_port],
+                                 reads_tensor ? message.receivers[0] : packet.at, reads_tensor);
     advance(packet, now);
   }
+}
+
+std::optional<Coord> Network::corner_for(Coord port, Coord tile, bool is_read) const {
+  const bool is_upright = std::ranges::any_of(machine_.dram.edges, [&](Edge edge) {
+    return (edge == Edge::West && port.col == 0) ||
+           (edge == Edge::East && port.col == machine_.mesh.cols - 1);
+  });
+  const Coord corner = is_read ? Coord{tile.row, port.col} : Coord{port.row, tile.col};
+  if (is_read == is_upright || corner == port || corner == tile || machine_.is_dead(corner))
+    return {};
+  return corner;
 }
 
 void Network::handle(const Event& event) {
@@ -150,6 +169,9 @@ int Network::link_for(Packet& packet) const {
                           next_hop(machine_, flight.network, packet.at, goal));
   };
   if (packet.hop == kAtDram) return links_.dram(packet.dram_port);
+  if (packet.corner && (packet.hop == kFromDram || packet.hop == std::ssize(flight.hops)))
+    return packet.at == *packet.corner ? links_.ejection(flight.network, packet.at)
+                                       : towards(*packet.corner);
   if (packet.hop == kFromDram && packet.at != flight.message.receivers[0])
     return towards(flight.message.receivers[0]);
   packet.hop = std::max(packet.hop, 0);
@@ -168,15 +190,28 @@ void Network::cross(Packet& packet, int id, bool holds, double now) {
   packet.tail = std::max(link.free_at, packet.tail) + link.latency_cycles;
   if (!machine_.network.back_pressure) return;
 
-  if (const int behind = std::exchange(packet.held, kNone); behind != kNone) {
-    links_[behind].is_held = false;
-    links_[behind].free_at = std::max(links_[behind].free_at, start);
-    wake(behind, now);
-  }
   // The link that closes a ring has room for any number, or the ring could lock up.
   link.is_held = holds && !link.wraps && flights_[packet.flight].holds_links;
-  if (link.is_held) packet.held = id;
-  if (!link.is_held) wake(id, now);
+  const NetworkSpec& network = machine_.network;
+  const double routers =
+      network.buffer_bytes == 0
+          ? 1
+          : std::ceil(std::min(packet.bytes, static_cast<double>(network.packet_bytes)) /
+                      static_cast<double>(network.buffer_bytes));
+  release(packet, link.is_held ? std::min(static_cast<size_t>(routers), packet.held.size()) - 1 : 0,
+          start, now);
+  if (!link.is_held) return wake(id, now);
+  std::shift_right(packet.held.begin(), packet.held.end(), 1);
+  packet.held[0] = id;
+}
+
+void Network::release(Packet& packet, size_t kept, double start, double now) {
+  for (int& behind : std::span(packet.held).subspan(kept)) {
+    if (behind == kNone) return;
+    links_[behind].is_held = false;
+    links_[behind].free_at = std::max(links_[behind].free_at, start);
+    wake(std::exchange(behind, kNone), now);
+  }
 }
 
 void Network::wake(int link, double now) {
@@ -213,6 +248,13 @@ bool Network::take_hop(Packet& packet, int link, double now) {
     return std::exchange(packet.hop, kFromDram) == kAtDram;
   }
   if (packet.hop == kFromDram || packet.hop == std::ssize(flight.hops)) {
+    if (packet.corner == packet.at) {
+      cross(packet, link, false, now);
+      packet.head = packet.tail += machine_.network.issue_cycles;
+      cross(packet, links_.injection(flight.network, packet.at), false, now);
+      packet.corner.reset();
+      return true;
+    }
     cross(packet, link, true, now);
     packet.at = links_[link].far_end;
     return true;

@@ -56,10 +56,18 @@ class Network {
     double bytes;
     double head;
     double tail;
-    int held = kNone;  ///< The link that it came by, under back-pressure.
+    /// The links that it came by and still fills, under back-pressure; the latest is first.
+    std::array<int, 4> held{kNone, kNone, kNone, kNone};
+    /// The tile that it must reach first, and that sends it on; see `corner_for`.
+    std::optional<Coord> corner{};
   };
 
   int network_for(const Message& message, bool from_first_receiver) const;
+  /// Where DRAM's edge would be crowded, a packet leaves it at once, or joins it only at its port.
+  /// Routers go along the row first, so the tile at the corner sends it on in software.
+  std::optional<Coord> corner_for(Coord port, Coord tile, bool is_read) const;
+  /// Lets go of the links that the packet holds, but for the latest `kept`.
+  void release(Packet& packet, size_t kept, double start, double now);
   /// Sends the packets of the flight's present phase.
   void launch(int flight, double now);
   /// Takes a packet as far as it gets soon. Its copies go first.
@@ -79,6 +87,7 @@ class Network {
   const MachineSpec& machine_;
   EventQueue& events_;
   Links links_;
+  bool turns_corners_;
   std::vector<Flight> flights_;
   std::vector<Packet> packets_;  ///< Those that wait.
   std::vector<int> free_flights_, free_packets_;

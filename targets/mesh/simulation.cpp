@@ -18,7 +18,7 @@ class Simulation {
         trace_(trace),
         values_(watch.values),
         most_cycles_(watch.most_cycles - plan.machine.spec().launch_cycles),
-        hazards_(find_hazards(trace, stage_.layout)),
+        hazards_(find_hazards(trace, stage_)),
         network_(plan.machine.spec(), events_),
         engines_(trace.tiles.size() * kEngineCount),
         states_(hazards_.waits_for.size()) {

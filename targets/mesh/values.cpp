@@ -96,6 +96,7 @@ void Values::run(TaskRef ref) {
   if (task.kind == Task::Kind::Compute)
     return runner_->compute(task.position, trace_->box_of(task, stage_->program), task.fresh,
                             task.unmasked);
+  if (task.kind == Task::Kind::Copy) return copy_on_tile(ref);
   if (task.piece != kNone) return merge_piece(ref);
   const std::span<const Use> uses = trace_->tiles[ref.tile].uses_of(task);
   merge(task.position, slot_data(ref.tile, uses[1]), slot_data(ref.tile, uses[0]));
@@ -117,6 +118,44 @@ void Values::merge_piece(TaskRef ref) {
   cpu::copy_region(cpu::view_of_slot(*stage_, uses[1], box, arena(ref.tile)),
                    cpu::view_of_slot(*stage_, uses[0], box, arena(ref.tile)),
                    trace_->piece_of(*ref.task, buffer), element_bytes(buffer.type));
+}
+
+/// Loads and gathers go by the tensor's strides, so the source passes through an array like it.
+void Values::copy_on_tile(TaskRef ref) {
+  const Program& program = stage_->program;
+  const Instruction& instruction = program.code[ref.task->position];
+  const Window& window = *window_of(instruction);
+  const StoredTensor& tensor = plan_.pipeline.tensors[window.tensor];
+  const int64_t bytes = element_bytes(tensor.type);
+  std::shared_ptr<void>& memory = stand_ins_[window.tensor];
+  Range reach{0, 1};
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    const int64_t last = (tensor.shape[axis] - 1) * tensor.strides[axis];
+    (last < 0 ? reach.begin : reach.end) += last;
+  }
+  if (!memory) {
+    memory = allocate(reach.size() * bytes);
+    std::memset(memory.get(), kPoison, reach.size() * bytes);
+  }
+  const cpu::View stand_in{cpu::address_of(memory.get()) - reach.begin * bytes, tensor.strides};
+  const auto fills_source = [&](const Instruction& at) {
+    return at.as<Load>() && at.as<Load>()->buffer == window.source;
+  };
+  const auto load =
+      static_cast<int>(std::ranges::find_if(program.code, fills_source) - program.code.begin());
+  const BoxView box = trace_->box_of(*ref.task, program);
+  const Use& source = trace_->tiles[ref.tile].uses_of(*ref.task).back();
+  Box region;
+  region_of(program.buffers[window.source], box, region);
+  cpu::copy_region(cpu::view_of_window(*stage_, load, stand_in),
+                   cpu::view_of_slot(*stage_, source, box, arena(ref.tile)), region, bytes);
+  if (const auto* gather = instruction.as<Gather>()) {
+    runner_->tensor_origin(window.tensor) = stand_in.origin;
+    return runner_->gather(*gather, box);
+  }
+  region_of(program.buffers[window.buffer], box, region);
+  cpu::copy_region(slot_view(ref), cpu::view_of_window(*stage_, ref.task->position, stand_in),
+                   region, bytes);
 }
 
 void Values::merge(int position, void* accumulator, const void* incoming) const {

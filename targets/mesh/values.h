@@ -23,7 +23,7 @@ class Values {
   /// Fills the slots that a task is first to write with NaN. It must come as the task is issued:
   /// the later parts of a block may land before the first.
   void poison(TaskRef ref);
-  /// A Compute or a Merge.
+  /// A Compute, a Merge or a Copy.
   void run(TaskRef ref);
   /// Of a Compute that has run, and whose result is one integer.
   bool is_zero(TaskRef ref);
@@ -44,6 +44,7 @@ class Values {
   void bind(TaskRef ref);
   void merge(int position, void* accumulator, const void* incoming) const;
   void merge_piece(TaskRef ref);
+  void copy_on_tile(TaskRef ref);
   const Use& moved_by(TaskRef ref) const;
   cpu::View slot_view(TaskRef ref);
   cpu::View window_view(int position, int home);
@@ -52,6 +53,7 @@ class Values {
   const cpu::PlanKernels& kernels_;
   std::vector<Array> tensors_;
   std::vector<double> params_;
+  std::map<int, std::shared_ptr<void>> stand_ins_;  ///< By tensor; see `copy_on_tile`.
   std::vector<std::shared_ptr<void>> arenas_;
   int64_t arena_bytes_ = 0;
   const StagePlan* stage_ = nullptr;

@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "support/text.h"
-#include "targets/triton/python_text.h"
+#include "targets/triton/names.h"
 
 namespace kintile::triton {
 namespace {

@@ -252,7 +252,7 @@ class ModulePrinter {
   const std::vector<SlabGroup>& groups_;
   const Schedule& schedule_;
   const Algorithm& algorithm_ = plan_.problem.algorithm;
-  Names taken_;
+  Names taken_ = module_names();
   std::string name_, describe_;
   ModuleNames module_;
   std::vector<Slab> slabs_;  ///< As `groups_`.

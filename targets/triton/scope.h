@@ -3,7 +3,7 @@
 
 #include "compiler/loops/closed_form.h"
 #include "targets/triton/kernels.h"
-#include "targets/triton/python_text.h"
+#include "targets/triton/names.h"
 #include "targets/triton/slabs.h"
 
 namespace kintile::triton {

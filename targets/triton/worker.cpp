@@ -16,7 +16,7 @@
 #include "support/vectors.h"
 #include "targets/triton/helpers.h"
 #include "targets/triton/module.h"
-#include "targets/triton/python_text.h"
+#include "targets/triton/names.h"
 
 namespace kintile::triton {
 namespace {

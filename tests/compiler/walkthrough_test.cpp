@@ -91,7 +91,7 @@ class Walkthrough {
       all[std::string(pass)] = pass == "emit" ? after : changes(before, after);
       before = after;
     };
-    lower_stage(pipeline, source, stage_.nest, *plan_.target, plan_.problem.float_type, true,
+    lower_stage(pipeline, source, stage_.nest, *plan_.target, plan_.problem.float_type, false,
                 observe)
         .or_raise();
     // The passes that were watched must be those that made the Plan.

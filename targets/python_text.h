@@ -7,16 +7,17 @@
 #include <string>
 #include <vector>
 
-namespace kintile::triton {
+namespace kintile::python {
 
-/// Hands out identifiers that differ from each other, and from all that Python, Triton's launcher
-/// and the helpers have taken.
+/// Hands out identifiers that differ from each other, and from Python's and the `reserved` words.
 class Names {
  public:
+  explicit Names(const std::string& reserved);
+
   std::string fresh(const std::string& wanted);
 
  private:
-  std::set<std::string> taken_;
+  std::set<std::string> reserved_, taken_;
 };
 
 std::string uppercase(std::string text);
@@ -25,8 +26,6 @@ std::string float_literal(double value);
 /// "(a, b)", and "(a,)" for one.
 std::string tuple_of(const std::vector<std::string>& items);
 
-/// Kernels hold an 8-bit float as its code, since few cards have these types.
-std::string triton_type(DType type);
 std::string torch_type(DType type);
 
 std::set<std::string> identifiers_in(const std::string& code);
@@ -45,6 +44,8 @@ class Writer {
             const std::string& after = "");
   void append(const Writer& other);
 
+  /// Without the lines that are left out.
+  Writer pruned() const;
   std::string text(int depth = 0) const;
 
  private:
@@ -59,4 +60,4 @@ class Writer {
   int depth_ = 0;
 };
 
-}  // namespace kintile::triton
+}  // namespace kintile::python

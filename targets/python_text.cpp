@@ -1,4 +1,4 @@
-#include "targets/triton/python_text.h"
+#include "targets/python_text.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,32 +7,13 @@
 
 #include "support/text.h"
 
-namespace kintile::triton {
+namespace kintile::python {
 namespace {
 
 constexpr size_t kLongestLine = 100;
 
 bool is_word_byte(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
-}
-
-bool is_reserved(const std::string& name) {
-  static const std::set<std::string> reserved = identifiers_in(
-      "False None True and as assert async await break class continue def del elif else except "
-      "finally for from global if import in is lambda nonlocal not or pass raise return try while "
-      "with yield "
-      "IndexError TypeError ValueError abs all any bool enumerate float int isinstance len list "
-      "max "
-      "dict min next str range self sorted sum tuple type zip "
-      "Any INDEX ON_NVIDIA PRECISION TensorDescriptor EIGHTS libdevice out params plan program "
-      "programs "
-      "run "
-      "tl "
-      "torch triton "
-      "backend debug enable_fp_fusion enable_reflect_ftz grid num_ctas num_stages num_warps "
-      "options sanitize_overflow "
-      "specialization specialize_impl stream warmup");
-  return reserved.contains(name);
 }
 
 /// Breaks a long line at its shallowest comma or operator. Only text in brackets may be broken.
@@ -61,6 +42,17 @@ std::string wrapped(const std::string& code, size_t indent, int depth = 0) {
 
 }  // namespace
 
+Names::Names(const std::string& reserved)
+    : reserved_(identifiers_in(
+          "False None True and as assert async await break class continue def del elif else except "
+          "finally for from global if import in is lambda nonlocal not or pass raise return try "
+          "while "
+          "with yield "
+          "IndexError TypeError ValueError abs all any bool enumerate float int isinstance len "
+          "list "
+          "max dict min next str range self sorted sum tuple type zip " +
+          reserved)) {}
+
 std::string Names::fresh(const std::string& wanted) {
   std::string name;
   for (const char c : wanted) {
@@ -68,7 +60,7 @@ std::string Names::fresh(const std::string& wanted) {
     if (kept != '_' || (!name.empty() && name.back() != '_')) name += kept;
   }
   if (name.empty() || name[0] <= '9') name = "the_" + name;
-  if (is_reserved(name)) name += '_';
+  if (reserved_.contains(name)) name += '_';
   std::string unique = name;
   for (int copy = 2; !taken_.insert(unique).second; ++copy)
     unique = fmt::format("{}_{}", name, copy);
@@ -97,27 +89,21 @@ std::string tuple_of(const std::vector<std::string>& items) {
   return "(" + join(items) + (items.size() == 1 ? ",)" : ")");
 }
 
-std::string triton_type(DType type) {
+std::string torch_type(DType type) {
   switch (type) {
-    case DType::F32: return "tl.float32";
-    case DType::F64: return "tl.float64";
-    case DType::BF16: return "tl.bfloat16";
-    case DType::F16: return "tl.float16";
-    case DType::Int8: return "tl.int8";
-    case DType::F8E4M3:
-    case DType::F8E5M2:
-    case DType::UInt8: return "tl.uint8";
-    case DType::Int32: return "tl.int32";
-    case DType::Int64: return "tl.int64";
+    case DType::F32: return "torch.float32";
+    case DType::F64: return "torch.float64";
+    case DType::BF16: return "torch.bfloat16";
+    case DType::F16: return "torch.float16";
+    case DType::F8E4M3: return "torch.float8_e4m3fn";
+    case DType::F8E5M2: return "torch.float8_e5m2";
+    case DType::Int8: return "torch.int8";
+    case DType::UInt8: return "torch.uint8";
+    case DType::Int32: return "torch.int32";
+    case DType::Int64: return "torch.int64";
     case DType::Bool: break;
   }
-  return "tl.int1";
-}
-
-std::string torch_type(DType type) {
-  if (type == DType::F8E4M3) return "torch.float8_e4m3fn";
-  if (type == DType::F8E5M2) return "torch.float8_e5m2";
-  return type == DType::Bool ? "torch.bool" : "torch" + triton_type(type).substr(2);
+  return "torch.bool";
 }
 
 std::set<std::string> identifiers_in(const std::string& code) {
@@ -151,19 +137,28 @@ void Writer::append(const Writer& other) {
   }
 }
 
-std::string Writer::text(int depth) const {
+Writer Writer::pruned() const {
   std::set<std::string> used;
-  std::vector<std::string> kept;
+  Writer kept;
   int depth_below = 0;
   for (const Line& own : lines_ | std::views::reverse) {
     if (own.opens ? depth_below <= own.depth : !own.defines.empty() && used.erase(own.defines) == 0)
       continue;
     used.merge(identifiers_in(own.code.substr(own.defines.size())));
-    kept.push_back(own.code.empty() ? "\n" : wrapped(own.code, size_t{4} * (depth + own.depth)));
+    kept.lines_.push_back({own.depth, own.code});
     depth_below = own.depth;
   }
-  std::ranges::reverse(kept);
-  return join(kept, "");
+  std::ranges::reverse(kept.lines_);
+  return kept;
 }
 
-}  // namespace kintile::triton
+std::string Writer::text(int depth) const {
+  return join_as(
+      pruned().lines_,
+      [&](const Line& own) {
+        return own.code.empty() ? "\n" : wrapped(own.code, size_t{4} * (depth + own.depth));
+      },
+      "");
+}
+
+}  // namespace kintile::python
