@@ -16,6 +16,12 @@ void Picker::restart() {
   waiting_.clear();
   for (size_t at = family_of_.size(); at < trials_.size(); ++at) {
     family_of_.push_back(&families_[join_as(trials_[at].schedule.data().directives, shape, "")]);
+    std::set<std::string> dims;
+    for (const Directive& call : trials_[at].schedule.data().directives) {
+      if (const auto* spread = call.as<DistributeCall>())
+        dims.insert(spread->dims.begin(), spread->dims.end());
+    }
+    family_of_.back()->kin = &kins_[join_as(dims, std::identity())];
     waiting_.push_back(at);
   }
 }
@@ -55,7 +61,8 @@ void Picker::learn(size_t at) {
   const double correction = trial.usage.cycles / std::max(trial.model_cycles, 1.0);
   if (trial.usage.cycles < best_) best_correction_ = correction;
   best_ = std::min(best_, trial.usage.cycles);
-  family.correction = std::min(family.correction.value_or(inf), correction);
+  for (Family* own : {&family, family.kin})
+    own->correction = std::min(own->correction.value_or(inf), correction);
   if (trial.model_cycles > kClearLoss * best_ && trial.usage.cycles > kClearLoss * best_)
     family.losers.push_back(at);
 }
@@ -65,9 +72,13 @@ double Picker::promise(size_t at) const {
   constexpr double kWearEachTry = 0.003;
   constexpr double kWearEachTwin = 0.04;
   const Family& family = *family_of_[at];
+  // An error that is much larger than usual is likely to be the kin's own.
+  constexpr double kUsualError = 1.1;
+  const double usual =
+      best_correction_ < kUsualError ? best_correction_ : family.kin->correction.value_or(1);
   const auto twins = tries_by_estimate_.find(trials_[at].model_cycles);
   return trials_[at].model_cycles *
-         family.correction.value_or(best_correction_ * (family.tries == 0 ? kHope : 1)) *
+         family.correction.value_or(usual * (family.tries == 0 ? kHope : 1)) *
          (1 + kWearEachTry * family.tries +
           (twins == tries_by_estimate_.end() ? 0 : kWearEachTwin * twins->second));
 }

@@ -29,6 +29,7 @@ class Picker {
     int tries = 0;
     std::optional<double> correction;
     std::vector<size_t> losers;
+    Family* kin = nullptr;  ///< All the families that distribute the same dims.
   };
 
   double promise(size_t at) const;
@@ -40,7 +41,7 @@ class Picker {
   double most_steps_;
   /// Schedules with one estimate are mostly one schedule, spelt in several ways.
   std::map<double, int> tries_by_estimate_;
-  std::map<std::string, Family> families_;
+  std::map<std::string, Family> families_, kins_;
   std::vector<Family*> family_of_;
   std::deque<size_t> waiting_;
   size_t taken_ = 0;

@@ -53,6 +53,27 @@ def experts() -> kt.Algorithm:
     return kt.Algorithm("experts", inputs=[tokens, w, expert, gate], outputs=[y])
 
 
+def grouped_matmul() -> kt.Algorithm:
+    """The caller has sorted its tokens into `n` blocks, each of one expert."""
+    tokens, w, y = kt.Input("tokens", t, d), kt.Input("w", x, d, f), kt.Func("y")
+    member, expert = kt.Input("member", n, i, dtype="int32"), kt.Input("expert", n, dtype="int32")
+    y[n, i, f] = kt.sum(d, tokens[member[n, i], d] * w[expert[n], d, f])
+    return kt.Algorithm("grouped", inputs=[tokens, w, member, expert], outputs=[y])
+
+
+def latent_decoding() -> kt.Algorithm:
+    """One cache serves as both keys and values, and a short rotary part adds to the scores."""
+    q, cache = kt.Input("q", b, h, d), kt.Input("cache", b, j, d)
+    q_rotary, k_rotary = kt.Input("q_rotary", b, h, r), kt.Input("k_rotary", b, j, r)
+    score = kt.sum(d, q[b, h, d] * cache[b, j, d]) + kt.sum(
+        r, q_rotary[b, h, r] * k_rotary[b, j, r]
+    )
+    column, o = kt.Dim("column", size=d.size), kt.Func("o")
+    weight = kt.exp(score * 0.07 - kt.max(j, score * 0.07))
+    o[b, h, column] = kt.sum(j, weight / kt.sum(j, weight) * cache[b, j, column])
+    return kt.Algorithm("latent", inputs=[q, q_rotary, cache, k_rotary], outputs=[o])
+
+
 def cache_append() -> kt.Algorithm:
     new, cache = kt.Input("new", b, g, d), kt.Input("cache", b, g, j, d)
     place, y = kt.Input("place", b, dtype="int32"), kt.Func("y")

@@ -12,6 +12,9 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import kintile as kt
@@ -24,6 +27,15 @@ TRACE_ISSUE_CYCLES = 124
 TRACE_OVERHEAD_CYCLES = 350  # Before a kernel's first read, and after its last.
 # Enough for any row's blocks with f32 partial sums, which the chip's own kernel keeps narrower.
 RAISED_SRAM_BYTES = 1 << 24
+
+# A tile of bfp8 has a byte for each element, and an exponent for every 16.
+BFP8_SAVING = 2048 / 1088
+# The reports do not state these. They are the defaults of the operators and of their tests.
+ATTENTION_FIDELITY, ATTENTION_BLOCK = "HiFi2", 256
+DECODE_FIDELITY, DECODE_BLOCK, MOST_CORES_A_HEAD = "HiFi4", 512, 16
+# Fitted, as properties of the decoding kernel. Its first core merges the others' results in turn.
+DECODE_START_US = 22
+DECODE_MERGE_US_A_TILE = 2.15
 
 Row = dict[str, str]
 
@@ -42,7 +54,19 @@ def read_table(path: Path, columns: str) -> list[Row]:
         raise ValueError(f"{path} is not valid UTF-8") from None
 
 
-def trace_cycles(reads: list[Row]) -> float:
+@cache
+def reads_by_trace(folder: Path) -> dict[str, list[Row]]:
+    reads = defaultdict(list)
+    columns = "trace reader_x reader_y noc batch from_x from_y bytes"
+    for read in read_table(folder / "reads.csv", columns):
+        reads[read["trace"]].append(read)
+    return reads
+
+
+def trace_cycles(row: Row, folder: Path) -> float:
+    reads = reads_by_trace(folder)[row["trace"]]
+    if not reads:
+        raise ValueError(f"reads.csv has no read of trace {row['trace']}")
     machine = kt.Machine("wormhole", mesh=(10, 8))
     dram = set(machine.dram_routers)
     transfers = [
@@ -59,12 +83,19 @@ def trace_cycles(reads: list[Row]) -> float:
     return TRACE_OVERHEAD_CYCLES + max(kt.emulate_transfers(machine, transfers, TRACE_ISSUE_CYCLES))
 
 
-def at_fidelity(fidelity: str, folder: Path) -> Path:
+def chip(fidelity: str, dtype: str = "bf16", sram_bytes: int | None = None) -> kt.Machine:
+    """Kintile has no bfp8, so for that it runs bf16 on a chip that moves bytes so much faster."""
     if fidelity not in FIDELITIES:
         raise ValueError(f"the fidelity is '{fidelity}', not one of {', '.join(FIDELITIES)}")
-    path = folder / f"{fidelity}.toml"
-    path.write_text(re.sub(r"bf16 = \d+", f"bf16 = {FIDELITIES[fidelity]}", PRESET.read_text()))
-    return path
+    if dtype not in ("bf16", "bfp8"):
+        raise ValueError(f"the type is '{dtype}', not bf16 or bfp8")
+    text = re.sub(r"bf16 = \d+", f"bf16 = {FIDELITIES[fidelity]}", PRESET.read_text())
+    if dtype == "bfp8":
+        rate = r"(?m)^(\w+_bytes_per_cycle) = (\S+)"
+        text = re.sub(rate, lambda key: f"{key[1]} = {float(key[2]) * BFP8_SAVING}", text)
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "chip.toml")).write_text(text)
+        return kt.Machine(path, sram_bytes=sram_bytes)
 
 
 def matmul_ns(row: Row, folder: Path) -> float:
@@ -78,13 +109,77 @@ def matmul_ns(row: Row, folder: Path) -> float:
     # The chip's kernel always has two blocks of each operand in flight.
     schedule = schedule.fetch("a", buffers=2).fetch("b", buffers=2)
     sizes = {"i": int(row["m"]), "j": int(row["n"]), "k": int(row["k"])}
-    path = at_fidelity(row["fidelity"], folder)
     try:
-        report = kt.emulate(algorithm, kt.Machine(path), schedule, sizes, "bf16")
+        report = kt.emulate(algorithm, chip(row["fidelity"]), schedule, sizes, "bf16")
     except kt.ScheduleError:
-        machine = kt.Machine(path, sram_bytes=RAISED_SRAM_BYTES)
+        machine = chip(row["fidelity"], sram_bytes=RAISED_SRAM_BYTES)
         report = kt.emulate(algorithm, machine, schedule, sizes, "bf16")
     return 1e9 * report.seconds
+
+
+def attention_us(row: Row, folder: Path) -> float:
+    """Each core takes blocks of queries in turn, and reads its own keys and values."""
+    algorithm = kt.kernels.attention(causal=bool(int(row["causal"])))
+    alone = kt.Schedule(algorithm).group(1, 1).distribute(["b", "h", "i"], kt.Groups, cyclic=True)
+    schedule = alone.tile("i", ATTENTION_BLOCK).tile("j", ATTENTION_BLOCK)
+    columns = {"b": "batch", "h": "heads", "i": "seq_len", "j": "seq_len", "d": "head_dim"}
+    sizes = {dim: int(row[column]) for dim, column in columns.items()}
+    machine = chip(ATTENTION_FIDELITY, row["dtype"], RAISED_SRAM_BYTES)
+    return 1e6 * kt.emulate(algorithm, machine, schedule, sizes, "bf16").seconds
+
+
+def decode_us(row: Row, folder: Path) -> float:
+    """The query heads that share a cache are the rows of a block, and its cores split the keys."""
+    algorithm = kt.kernels.attention()
+    columns = {"b": "batch", "h": "kv_heads", "i": "q_heads", "j": "kv_len", "d": "head_dim"}
+    sizes = {dim: int(row[column]) for dim, column in columns.items()}
+    if min(sizes.values()) < 1:
+        raise ValueError(f"a row of the decoding table has a size below 1: {sizes}")
+    sizes["i"] = math.ceil(sizes["i"] / sizes["h"])
+    machine = chip(DECODE_FIDELITY, row["kv_dtype"], RAISED_SRAM_BYTES)
+    height, width = machine.mesh
+    cores = min(max(height * width // (sizes["b"] * sizes["h"]), 1), MOST_CORES_A_HEAD)
+    groups = kt.Schedule(algorithm).group(math.ceil(cores / width), min(cores, width))
+    schedule = groups.distribute(["b", "h"], kt.Groups).distribute("j", kt.Tiles, cyclic=True)
+    report = kt.emulate(algorithm, machine, schedule.tile("j", DECODE_BLOCK), sizes, "bf16")
+    merges = min(cores, math.ceil(sizes["j"] / DECODE_BLOCK)) - 1
+    tiles = math.ceil(sizes["i"] / 32) * math.ceil(sizes["d"] / 32)
+    return 1e6 * report.seconds + DECODE_START_US + merges * tiles * DECODE_MERGE_US_A_TILE
+
+
+@dataclass
+class Table:
+    predict: Callable[[Row, Path], float]
+    columns: str
+    title: str
+    label: str
+    measured: str  # Only for printing the errors.
+
+
+TABLES = {
+    "traces": Table(trace_cycles, "trace", "trace, in cycles", "trace name", "measured_cycles"),
+    "matmul": Table(
+        matmul_ns,
+        "m k n fidelity a_in b_in c_in block_m block_n block_k",
+        "matmul, in ns",
+        "m k n fidelity a_in b_in c_in",
+        "measured_ns",
+    ),
+    "wormhole_flash_attention": Table(
+        attention_us,
+        "dtype batch heads seq_len head_dim causal",
+        "FlashAttention, in us",
+        "dtype batch heads seq_len head_dim",
+        "derived_time_us",
+    ),
+    "wormhole_flash_decode": Table(
+        decode_us,
+        "kv_dtype batch q_heads kv_heads kv_len head_dim",
+        "flash decoding, in us",
+        "batch kv_len head_dim",
+        "derived_time_us",
+    ),
+}
 
 
 def scatter(points: list[tuple[float, float]], width: int = 60, height: int = 20) -> str:
@@ -118,26 +213,21 @@ def show(title: str, names: list[str], measured: list[str], predicted: list[floa
 
 
 def run(folder: Path, as_json: bool) -> None:
-    traces = read_table(folder / "traces.csv", "trace")
-    reads = defaultdict(list)
-    columns = "trace reader_x reader_y noc batch from_x from_y bytes"
-    for read in read_table(folder / "reads.csv", columns):
-        reads[read["trace"]].append(read)
-    columns = "m k n fidelity a_in b_in c_in block_m block_n block_k"
-    products = read_table(folder / "matmul.csv", columns)
-    if empty := [row["trace"] for row in traces if row["trace"] not in reads]:
-        raise ValueError(f"reads.csv has no read of trace {empty[0]}")
-
-    cycles = [trace_cycles(reads[row["trace"]]) for row in traces]
-    with tempfile.TemporaryDirectory() as scratch:
-        times = [matmul_ns(row, Path(scratch)) for row in products]
+    tables = {
+        name: read_table(path, table.columns)
+        for name, table in TABLES.items()
+        if (path := folder / f"{name}.csv").exists()
+    }
+    if not tables:
+        raise ValueError(f"{folder} has none of {', '.join(f'{name}.csv' for name in TABLES)}")
+    found = {name: [TABLES[name].predict(row, folder) for row in tables[name]] for name in tables}
     if as_json:
-        print(json.dumps({"traces": cycles, "matmul": times}))
+        print(json.dumps(found))
         return
-    names = [f"{row['trace']} {row.get('name', '')}" for row in traces]
-    show("trace, in cycles", names, [row.get("measured_cycles", "") for row in traces], cycles)
-    names = ["{m}x{k}x{n} {fidelity} {a_in} {b_in} {c_in}".format(**row) for row in products]
-    show("matmul, in ns", names, [row.get("measured_ns", "") for row in products], times)
+    for name, rows in tables.items():
+        table = TABLES[name]
+        labels = [" ".join(row.get(column, "") for column in table.label.split()) for row in rows]
+        show(table.title, labels, [row.get(table.measured, "") for row in rows], found[name])
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ embed_files(KINTILE_TRITON_SUPPORT STEM targets/triton/support/*.py)
 file(READ targets/triton/worker.py KINTILE_TRITON_WORKER)
 configure_file(targets/triton/support_text.cpp.in triton_support_text.cpp @ONLY)
 file(READ targets/ttlang/support.py KINTILE_TTLANG_SUPPORT)
+# The first imports serve only mypy.
+string(REGEX REPLACE "^(from [^\n]*\n)+\n" "" KINTILE_TTLANG_SUPPORT "${KINTILE_TTLANG_SUPPORT}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS targets/ttlang/support.py)
 configure_file(targets/ttlang/support_text.cpp.in ttlang_support_text.cpp @ONLY)
 

@@ -47,7 +47,7 @@ class StagePasses {
   };
 
   MappingKey mapping_key(const Nest& nest, const Program& program) const {
-    return {nest, mask_of(program) != kNone, may_fix_blocks_ && nest.may_fix_blocks};
+    return {nest, program.graph, mask_of(program) != kNone, may_fix_blocks_ && nest.may_fix_blocks};
   }
 
   const Target& target_;

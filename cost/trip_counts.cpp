@@ -24,8 +24,10 @@ std::vector<TileSample::Part> parts_of(const TileWork& work, bool by_position) {
     if (like == parts.end()) like = parts.insert(like, {box, 0});
     ++like->count;
     // The middle one stands for a run best.
-    if (by_position && static_cast<int>(like->count) % 2 == 0)
-      like->box = work.items[at - static_cast<size_t>(like->count) / 2 + at / step % 2].box;
+    if (by_position)
+      like->box =
+          work.items[at - static_cast<size_t>(like->count - static_cast<double>(at / step % 2)) / 2]
+              .box;
   }
   return parts;
 }
@@ -45,23 +47,6 @@ double stretch_in_step(const MappedStage& stage, NodeId fully_masked) {
     if (differ && split.axis != Groups && !stage.traits.shared_memory) tiles *= split.parts;
   }
   return 1 + kEachDoubling * std::log2(tiles);
-}
-
-/// Gives each part the work items of its group that have its id, or an even sample of them.
-void add_peers(const Mapping& mapping, const TileWork& own, std::vector<TileSample::Part>& parts) {
-  constexpr size_t kMostPeers = 32;
-  for (TileSample::Part& part : parts) {
-    const int64_t id = std::ranges::find(own.items, part.box, &WorkItem::box)->id;
-    std::vector<const Box*> all;
-    for (const TileWork& work : mapping.tiles) {
-      if (work.coords.position(Groups) != own.coords.position(Groups)) continue;
-      const auto item = std::ranges::lower_bound(work.items, id, {}, &WorkItem::id);
-      if (item != work.items.end() && item->id == id) all.push_back(&item->box);
-    }
-    const size_t taken = std::min(all.size(), kMostPeers);
-    for (size_t at = 0; at < taken; ++at)
-      part.peers.push_back(*all[at * (all.size() - 1) / std::max<size_t>(taken - 1, 1)]);
-  }
 }
 
 /// True if the mask is `owner[j] == i`, so that each `j` is seen by just one `i`.
@@ -110,9 +95,9 @@ TileSample sample_tiles(const Program& program, const Mapping& mapping) {
                                   std::ranges::max_element(whole) - whole.begin()}) {
     sample.busiest.push_back(
         {parts_of(mapping.tiles[tile], fully_masked != kNone),
-         std::min<double>(total / visible[tile], static_cast<double>(visible.size())), cols});
+         std::min<double>(total / visible[tile], static_cast<double>(visible.size())), cols,
+         static_cast<size_t>(tile)});
     if (band->empty()) continue;
-    add_peers(mapping, mapping.tiles[tile], sample.busiest.back().parts);
     for (TileSample::Part& part : sample.busiest.back().parts) part.band = band;
   }
   return sample;
@@ -169,10 +154,9 @@ TripCounts::TripCounts(const MappedStage& stage, const TileSample::Part& part)
     Extents cell = cell_in(begin->body);
     const int var = stage.nest.loops[scope.loop].var;
     if (part.band && begin->fully_masked == mask_of(program) && stage.traits.exact_rates) {
-      const MaskedSteps steps = count_masked_steps(stage, *part.band, var, box_, part.peers, cell);
-      weights_[begin->body] = part.count * steps.visible;
-      unmasked_[begin->body] = steps.unmasked;
-      stretch_ = steps.stretch;
+      const auto [visible, unmasked] = BandBlocks(*part.band, var, cell).shares_of(box_);
+      weights_[begin->body] = part.count * visible;
+      unmasked_[begin->body] = unmasked;
       continue;
     }
     int64_t& own = cell[var];

@@ -1,7 +1,7 @@
 // Counts in closed form how often one tile runs each instruction, and on blocks of which sizes.
 #pragma once
 
-#include "cost/masked_steps.h"
+#include "cost/band.h"
 
 namespace kintile {
 
@@ -10,8 +10,6 @@ struct TileSample {
   struct Part {
     Box box;
     double count;  ///< Of the tile's work items that are like it.
-    /// Under a band: the work items that its group runs at the same time.
-    std::vector<Box> peers{};
     std::shared_ptr<const Band> band{};
   };
   struct Tile {
@@ -20,6 +18,7 @@ struct TileSample {
     double like_it;
     /// The columns of the mesh up to the last that has work.
     int cols;
+    size_t work = 0;  ///< In Mapping::tiles.
   };
 
   std::vector<Tile> busiest;
@@ -55,8 +54,6 @@ class TripCounts {
 
   /// The share of a scope's blocks that a Compute needs no mask for.
   double unmasked_share(const Compute& compute, int scope) const;
-  /// See MaskedSteps.
-  double stretch() const { return stretch_; }
 
   /// How much more often than the rest of its scope an instruction runs, if it is part of a test
   /// that skips blocks.
@@ -92,7 +89,6 @@ class TripCounts {
 
   const MappedStage& stage_;
   Box box_;
-  double stretch_ = 1;
   std::map<int, double> unmasked_;  ///< By scope, under a band.
   std::vector<Sizes> loops_;
   std::vector<std::pair<int, double>>

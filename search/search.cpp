@@ -120,10 +120,15 @@ class StageSearch {
     const std::vector<Directives> orders = space_.orders();
     std::vector<Directives> distributions = space_.distributions();
     distributions.resize(std::min(effort_.distributions, distributions.size()));
+    const std::vector<Directives> first_orders = space_.first_orders();
     std::vector<Tried> tried;
     for (const Directives& distribution : distributions) {
-      const Directives calls = joined(distribution, orders[0]);
-      tried.push_back({try_derived(joined(calls, extras)), distribution, calls});
+      Tried& best = tried.emplace_back(Tried{inf, distribution, joined(distribution, orders[0])});
+      for (const Directives& order : first_orders) {
+        const Directives calls = joined(distribution, order);
+        const double cycles = try_derived(joined(calls, extras));
+        if (cycles < best.cycles) best = {cycles, distribution, calls};
+      }
     }
     std::ranges::stable_sort(tried, {}, &Tried::cycles);
     tried.resize(std::min(tried.size(), effort_.finalists));

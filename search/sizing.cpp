@@ -1,6 +1,7 @@
 #include "search/sizing.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "dsl/arrays.h"
 #include "support/interrupt.h"
@@ -18,6 +19,18 @@ std::vector<int64_t> make_ladder(int64_t span, int64_t grain) {
     sizes.insert(round_up(ceil_div(span, blocks), grain));
   }
   for (int64_t size = 1; size < span; size *= 2) sizes.insert(size);
+  return {sizes.begin(), sizes.end()};
+}
+
+/// Sizes that give each of `parts` the same number of blocks: one, or else an even number, as they
+/// are dealt back and forth.
+std::vector<int64_t> dealt_ladder(int64_t span, int64_t parts, int64_t grain) {
+  std::set<int64_t, std::greater<>> sizes;
+  for (int64_t rounds = 1; sizes.empty() || *sizes.rbegin() > grain;
+       rounds = round_up(rounds + 1 + rounds / 4, 2)) {
+    const int64_t size = ceil_div(span, parts * rounds);
+    sizes.insert({size, round_up(size, grain)});
+  }
   return {sizes.begin(), sizes.end()};
 }
 
@@ -63,6 +76,16 @@ Sizing::Sizing(CandidateEvaluator& evaluator, const CandidateEvaluator::Structur
                                              ? powers_of_two(span / unit)
                                              : make_ladder(span / unit, ceil_div(grain, unit)),
                                          kNone});
+    for (const Split& split : whole.mapping().splits) {
+      if (!split.cyclic || is_batch || unit > 1 || (split.set & vars) == 0 ||
+          evaluator.traits().shared_memory)
+        continue;
+      // The blocks of the other variables fill the rounds too.
+      const auto others = static_cast<int64_t>(
+          std::min(volume(stage.graph.whole_box(), split.set & ~vars), 0x1p30));
+      open.ladder = dealt_ladder(stage.graph.vars[*Members{vars}].size,
+                                 split.parts / std::gcd<int64_t>(split.parts, others), grain);
+    }
     if (grained) {
       const int64_t step = (vars & *grained) != 0 ? grain : span / unit > 1 ? 0 : 1;
       open.ladder[0] = round_up(open.ladder[0], std::max<int64_t>(step, 1));

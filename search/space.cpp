@@ -5,6 +5,7 @@
 #include "compiler/analysis/masks.h"
 #include "compiler/analysis/price.h"
 #include "compiler/distribute/grid.h"
+#include "dsl/arrays.h"
 
 namespace kintile {
 namespace {
@@ -101,15 +102,14 @@ int64_t StageSpace::parts_along(Axis axis, const GroupCall& shape) const {
   return known->second[static_cast<size_t>(axis)];
 }
 
-/// Whether it spreads over groups, whether it spreads inside them, whether tiles must reduce, and
-/// whether it is cyclic.
+/// Whether it spreads over groups, whether it spreads inside them, and whether tiles must reduce.
 int StageSpace::family_of(const Directives& distribution) const {
   int family = 0;
   for (const Directive& directive : distribution) {
     const auto* call = directive.as<DistributeCall>();
     if (call)
-      family |= (call->axis == Groups ? 1 : 2) |
-                ((vars_of(call->dims) & stage_.reduced) != 0 ? 4 : 0) | (call->cyclic ? 8 : 0);
+      family |=
+          (call->axis == Groups ? 1 : 2) | ((vars_of(call->dims) & stage_.reduced) != 0 ? 4 : 0);
   }
   return family;
 }
@@ -219,9 +219,8 @@ std::optional<Directives> StageSpace::dealt_cyclically(Directives calls) const {
   for (Directive& directive : calls) {
     auto* call = std::get_if<DistributeCall>(&directive.call);
     const VarSet vars = call ? vars_of(call->dims) : 0;
-    if ((vars & cut_together_) == 0) continue;
-    if (found || (vars & stage_.reduced) != 0) return {};
-    found = call;
+    if ((vars & cut_together_ & stage_.reduced) != 0) return {};
+    if ((vars & cut_together_) != 0 && !found) found = call;
   }
   if (!found) return {};
   found->cyclic = true;
@@ -230,10 +229,10 @@ std::optional<Directives> StageSpace::dealt_cyclically(Directives calls) const {
 
 std::vector<Directives> StageSpace::distributions() const {
   if (traits_.grid_of_blocks) return grids();
-  std::vector<std::pair<double, Directives>> ranked;
+  std::vector<std::pair<double, Directives>> ranked, dealt;
   const auto add = [&](Directives calls) {
     if (const std::optional<Directives> cyclic = dealt_cyclically(calls))
-      ranked.emplace_back(rough_cycles(*cyclic), *cyclic);
+      dealt.emplace_back(rough_cycles(*cyclic), *cyclic);
     ranked.emplace_back(rough_cycles(calls), std::move(calls));
   };
   const std::vector<Dims> over_all_groups = over_groups();
@@ -271,10 +270,44 @@ std::vector<Directives> StageSpace::distributions() const {
     const bool is_twin = ++alike[cycles] > kMostAlike;
     (leads ? firsts : is_twin ? twins : others).push_back(std::move(calls));
   }
+  // The rough count cannot set cyclic parts against runs, so the best few of each get a turn.
+  constexpr size_t kFirstDealt = 2;
+  constexpr size_t kMostDealt = 10;
+  std::ranges::stable_sort(dealt, {}, &std::pair<double, Directives>::first);
+  dealt.erase(std::ranges::unique(dealt, {}, &std::pair<double, Directives>::first).begin(),
+              dealt.end());
+  for (size_t at = 0; at < std::min(dealt.size(), kMostDealt); ++at) {
+    std::vector<Directives>& list = at < kFirstDealt ? firsts : others;
+    list.insert(at < kFirstDealt
+                    ? list.end()
+                    : list.begin() + static_cast<std::ptrdiff_t>(std::min(3 * at, list.size())),
+                dealt[at].second);
+  }
   // A single tile is the best for a small problem, and the best at saying why nothing fits.
   if (!is_pinned || ranked.empty())
     firsts.insert(firsts.begin(), {{is_pinned ? whole : GroupCall{1, 1}}});
   return joined(joined(std::move(firsts), others), twins);
+}
+
+std::optional<StageSpace::Dims> StageSpace::order_for_tables() const {
+  VarSet picking = 0;
+  for (const NodeId id : live_) {
+    const Node& node = stage_.graph[id];
+    for (const NodeId index : node.kind == Kind::Gather ? node.operands : std::vector<NodeId>())
+      picking |= stage_.graph[index].has_data ? stage_.graph[index].free & ~stage_.reduced : 0;
+  }
+  if (picking == 0 || reduced_.empty() || !traits_.copies_on_tile) return {};
+  Dims order = joined(joined(batch_, kept_), reduced_);
+  std::ranges::stable_partition(
+      order, [&](const std::string& dim) { return (vars_of({dim}) & picking) == 0; });
+  return order;
+}
+
+std::vector<Directives> StageSpace::first_orders() const {
+  std::vector<Directives> firsts{orders()[0]};
+  if (const std::optional<Dims> order = order_for_tables())
+    firsts.push_back(missing_loops({}, *order));
+  return firsts;
 }
 
 std::vector<Directives> StageSpace::orders() const {
@@ -299,19 +332,7 @@ std::vector<Directives> StageSpace::orders() const {
     std::ranges::stable_partition(reduced, [&](const std::string& dim) { return dim == first; });
     add_once(orders, joined(joined(batch_, kept_), reduced));
   }
-  // Inside the reduction, a loop that only picks rows of a table finds them on the tile.
-  VarSet picking = 0;
-  for (const NodeId id : traits_.copies_on_tile ? live_ : std::vector<NodeId>()) {
-    const Node& node = stage_.graph[id];
-    for (const NodeId index : node.kind == Kind::Gather ? node.operands : std::vector<NodeId>())
-      picking |= stage_.graph[index].has_data ? stage_.graph[index].free & ~stage_.reduced : 0;
-  }
-  if (picking != 0 && !reduced_.empty()) {
-    Dims order = joined(joined(batch_, kept_), reduced_);
-    std::ranges::stable_partition(
-        order, [&](const std::string& dim) { return (vars_of({dim}) & picking) == 0; });
-    add_once(orders, order);
-  }
+  if (const std::optional<Dims> order = order_for_tables()) add_once(orders, *order);
   // A program pipelines only its innermost loop, which should therefore be the longest.
   if (traits_.grid_of_blocks) {
     Dims reduced = reduced_;
@@ -398,7 +419,7 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
       extents[var] =
           is_last && taken == parts ? std::ceil(extents[var] / taken) : extents[var] / taken;
       if (call.axis != Groups) in_group[var] *= taken;
-      if (call.cyclic) dealt |= bit(var);
+      dealt |= call.cyclic ? bit(var) : 0;
       tiles *= taken;
       parts /= taken;
     }
@@ -435,6 +456,13 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
     double bytes =
         share(node.free) * static_cast<double>(element_bytes(pipeline_.tensors[node.ref].type));
     double sharing = 1;
+    // A table that is kept on the tile is read once, however often its rows are picked.
+    const StoredTensor& tensor = pipeline_.tensors[node.ref];
+    if (node.kind == Kind::Gather && traits_.copies_on_tile) {
+      bytes *= std::min(
+          static_cast<double>(element_count(tensor.shape)) / volume(graph.whole_box(), node.free),
+          1.0);
+    }
     for (const int var : Members{all & ~node.free}) {
       if (!has(stage_.reduced, var)) bytes *= std::ceil(extents[var] / block);
       if (!traits_.shared_memory) sharing *= in_group[var];
@@ -453,6 +481,12 @@ double StageSpace::rough_cycles(const Directives& distribution) const {
   };
   bool uneven = false;
   for (const int var : Members{cut_together_}) uneven |= is_uneven(var);
+  // Dealt blocks differ less, but the more tiles share them, the longer most wait for the last.
+  for (const int var : Members{cut_together_ & dealt}) {
+    const double waiting = 1 + std::min(in_group[var] / 20, 1.0);
+    matrix *= waiting;
+    vector *= waiting;
+  }
   if (uneven) matrix *= 2;
   constexpr double kTieBreak = 0.05;
   return std::max({matrix, vector, port, dram}) + reducing +

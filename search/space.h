@@ -19,6 +19,8 @@ class StageSpace {
   /// Tile calls for every dim. The first is the usual order: outputs outside, reductions inside.
   std::vector<Directives> orders() const;
 
+  /// Those by which distributions are ranked.
+  std::vector<Directives> first_orders() const;
   /// Rotate calls that could turn a distribution's multicasts into shifts.
   std::vector<Directive> rotations(const Directives& distribution) const;
 
@@ -46,6 +48,8 @@ class StageSpace {
   std::vector<Directives> grids() const;
   /// The calls, with the first that cuts a mask's kept side made cyclic. Empty if there is none.
   std::optional<Directives> dealt_cyclically(Directives calls) const;
+  /// With the loops that only pick rows of a table innermost, so that they find them on the tile.
+  std::optional<Dims> order_for_tables() const;
   std::vector<Dims> over_groups() const;
   std::vector<Directives> within_group(int64_t rows, int64_t cols) const;
   VarSet vars_of(const Dims& dims) const;

@@ -151,8 +151,9 @@ std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split) {
   return blocks;
 }
 
-MappingKey::MappingKey(const Nest& nest, bool has_mask, bool may_fix_blocks)
+MappingKey::MappingKey(const Nest& nest, const Graph& graph, bool has_mask, bool may_fix_blocks)
     : group(nest.group_rows, nest.group_cols), is_masked(has_mask), may_be_fixed(may_fix_blocks) {
+  for (const Var& var : graph.vars) var_sizes.push_back(var.size);
   VarSet cyclic = 0;
   for (const Spread& spread : nest.spreads) {
     spreads.emplace_back(spread.vars, spread.axis, spread.cyclic);

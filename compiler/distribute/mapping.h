@@ -60,9 +60,9 @@ struct Mapping {
 OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target& target,
                              const Graph& graph, NodeId fully_masked);
 
-/// What `map_stage` reads of a Nest.
+/// What `map_stage` reads of a Nest and a lowered Graph.
 struct MappingKey {
-  MappingKey(const Nest& nest, bool has_mask, bool may_fix_blocks);
+  MappingKey(const Nest& nest, const Graph& graph, bool has_mask, bool may_fix_blocks);
 
   std::pair<int64_t, int64_t> group;
   std::vector<std::tuple<std::vector<int>, Axis, bool>> spreads;
@@ -71,6 +71,7 @@ struct MappingKey {
   bool may_be_fixed;
   /// Of the loops whose sizes matter: all if blocks may be fixed, and else the cyclic ones.
   std::vector<std::pair<int, int64_t>> sizes;
+  Shape var_sizes;  ///< Lowering may add variables.
 
   auto operator<=>(const MappingKey&) const = default;
 };

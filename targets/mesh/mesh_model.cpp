@@ -4,6 +4,7 @@
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
 #include "machine/topology.h"
+#include "targets/mesh/lockstep.h"
 #include "targets/mesh/mesh_model.h"
 #include "targets/mesh/turns.h"
 
@@ -61,6 +62,7 @@ class MeshModel {
       cost.paced = own.busy(pace_);
       if (is_mixed(scope)) waits_ += cost.work - cost.paced;
     }
+    step_through_band();
     double steps = 0;
     for (size_t at = 0; at < totals_.size(); ++at) {
       const Instruction& instruction = program_.code[at];
@@ -79,7 +81,6 @@ class MeshModel {
 
  private:
   void count(const TripCounts& trips) {
-    double work = 0;
     for (int at = 0; at < std::ssize(totals_); ++at) {
       const Instruction& instruction = program_.code[at];
       Totals& totals = totals_[at];
@@ -87,7 +88,6 @@ class MeshModel {
         const Price& price = stage_.prices[*compute];
         const double unmasked =
             price.masked_ops.empty() ? 0 : trips.unmasked_share(*compute, instruction.scope);
-        work -= totals.amount;
         trips.for_each_size(
             instruction.scope, compute->vars(), [&](const Extents& extents, double runs) {
               totals.runs += runs;
@@ -97,7 +97,6 @@ class MeshModel {
                 totals.amount += runs * unmasked *
                                  compute_cycles(program_, *compute, price, machine_, extents, true);
             });
-        work += totals.amount;
         continue;
       }
       const Window* window = window_of(instruction);
@@ -113,8 +112,47 @@ class MeshModel {
                          static_cast<double>(element_bytes(buffer.type));
       });
     }
-    own_work_ += work;
-    work_in_step_ += work * trips.stretch();
+  }
+
+  /// The one loop that a band cuts short, if it holds no other.
+  int band_scope() const {
+    int found = kNone;
+    for (const Instruction& instruction : program_.code) {
+      const auto* begin = instruction.as<LoopBegin>();
+      if (!begin || begin->fully_masked == kNone) continue;
+      if (begin->fully_masked != mask_of(program_) ||
+          (found != kNone && !program_.is_within(begin->body, found)))
+        return kNone;
+      if (tile_.parts[0].band->contains(stage_.nest.loops[program_.scopes[begin->body].loop].var))
+        found = begin->body;
+    }
+    return found;
+  }
+
+  void step_through_band() {
+    const int scope = tile_.parts[0].band ? band_scope() : kNone;
+    if (scope == kNone) return;
+    const BandBlocks band(*tile_.parts[0].band, stage_.nest.loops[program_.scopes[scope].loop].var,
+                          blocking_.extents_in(scope));
+    TransferTimes times{.slots = kMaxBuffers};
+    for (int at = 0; at < std::ssize(totals_); ++at) {
+      const Instruction& instruction = program_.code[at];
+      if (const auto* reduce = instruction.as<Reduce>())
+        times.each_combine += (reduce->to_all ? 3 : 1) * chain_cycles(totals_[at].each(), 1) / 2;
+      const auto* load = instruction.as<Load>();
+      if (!load || instruction.scope != scope || load->source != kNone) continue;
+      const double bytes = totals_[at].each();
+      times.shift = std::max(times.shift, chain_cycles(bytes, 1));
+      times.load =
+          std::max(times.load, chain_cycles(bytes, 1) + request_cycles_ * congestion() +
+                                   machine_.dram.port.latency_cycles + dram_cycles(bytes, 1));
+      times.each_stop =
+          std::max(times.each_stop, (spread_cycles(bytes, 17) - spread_cycles(bytes, 1)) / 16);
+      times.slots = std::min(times.slots, blocking_.num_stages(load->buffer));
+      times.is_shared |= sharing_count(stage_, load->buffer) > 1;
+    }
+    lockstep_ = run_in_step(stage_, blocking_, scope, band, tile_.work, times);
+    if (lockstep_.group_blocks > 0) masked_scope_ = scope;
   }
 
   double congestion() const { return network_.back_pressure ? constants_.back_pressure : 1; }
@@ -252,10 +290,11 @@ class MeshModel {
       held_cycles_[window.source] += copying;
       return note_buffering(window.buffer, copying + held_cycles_[window.buffer]);
     }
-    const double tiles = tiles_running(instruction.first_part_only);
+    const double tiles = instruction.scope == masked_scope_
+                             ? std::max(lockstep_.all_blocks / totals.runs, 1.0)
+                             : tiles_running(instruction.first_part_only);
     const double num_stages = num_stages_of(window.buffer);
-    const double sharing =
-        std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles);
+    double sharing = std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles);
     const bool shifts = instruction.as<Load>() && sharing > 1 &&
                         may_shift(stage_, window.buffer, static_cast<int>(num_stages));
     double first_hand = 1 / sharing;
@@ -264,6 +303,10 @@ class MeshModel {
       const auto shards = static_cast<double>(stage_.mapping.shard_count(
           stage_.nest.loops[program_.scopes[program_.buffers[window.buffer].scope].loop]));
       if (shards > sharing) first_hand *= (shards + sharing - 1) / shards;
+    }
+    if (instruction.scope == masked_scope_ && sharing > 1) {
+      first_hand = lockstep_.fetched_blocks / lockstep_.group_blocks;
+      if (!shifts) sharing = 1 / first_hand;
     }
     const Placement* placement = stage_.placements.find(window.tensor);
     const double source_bytes = totals.amount * tiles * first_hand;
@@ -369,7 +412,8 @@ class MeshModel {
     waits_ += each + (num_stages == 1 ? (totals.runs - 1) * exposed : 0);
     last_step_ += shown;
     costs_[scope].reduces += totals.runs * shown;
-    note_buffering(reduce.buffer, totals.runs * latency);
+    // One ring at a time goes through the buffer that receives the pieces.
+    note_buffering(reduce.buffer, totals.runs * latency * (is_ring ? num_stages : 1));
   }
 
   /// Tiles that share no load drift apart, so the first store while the last still work.
@@ -405,7 +449,8 @@ class MeshModel {
     const double start =
         first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
     double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
-    if (own_work_ > 0) computing *= work_in_step_ / own_work_;
+    if (masked_scope_ != kNone)
+      computing = lockstep_.cycles - std::min(first_latency_, lockstep_.cycles / 2);
     // Nothing is loaded ahead into memory that another buffer still has.
     if (const std::optional<Overlay>& overlay = blocking_.overlay();
         overlay && overlay->innermost_handover() != kNone)
@@ -448,7 +493,8 @@ class MeshModel {
   double waits_ = 0;              ///< Cycles for which it idles.
   double burst_cycles_ = 0, ahead_cycles_ = 0, longest_reduce_ = 0, column_bytes_ = 0;
   double store_backlog_ = 0, relay_cycles_ = 0, dram_latency_ = 0;
-  double own_work_ = 0, work_in_step_ = 0;
+  int masked_scope_ = kNone;  ///< If not kNone, `lockstep_` has its loop's time and traffic.
+  Lockstep lockstep_;
   double bytes_in_ = 0, bytes_out_ = 0;
   double first_latency_ = 0, first_queue_ = 0, first_bytes_ = 0;
   double own_last_store_ = 0, last_step_ = 0, last_store_ = 0, last_stored_bytes_ = 0,

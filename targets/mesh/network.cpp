@@ -60,6 +60,11 @@ void Network::start(Message message, const std::vector<int>& tasks, int id, doub
   Flight& flight = flights_[slot];
   flight.packets =
       static_cast<int>(std::clamp<int64_t>(ceil_div(message.bytes, packet_bytes), 1, enough));
+  const int64_t buffer = machine_.network.buffer_bytes;
+  flight.links_filled =
+      buffer == 0 ? 1
+                  : std::clamp<size_t>(ceil_div(std::min(message.bytes, packet_bytes), buffer), 1,
+                                       Packet().held.size());
   flight.message = std::move(message);
   flight.id = id;
   flight.phase = relayed ? Phase::WaitsForRelay : Phase::Direct;
@@ -192,14 +197,7 @@ void Network::cross(Packet& packet, int id, bool holds, double now) {
 
   // The link that closes a ring has room for any number, or the ring could lock up.
   link.is_held = holds && !link.wraps && flights_[packet.flight].holds_links;
-  const NetworkSpec& network = machine_.network;
-  const double routers =
-      network.buffer_bytes == 0
-          ? 1
-          : std::ceil(std::min(packet.bytes, static_cast<double>(network.packet_bytes)) /
-                      static_cast<double>(network.buffer_bytes));
-  release(packet, link.is_held ? std::min(static_cast<size_t>(routers), packet.held.size()) - 1 : 0,
-          start, now);
+  release(packet, link.is_held ? flights_[packet.flight].links_filled - 1 : 0, start, now);
   if (!link.is_held) return wake(id, now);
   std::shift_right(packet.held.begin(), packet.held.end(), 1);
   packet.held[0] = id;

@@ -44,7 +44,8 @@ class Network {
     std::vector<Hop> hops;
     std::vector<Party> parties;
     int packets = 0;
-    int under_way = 0;  ///< Counting the copies that a multicast makes.
+    size_t links_filled = 1;  ///< By a packet that waits. One of ours may stand for several.
+    int under_way = 0;        ///< Counting the copies that a multicast makes.
     double last_arrival = 0;
   };
 

@@ -1,3 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import ttl
 import ttnn
@@ -9,40 +12,40 @@ _SIMULATED = not hasattr(ttl, "CompilerOptions")
 class _Adapted:
     """A namespace with some of its members replaced."""
 
-    def __init__(self, space, **members):
+    def __init__(self, space: object, **members: object) -> None:
         self.__dict__.update(members, _space=space)
 
-    def __getattr__(self, name):
+    def __getattr__(self, name: str) -> object:
         return getattr(self._space, name)
 
 
-def _as_the_compiler_has_it(sim):
-    """The kernels below are spelt for TT-Lang's compiler. Its simulator spells a few calls otherwise."""
+def _as_the_compiler_has_it(sim: "Any") -> _Adapted:
+    """The kernels are spelt for TT-Lang's compiler. Its simulator spells a few calls otherwise."""
 
-    def reduction(function):
-        def reduce(block, dims):
+    def reduction(function: "Callable[..., object]") -> "Callable[..., object]":
+        def reduce(block: "Any", dims: list[int]) -> object:
             shape = [1 if dim in dims else size for dim, size in enumerate(block.shape)]
             return function(block, dims, shape)
 
         return reduce
 
-    def fill(value, shape, dtype):
+    def fill(value: float, shape: tuple[int, int], dtype: object) -> object:
         values = torch.full((32 * shape[0], 32 * shape[1]), value, dtype=torch.float32)
         tiled = ttnn.from_torch(values, dtype=dtype, layout=ttnn.TILE_LAYOUT)
         return type(sim.block.fill(0.0, (1, 1))).from_tensor(tiled)
 
-    def typecast(block, dtype):
+    def typecast(block: "Any", dtype: object) -> object:
         # The simulator computes in f32 throughout.
         if not block.is_temporary:
             block.mark_store_read_complete()
         return block
 
-    class Pipe(sim.Pipe):
+    class Pipe(sim.Pipe):  # type: ignore[misc]
         """The simulator would give pipes with the same ends one queue."""
 
         __eq__, __hash__ = object.__eq__, object.__hash__
 
-        def __deepcopy__(self, memo):
+        def __deepcopy__(self, memo: object) -> "Pipe":
             return self
 
     return _Adapted(
@@ -63,20 +66,20 @@ if _SIMULATED:
     ttl = _as_the_compiler_has_it(ttl)
 
 
-def _pipe_net(*pipes):
+def _pipe_net(*pipes: object) -> object:
     return ttl.PipeNet(list(pipes))
 
 
-def _scalar(value):
+def _scalar(value: float) -> torch.Tensor:
     return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
 
 
-def _signed(condition):
+def _signed(condition: torch.Tensor) -> torch.Tensor:
     """The chip has no select, so a bool is an infinity, and min and max choose."""
     return torch.where(condition, INF, NEG_INF)
 
 
-def _checked(tensor, name, shape, dtype):
+def _checked(tensor: object, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"'{name}' must be a torch.Tensor, not {type(tensor).__name__}")
     if tensor.shape != shape:
@@ -88,8 +91,8 @@ def _checked(tensor, name, shape, dtype):
     return tensor.detach().cpu().to(dtype)
 
 
-def _params(given, defaults):
-    values = {**defaults, **given}
+def _params(given: "dict[str, Any]", defaults: dict[str, float | None]) -> list[torch.Tensor]:
+    values: dict[str, Any] = {**defaults, **given}
     for name, value in values.items():
         if name not in defaults:
             raise TypeError(f"there is no param '{name}'; the params are {list(defaults)}")
@@ -98,14 +101,14 @@ def _params(given, defaults):
     return [_scalar(float(value)) for value in values.values()]
 
 
-def _indices(sizes, matrix):
+def _indices(sizes: tuple[int, ...], matrix: tuple[int, ...]) -> list[torch.Tensor]:
     """One tensor for each variable. In a matrix's padding, the last index repeats."""
     padded = (*sizes[:-2], *matrix)
     lines = [torch.arange(n).clamp(max=size - 1) for n, size in zip(padded, sizes, strict=True)]
     return [line.reshape(-1, *[1] * (len(lines) - 1 - at)) for at, line in enumerate(lines)]
 
 
-_operations = {}
+_operations: "dict[object, Callable[..., None]]" = {}
 
 
 class _Chip:
@@ -114,19 +117,26 @@ class _Chip:
     `sizes` are those of an array's variables, and `matrix` has the last two with their padding.
     """
 
-    def __init__(self, device):
+    def __init__(self, device: object) -> None:
         self.device, self.is_own = device, device is None
 
-    def __enter__(self):
+    def __enter__(self) -> "_Chip":
         if self.is_own:
             self.device = ttnn.open_device(device_id=0)
         return self
 
-    def __exit__(self, *failure):
+    def __exit__(self, *failure: object) -> None:
         if self.is_own:
             ttnn.close_device(self.device)
 
-    def table(self, formula, sizes, matrix, dtype, in_l1=False):
+    def table(
+        self,
+        formula: "Callable[..., torch.Tensor]",
+        sizes: tuple[int, ...],
+        matrix: tuple[int, int],
+        dtype: object,
+        in_l1: bool = False,
+    ) -> object:
         values = formula(*_indices(sizes, matrix)).float().expand(*sizes[:-2], *matrix)
         return ttnn.from_torch(
             values.reshape(-1, matrix[1]).contiguous(),
@@ -136,11 +146,13 @@ class _Chip:
             memory_config=ttnn.L1_MEMORY_CONFIG if in_l1 else ttnn.DRAM_MEMORY_CONFIG,
         )
 
-    def empty(self, *layout, **options):
+    def empty(self, *layout: "Any", **options: bool) -> object:
         return self.table(lambda *indices: torch.zeros(()), *layout, **options)
 
-    def upload(self, tensor, index, *layout, **options):
-        def elements(*indices):
+    def upload(
+        self, tensor: torch.Tensor, index: "Callable[..., Any]", *layout: "Any", **options: bool
+    ) -> object:
+        def elements(*indices: torch.Tensor) -> torch.Tensor:
             # An index is out of range only where a select discards the element.
             axes = zip(index(*indices), tensor.shape, strict=True)
             values = tensor[tuple(torch.as_tensor(at).clamp(0, size - 1) for at, size in axes)]
@@ -148,14 +160,28 @@ class _Chip:
 
         return self.table(elements, *layout, **options)
 
-    def download(self, array, index, sizes, matrix, shape, dtype):
+    def download(
+        self,
+        array: object,
+        index: "Callable[..., Any]",
+        sizes: tuple[int, ...],
+        matrix: tuple[int, int],
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+    ) -> torch.Tensor:
         values = ttnn.to_torch(array).reshape(*sizes[:-2], *matrix)[..., : sizes[-2], : sizes[-1]]
         tensor = torch.zeros(shape, dtype=dtype)
         values = values > 0 if dtype == torch.bool else values.to(dtype)
         tensor[index(*_indices(sizes, sizes[-2:]))] = values
         return tensor
 
-    def run(self, stage, uniforms, arrays, largest_block):
+    def run(
+        self,
+        stage: "Callable[..., Any]",
+        uniforms: list[torch.Tensor],
+        arrays: list[object],
+        largest_block: tuple[int, int],
+    ) -> None:
         """An operation is compiled once for each set of values that its params give."""
         key = (stage, *map(float, uniforms))
         if key not in _operations:

@@ -29,6 +29,12 @@ class Simulated:
         (path,) = Path(folder).iterdir()
         self.load(path)
 
+    @classmethod
+    def of_file(cls, path):
+        kernel = cls.__new__(cls)
+        kernel.load(path)
+        return kernel
+
     def load(self, path):
         self.path, self.text = path, path.read_text()
         # As the program tt-lang-sim does.

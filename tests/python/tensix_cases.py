@@ -106,7 +106,13 @@ def both_ways(algorithm):
 
 
 def flat(algorithm):
-    return kt.Schedule(algorithm).distribute("i", Rows).distribute("j", Cols).tile("i", 32).tile("j", 32)
+    return (
+        kt.Schedule(algorithm)
+        .distribute("i", Rows)
+        .distribute("j", Cols)
+        .tile("i", 32)
+        .tile("j", 32)
+    )
 
 
 def ring(algorithm):

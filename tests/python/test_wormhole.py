@@ -132,7 +132,24 @@ def test_predictions_read_no_measurement(tmp_path):
     assert f"mean absolute error {error:.1%}" in silicon(tmp_path).stdout
 
 
+def test_attention_and_decoding_keep_to_their_limits(tmp_path):
+    (tmp_path / "wormhole_flash_attention.csv").write_text(
+        "dtype,batch,heads,seq_len,head_dim,causal\nbf16,4,8,1024,256,1\nbfp8,4,8,1024,256,1\n"
+    )
+    (tmp_path / "wormhole_flash_decode.csv").write_text(
+        "kv_dtype,batch,q_heads,kv_heads,kv_len,head_dim\nbfp8,32,8,1,8192,128\n"
+    )
+    found = json.loads(silicon(tmp_path, "--json").stdout)
+    (wide, narrow), (decoding,) = found.values()
+    assert list(found) == ["wormhole_flash_attention", "wormhole_flash_decode"]
+    bytes_a_microsecond = 12 * 24e3
+    # The four blocks of queries read 10 blocks of keys, and as many of values.
+    assert 1 < wide / (32 * (8 + 20) * 256 * 256 * 2 / bytes_a_microsecond) < 2
+    assert 2 * 32 * 1024**2 * 256 / (64 * 2048e3) < narrow < wide
+    assert 1 < decoding / (2 * 32 * 8192 * 128 * 17 / 16 / bytes_a_microsecond) < 2
+
+
 def test_a_folder_without_tables(tmp_path):
     done = silicon(tmp_path)
     assert done.returncode == 2
-    assert "traces.csv cannot be read" in done.stderr
+    assert "has none of traces.csv, matmul.csv" in done.stderr

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 
-from drawn.check import Verdict, draw_gpu_variants, draw_variants
+from drawn.check import Verdict, draw_gpu_variants, draw_tensix_variants, draw_variants
 from drawn.shrink import report, shrink
 from drawn.worker import Worker
 
@@ -33,12 +33,17 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/draw-programs", description=__doc__)
     parser.add_argument("--minutes", type=float, default=60, help="0 runs one seed")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first")
-    parser.add_argument("--gpu", action="store_true", help="in Triton; see TRITON_INTERPRET")
+    parser.set_defaults(draw=draw_variants)
+    target = parser.add_mutually_exclusive_group()
+    for flag, draw, text in [
+        ("--gpu", draw_gpu_variants, "in Triton; see TRITON_INTERPRET"),
+        ("--tt-lang", draw_tensix_variants, "in Tenstorrent's simulator"),
+    ]:
+        target.add_argument(flag, dest="draw", action="store_const", const=draw, help=text)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["KINTILE_CACHE_DIR"] = cache
-        draw = draw_gpu_variants if options.gpu else draw_variants
-        counts = search(draw, options.seed, 60 * options.minutes)
+        counts = search(options.draw, options.seed, 60 * options.minutes)
     sys.exit(any(Verdict(kind).is_fault for kind in counts))
 
 

@@ -66,8 +66,12 @@ class Case:
     machine: str = "kt.Machine('host', (1, 1))"
     calls: tuple = field(default=())
     dtype: str = "np.float32"
-    # If not None it runs as exported C or Triton, made for these sizes where they are valid.
+    # If not None it runs as exported C, Triton or TT-Lang, made for these sizes where they are valid.
     exported_for: dict | None = None
+
+    @property
+    def is_for_tensix(self):
+        return self.exported_for is not None and "wormhole" in self.machine
 
     def size(self, dim):
         given = self.sizes[dim]

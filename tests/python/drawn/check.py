@@ -11,9 +11,9 @@ from exported import Exported
 from kintile._core import split_gradient
 
 from drawn.case import GAIN, names_in
-from drawn.formulas import Drawer
+from drawn.formulas import Drawer, TensixDrawer
 from drawn.oracle import Oracle
-from drawn.schedules import draw_machine, with_drawn_schedule
+from drawn.schedules import MESHES, draw_machine, with_drawn_schedule
 
 PRESETS = ["host", "host", "dojo", "softhier", "wse2", "wormhole"]
 MOST_POINTS = 400_000
@@ -23,7 +23,7 @@ ROUNDING = {"np.float32": 0, "ml_dtypes.bfloat16": 2**-8, "np.float16": 2**-11}
 
 @dataclass(frozen=True)
 class Verdict:
-    # "right", "wrong", "error", "crash"; or "unfit" or "undefined", which say nothing.
+    # "right", "wrong", "error", "crash"; or "unfit", "refused" or "undefined", which say nothing.
     kind: str
     detail: str = ""
 
@@ -32,9 +32,9 @@ class Verdict:
         return self.kind in ("wrong", "error", "crash")
 
 
-def draw_program(rng, most_points=MOST_POINTS):
+def draw_program(rng, most_points=MOST_POINTS, drawer=Drawer):
     while True:
-        case = Drawer(rng).draw()
+        case = drawer(rng).draw()
         spaces = [{*f.dims, *dims_in(case, f.formula)} for f in case.funcs.values()]
         points = max(math.prod(case.shape(space)) for space in spaces)
         has_gradient = any(tensor.is_float for tensor in case.inputs.values())
@@ -89,6 +89,18 @@ def draw_gpu_variants(seed):
         if mode == "gradient":
             case = replace(case, dtype=program.dtype)
         yield case, None if rng.random() < 0.4 else rng.getrandbits(32)
+
+
+def draw_tensix_variants(seed):
+    """As `draw_variants`, for TT-Lang modules in Tenstorrent's simulator."""
+    rng = random.Random(seed)
+    program = draw_program(rng, drawer=TensixDrawer)
+    for mode in "values", "values", "values", "gradient":
+        machine = f"kt.Machine('wormhole', {rng.choice(MESHES)})"
+        case = replace(program, mode=mode, machine=machine, exported_for=program.call_sizes())
+        if mode == "values" and rng.random() < 0.2:
+            case = replace(case, dtype="ml_dtypes.bfloat16")
+        yield case, None if rng.random() < 0.25 else rng.getrandbits(32)
 
 
 def scheduled(case, seed):
@@ -146,7 +158,17 @@ def emitted_results(case, built):
     return kernel(*built.arrays)
 
 
+def simulated_results(case, built):
+    from tensix import Simulated
+
+    dtype = np.dtype(eval(case.dtype, vars(built))).name
+    kernel = Simulated(built.algorithm, built.machine, built.schedule, case.call_sizes(), dtype)
+    return kernel(*built.arrays)
+
+
 def kernel_results(case, built, wanted):
+    if case.is_for_tensix:
+        return simulated_results(case, built)
     if built.machine.name == "h100":
         return emitted_results(case, built)
     if case.exported_for is not None:
@@ -199,6 +221,8 @@ def judge(case):
             return Verdict("undefined")
         difference = first_difference(case, built, kernel_results(case, built, wanted), wanted)
     except kt.ScheduleError as error:
+        if case.is_for_tensix and "tt-lang" in str(error):
+            return Verdict("refused", repr(error))
         return Verdict("unfit" if "does not fit" in str(error) else "error", repr(error))
     except Exception as error:
         return Verdict("error", repr(error))

@@ -33,21 +33,26 @@ class Drawer:
     def __init__(self, rng):
         self.rng, self.choose = rng, rng.choice
         self.inputs, self.funcs, self.pool = {}, {}, []
-        while True:
-            self.sizes = {dim: rng.choice(SIZES) for dim in DIMS}
-            if self.chance(0.3):
-                self.sizes[rng.choice(DIMS)] = rng.choice(LONG_SIZES)
-            if math.prod(self.sizes.values()) <= MOST_POINTS:
-                break
+        self.sizes = self.draw_sizes()
 
-    def draw(self):
-        self.pool.append(self.new_input(self.some(DIMS, 2, 4)))
+    def draw_sizes(self):
+        while True:
+            sizes = {dim: self.choose(SIZES) for dim in DIMS}
+            if self.chance(0.3):
+                sizes[self.choose(DIMS)] = self.choose(LONG_SIZES)
+            if math.prod(sizes.values()) <= MOST_POINTS:
+                return sizes
+
+    def steps(self):
         steps = [self.map, self.reduce, self.contract, self.softmax, self.moments] * 2
         steps += [self.softmax, self.gather, self.scatter, self.shift, self.window, self.divide]
         steps += [self.reshape, self.alias, self.running_total, self.count]
-        steps += [self.scan, self.scan, self.select, self.select, self.unpack, self.route]
+        return [*steps, self.scan, self.scan, self.select, self.select, self.unpack, self.route]
+
+    def draw(self):
+        self.pool.append(self.new_input(self.some(DIMS, 2, 4)))
         for _ in range(self.choose([1, 2, 2, 3, 3, 4, 5])):
-            self.choose(steps)()
+            self.choose(self.steps())()
         others = [name for name in self.funcs if name in self.pool[:-1]]
         outputs = (self.pool[-1], *self.some(others, 0, 2 if self.chance(0.4) else 0))
         return Case(self.sizes, self.inputs, self.funcs, outputs).pruned()
@@ -479,3 +484,18 @@ class Drawer:
         if margin:
             total = f"kt.select(({chosen} >= 0) & ({chosen} < {experts}.size), {total}, 0)"
         self.define(rows + columns, f"{total} * kt.rsqrt({count(along)})")
+
+
+class TensixDrawer(Drawer):
+    """Mostly what Tenstorrent's chips can run, with dims of several 32x32 tiles."""
+
+    def draw_sizes(self):
+        long = self.some(DIMS, 2, 3)
+        return {
+            dim: self.choose([5, 32, 33, 64, 70, 96, 100] if dim in long else [1, 1, 2, 3])
+            for dim in DIMS
+        }
+
+    def steps(self):
+        steps = [self.map, self.reduce, self.contract, self.softmax, self.moments] * 3
+        return [*steps, self.shift, self.divide, self.reshape, self.alias]

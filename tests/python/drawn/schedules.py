@@ -1,12 +1,14 @@
 """Draws machines and schedules for a drawn algorithm."""
 
 import re
+import tempfile
 from dataclasses import replace
 
 import kintile as kt
 
 MESHES = [(1, 1), (1, 2), (1, 4), (2, 2), (2, 3), (3, 2), (4, 1), (3, 4), (5, 5)]
 BLOCKS = [1, 2, 3, 4, 5, 8, 11, 16, 40, None]
+TENSIX_BLOCKS = [1, 1, 32, 32, 32, 64, None]
 # More steps than this make the emulator slow, and find nothing new.
 MOST_BLOCKS = 3000
 
@@ -20,7 +22,7 @@ def draw_machine(rng, preset):
     return f"kt.Machine({preset!r}, {mesh}, dead={dead}{room})"
 
 
-def stage_calls(rng, sizes, tensors):
+def stage_calls(rng, sizes, tensors, block_sizes):
     dims = list(sizes)
     axes = rng.choice([["kt.Tiles"], ["kt.Rows", "kt.Cols"], ["kt.Cols"], []])
     calls = [f"group({rng.randint(1, 3)}, {rng.choice([1, 2, 3, None])})"] * rng.randint(0, 1)
@@ -29,7 +31,7 @@ def stage_calls(rng, sizes, tensors):
         calls.append(f"distribute({chosen}, {axis}{', cyclic=True' * (rng.random() < 0.2)})")
     blocks = 1
     for dim in rng.sample(dims, len(dims)) + rng.sample(dims, 1):
-        size = rng.choice(BLOCKS)
+        size = rng.choice(block_sizes)
         parts = -(-sizes[dim] // (size or sizes[dim]))
         if rng.random() < 0.6 and blocks * parts <= MOST_BLOCKS:
             calls.append(f"tile({dim!r}, {size})")
@@ -54,6 +56,14 @@ def place_calls(rng, tensors):
             yield f"place({tensor.name!r}, {{{pairs}}})"
 
 
+def check_legal(case, *problem):
+    if case.is_for_tensix:
+        with tempfile.TemporaryDirectory() as folder:
+            kt.emit(*problem, folder=folder, target="tt-lang")
+    else:
+        kt.lower(*problem)
+
+
 def with_drawn_schedule(rng, case):
     """Keeps each drawn call that is legal after those before it."""
     built = case.build()
@@ -68,15 +78,16 @@ def with_drawn_schedule(rng, case):
     forced = re.findall(r"^stage (\w+):", text, re.MULTILINE)[:-1]
     tensors = [tensor.name for tensor in stored] + forced
 
-    calls = stage_calls(rng, sizes, tensors) if sizes else []
+    blocks = TENSIX_BLOCKS if case.is_for_tensix else BLOCKS
+    calls = stage_calls(rng, sizes, tensors, blocks) if sizes else []
     for func in forced + rng.sample(funcs, min(len(funcs), rng.choice([0, 0, 1, 2]))):
         if sizes and rng.random() < 0.8:
-            calls += [f"stage({func!r})", *stage_calls(rng, sizes, tensors)]
+            calls += [f"stage({func!r})", *stage_calls(rng, sizes, tensors, blocks)]
     schedule, legal = built.schedule, []
     for call in [*calls, *place_calls(rng, stored)]:
         try:
             longer = eval(f"schedule.{call}", {"kt": kt, "schedule": schedule})
-            kt.lower(algorithm, built.machine, longer, case.call_sizes(), "f32")
+            check_legal(case, algorithm, built.machine, longer, case.call_sizes(), "f32")
         except kt.ScheduleError:
             continue
         schedule, legal = longer, [*legal, call]
