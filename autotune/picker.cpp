@@ -1,6 +1,15 @@
 #include "autotune/picker.h"
 
 namespace kintile {
+namespace {
+
+/// A long run may skip ahead, and then costs less than its steps say.
+double hoped_steps(const Trial& trial) {
+  constexpr double kLongRunSteps = 7e5;
+  return std::min(trial.steps, std::max(kLongRunSteps, trial.steps / 4));
+}
+
+}  // namespace
 
 Picker::Picker(const std::vector<Trial>& trials, bool every_one, double most_steps)
     : trials_(trials), every_one_(every_one), most_steps_(most_steps) {
@@ -13,6 +22,7 @@ void Picker::restart() {
            : call.as<FetchCall>() ? ""
                                   : to_string(call.call);
   };
+  set_aside_.insert(set_aside_.end(), waiting_.begin(), waiting_.end());
   waiting_.clear();
   for (size_t at = family_of_.size(); at < trials_.size(); ++at) {
     family_of_.push_back(&families_[join_as(trials_[at].schedule.data().directives, shape, "")]);
@@ -27,8 +37,6 @@ void Picker::restart() {
 }
 
 std::vector<size_t> Picker::take(size_t count, size_t most_in_all) {
-  // A longer run skips ahead, so it costs less than its steps say.
-  constexpr double kLongRunSteps = 7e5;
   constexpr double kMargin = 1.2;
   constexpr double kFewSteps = 3e5;
   // What is left of the steps goes with what is left of the trials.
@@ -41,8 +49,7 @@ std::vector<size_t> Picker::take(size_t count, size_t most_in_all) {
                  : std::ranges::min_element(waiting_, {}, [&](size_t at) { return promise(at); });
     const size_t at = *next;
     waiting_.erase(next);
-    const double steps =
-        std::min(trials_[at].steps, std::max(kLongRunSteps, trials_[at].steps / 4));
+    const double steps = hoped_steps(trials_[at]);
     if (!in_order && steps_ > kFewSteps && promise(at) > kMargin * best_) break;
     if (!in_order && (steps_ + steps > most_steps || cannot_win(at))) continue;
     steps_ += steps;
@@ -58,6 +65,7 @@ void Picker::learn(size_t at) {
   constexpr double kClearLoss = 1.05;
   const Trial& trial = trials_[at];
   Family& family = *family_of_[at];
+  if (!trial.usage.extrapolated && !trial.stopped) steps_ += trial.steps - hoped_steps(trial);
   const double correction = trial.usage.cycles / std::max(trial.model_cycles, 1.0);
   if (trial.usage.cycles < best_) best_correction_ = correction;
   best_ = std::min(best_, trial.usage.cycles);

@@ -74,10 +74,18 @@ void emulate_trials(const Problem& problem, const Backend& backend, const Schedu
   const auto emulate = [&](size_t at) {
     unless_unfit(at == 0, [&] {
       Trial& trial = trials[at];
+      const Stopwatch dbg;  // DBG
       const double limit = kNear * picker.best_cycles();
       trial.usage =
           mesh::emulate_plan(make_plan(problem, backend, trial.schedule), {.most_cycles = limit});
       trial.stopped = trial.usage.cycles > limit;
+      if (getenv("DBG"))
+        fmt::print("{:.1f} +{:.1f}s steps {:.2g} x{} model {:.0f} emu {:.0f} {}\n",
+                   progress.seconds(), dbg.seconds(), trial.steps, trial.usage.extrapolated,
+                   trial.model_cycles, trial.usage.cycles,
+                   join_as(
+                       trial.schedule.data().directives,
+                       [](const Directive& d) { return to_string(d.call); }, "."));  // DBG
     });
   };
   size_t done = 0;
@@ -115,6 +123,8 @@ void emulate_trials(const Problem& problem, const Backend& backend, const Schedu
     picker.restart();
     emulate_up_to(kMostTrials);
   }
+  picker.resume();
+  emulate_up_to(kMostTrials);
   keep_timed(trials);
 }
 

@@ -33,6 +33,9 @@ def main() -> None:
     for group in 16, 32:
         report = kt.emulate(ATTENTION, MACHINE, flat(group, 128), sizes(4))
         print(f"flat, {group}x{group} groups, batch 4: {report.utilization:.1%} utilisation")
+    roomy = kt.Machine("softhier", sram_bytes=2 * MACHINE.sram_bytes)
+    report = kt.emulate(ATTENTION, roomy, flat(32, 128), sizes(4))
+    print(f"the same with twice the SRAM: {report.utilization:.1%}")
     ours, theirs = (
         kt.emulate(ATTENTION, MACHINE, s, sizes(2)) for s in (flat(32, 128), flash(128))
     )

@@ -1,46 +1,45 @@
-"""Sets the tuner's search against emulating the whole space, on small problems."""
+"""Sets the tuner's search against emulating the whole space, on drawn problems."""
 
 import argparse
-from collections.abc import Iterator
+import random
+import statistics
 
 import kintile as kt
 
-FEWEST_CANDIDATES, MOST_CANDIDATES = 500, 5000
 
-
-def problems() -> Iterator[tuple[kt.Algorithm, kt.Machine, dict[str, int]]]:
-    kernels = kt.kernels
-    for name in "dojo", "softhier", "wormhole", "dojo-d1":
-        pair, square = kt.Machine(name, (1, 2)), kt.Machine(name, (2, 2))
-        yield kernels.matmul(), pair, dict(i=64, j=64, k=64)
-        yield kernels.matmul(), square, dict(i=16, j=32, k=32)
-        yield kernels.matmul(), square, dict(i=1, j=256, k=200)
-        yield kernels.attention(), pair, dict(h=1, i=1, j=128, d=16)
-        yield kernels.softmax(), square, dict(i=100, j=300)
-        yield kernels.layer_norm(), square, dict(i=128, j=256)
+def draw_problem(draw: random.Random) -> tuple[kt.Algorithm, kt.Machine, dict[str, int]]:
+    """Small enough for the whole space to be emulated in about a minute."""
+    preset = draw.choice(["dojo", "dojo", "softhier", "wormhole"])
+    machine = kt.Machine(preset, (draw.randint(3, 5), draw.randint(3, 5)))
+    name = draw.choice(["matmul", "matmul", "matmul", "attention", "softmax", "layer_norm"])
+    if name == "matmul":
+        sizes = {dim: draw.randint(24, 160) for dim in "ijk"}
+    elif name == "attention":
+        sizes = {"h": draw.randint(1, 2), "i": draw.randint(1, 30), "j": draw.randint(60, 200), "d": 16}
+    else:
+        sizes = {"i": draw.randint(50, 400), "j": draw.randint(100, 1000)}
+    return getattr(kt.kernels, name)(), machine, sizes
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    gaps, shares = [], []
-    for algorithm, machine, sizes in problems():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=20)
+    options = parser.parse_args()
+    draw = random.Random(options.seed)
+    gaps = []
+    for _ in range(options.count):
+        algorithm, machine, sizes = draw_problem(draw)
         found = kt.autotune(algorithm, machine, sizes, cache=False)
         best = kt.autotune(algorithm, machine, sizes, cache=False, exhaustive=True)
-        gap = found.report.cycles / best.report.cycles - 1
-        counts = FEWEST_CANDIDATES <= best.candidates_emulated <= MOST_CANDIDATES
+        gaps.append(found.report.cycles / best.report.cycles - 1)
         print(
-            f"{algorithm.name:<11}{machine!s:<24}{sizes!s:<40}{gap:+7.2%}, emulating "
-            f"{found.candidates_emulated} of {best.candidates_emulated}"
-            + ("" if counts else " (outside the range, and not counted)"),
+            f"{algorithm.name:<11}{machine!s:<24}{sizes!s:<40}{gaps[-1]:+7.2%}, emulating "
+            f"{found.candidates_emulated} of {best.candidates_emulated}",
             flush=True,
         )
-        if counts:
-            gaps.append(gap)
-            shares.append(found.candidates_emulated / best.candidates_emulated)
-    print(
-        f"{len(gaps)} problems: at worst {max(gaps):.2%} behind the best, "
-        f"emulating at most {max(shares):.0%} of the space"
-    )
+    behind = [max(gap, 0) for gap in gaps]
+    print(f"behind by {statistics.mean(behind):.2%} on average, and at worst by {max(behind):.2%}")
 
 
 if __name__ == "__main__":

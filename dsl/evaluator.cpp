@@ -32,6 +32,13 @@ struct Lines {
   std::map<Shape, std::vector<Scalar>> known{};
 };
 
+/// The latest value of a reduction that some variable around it does not change.
+struct Invariant {
+  std::vector<size_t> variables;  ///< Those that do.
+  Shape key{};
+  std::optional<Scalar> value{};
+};
+
 /// An Expr with its names looked up.
 struct Step {
   enum class Kind : uint8_t { Value, Variable, Read, Map, Reduce, Select, Scan };
@@ -45,6 +52,7 @@ struct Step {
   int64_t size = 0;  ///< Of the reduced dim.
   std::vector<Step> operands;
   std::shared_ptr<Lines> lines{};
+  std::shared_ptr<Invariant> invariant{};
 };
 
 /// The elements of a Func that have been evaluated, in pages so that samples stay cheap.
@@ -205,6 +213,10 @@ class Evaluator::State {
                    }},
         node.kind);
     scope.resize(outer);
+    if (node.as<Reduction>() && step.kind == Step::Kind::Reduce && free_dims(expr).size() < outer) {
+      step.invariant = std::make_shared<Invariant>();
+      for (const Dim& dim : free_dims(expr)) step.invariant->variables.push_back(variable_of(dim));
+    }
     return step;
   }
 
@@ -336,6 +348,16 @@ class Evaluator::State {
       case Step::Kind::Scan: return from_line(step, variables);
       case Step::Kind::Reduce: break;
     }
+    if (!step.invariant) return reduce(step, variables);
+    Invariant& latest = *step.invariant;
+    Shape key;
+    for (const size_t variable : latest.variables) key.push_back(variables[variable]);
+    if (!latest.value || key != latest.key) latest.value = reduce(step, variables);
+    latest.key = std::move(key);
+    return *latest.value;
+  }
+
+  Scalar reduce(const Step& step, int64_t* variables) {
     Scalar total = identity_of(step.op, step.type);
     for (int64_t& at = variables[step.index] = 0; at < step.size; ++at) {
       total = apply_op(step.op, step.type, total, term_of(step, variables));

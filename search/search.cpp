@@ -119,10 +119,17 @@ class StageSearch {
     };
     const std::vector<Directives> orders = space_.orders();
     std::vector<Directives> distributions = space_.distributions();
-    distributions.resize(std::min(effort_.distributions, distributions.size()));
     const std::vector<Directives> first_orders = space_.first_orders();
     std::vector<Tried> tried;
+    // A short run is bound by latencies, which the order of the distributions ignores.
+    constexpr double kShortCycles = 2e4;
+    constexpr size_t kMoreIfShort = 5;
+    const auto is_short = [&] {
+      return effort_.sizes_each > 1 && evaluator_.traits().exact_rates &&
+             std::ranges::any_of(tried, [](const Tried& one) { return one.cycles < kShortCycles; });
+    };
     for (const Directives& distribution : distributions) {
+      if (tried.size() >= effort_.distributions * (is_short() ? kMoreIfShort : 1)) break;
       Tried& best = tried.emplace_back(Tried{inf, distribution, joined(distribution, orders[0])});
       for (const Directives& order : first_orders) {
         const Directives calls = joined(distribution, order);

@@ -270,18 +270,22 @@ std::vector<Directives> StageSpace::distributions() const {
     const bool is_twin = ++alike[cycles] > kMostAlike;
     (leads ? firsts : is_twin ? twins : others).push_back(std::move(calls));
   }
-  // The rough count cannot set cyclic parts against runs, so the best few of each get a turn.
-  constexpr size_t kFirstDealt = 2;
+  // The rough count cannot set cyclic parts against runs, so the best of each family gets an early
+  // turn, and a few more a later one.
   constexpr size_t kMostDealt = 10;
   std::ranges::stable_sort(dealt, {}, &std::pair<double, Directives>::first);
   dealt.erase(std::ranges::unique(dealt, {}, &std::pair<double, Directives>::first).begin(),
               dealt.end());
-  for (size_t at = 0; at < std::min(dealt.size(), kMostDealt); ++at) {
-    std::vector<Directives>& list = at < kFirstDealt ? firsts : others;
-    list.insert(at < kFirstDealt
-                    ? list.end()
-                    : list.begin() + static_cast<std::ptrdiff_t>(std::min(3 * at, list.size())),
-                dealt[at].second);
+  const auto insert_at = [](std::vector<Directives>& list, size_t at, const Directives& calls) {
+    list.insert(list.begin() + static_cast<std::ptrdiff_t>(std::min(at, list.size())), calls);
+  };
+  families.clear();
+  for (size_t at = 0; at < dealt.size(); ++at) {
+    if (families.insert(family_of(dealt[at].second)).second) {
+      insert_at(firsts, 2 * families.size() - 1, dealt[at].second);
+    } else if (at < kMostDealt) {
+      insert_at(others, 3 * at, dealt[at].second);
+    }
   }
   // A single tile is the best for a small problem, and the best at saying why nothing fits.
   if (!is_pinned || ranked.empty())

@@ -53,9 +53,10 @@ struct MeshModel final : CostModel {
   auto fields() {
     return table(constants, FIELD(interference), FIELD(share_of_rows), FIELD(share_of_column),
                  FIELD(senders_ahead), FIELD(nearer_in_group), FIELD(back_pressure),
-                 FIELD(stores_behind), FIELD(needed_first), FIELD(shown_of_reduce),
-                 FIELD(shown_of_step), FIELD(loads_before_reduce), FIELD(burst_sharpness),
-                 FIELD(latency_sharpness), FIELD(turn_sharpness));
+                 FIELD(stores_behind), FIELD(shared_queue), FIELD(steps_past_stores),
+                 FIELD(needed_first), FIELD(shown_of_reduce), FIELD(shown_of_step),
+                 FIELD(loads_before_reduce), FIELD(burst_sharpness), FIELD(latency_sharpness),
+                 FIELD(turn_sharpness));
   }
 
   Estimate estimate(const MappedStage& stage, const Blocking& blocking,

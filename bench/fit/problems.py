@@ -77,6 +77,7 @@ def mesh_problems() -> Iterator[Problem]:
             yield Problem(name, mesh, "mlp", dict(token=n, model=256, hidden=n, out=256))
         else:
             yield Problem(name, mesh, "matmul", dict(i=n // 16, j=2 * n, k=n + 100))
+    yield Problem("dojo", "4x4", "matmul", dict(i=1500, j=700, k=300))
 
 
 def core_problems(machine: str, mesh: str) -> Iterator[Problem]:

@@ -10,11 +10,7 @@ struct Hazards {
   std::vector<int> first_task;  ///< By tile, and one past the end.
   std::vector<int> waits_for;   ///< By task: how many others.
 
-  std::span<const int> released_by(int task) const {
-    return std::span(successors)
-        .subspan(first_successor[task], first_successor[task + 1] - first_successor[task]);
-  }
-
+  /// The tasks that wait for task t are `successors` from first_successor[t] to the next one.
   std::vector<int> first_successor;
   std::vector<int> successors;
 };

@@ -329,17 +329,22 @@ class MeshModel {
           std::max(chain_cycles(totals.each(), 1), dram_cycles(totals.each(), tiles / sharing));
       relay_cycles_ = std::max(relay_cycles_, totals.runs * latency);
     }
+    const double queue =
+        placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
+    const double behind =
+        sharing > 1 && !shifts && num_stages > 1 ? constants_.shared_queue * queue : 0;
     // A slot is taken from the request until its last reader is done.
     if (!placement)
       dram_latency_ = std::max(dram_latency_, (totals.runs / num_stages - 1) * latency);
-    note_buffering(window.buffer, totals.runs * latency + held_cycles_[window.buffer]);
+    note_buffering(window.buffer, totals.runs * (latency + behind) + held_cycles_[window.buffer]);
+    if (!placement && num_stages > 1)
+      covered_cycles_ =
+          std::min(covered_cycles_, (num_stages - 1) * held_cycles_[window.buffer] / totals.runs);
     if (!placement) {
       costs_[instruction.scope].add_load(source_bytes / dram_rate_, totals.runs,
                                          trips_of(instruction.scope), num_stages, latency);
       add_column_load(window.buffer, source_bytes, sharing > 1 && !shifts);
     }
-    const double queue =
-        placement ? 0 : totals.each() * (shifts ? tiles : tiles / sharing) / dram_rate_;
     // With one slot, every tile asks at the same moment each time, and waits for half of them.
     if (num_stages == 1) burst_cycles_ += queue;
     if (num_stages == 1 && totals.runs > 1)
@@ -359,6 +364,9 @@ class MeshModel {
     const double dram = placed ? 0 : totals.amount * tiles / dram_rate_;
     costs_[instruction.scope].add_store(dram, totals.runs);
     if (totals.runs > 1) store_backlog_ += dram / totals.runs;
+    if (shares_loads_ && results_ < inf && results_ > 1)
+      waits_ += (results_ - 1) *
+                std::max(dram / results_ - constants_.steps_past_stores * covered_cycles_, 0.0);
     bytes_out_ += totals.amount;
     usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles;
     const double leaving = totals.each() / network_.port.bytes_per_cycle;
@@ -376,6 +384,25 @@ class MeshModel {
     last_latency_ = trip_cycles_ + (placed ? 0 : machine_.dram.port.latency_cycles);
   }
 
+  /// Between groups, all the tiles of a row or a column send over the same link.
+  double crowding_cycles(const Reduce& reduce, double bytes) const {
+    const Grid& grid = stage_.mapping.grid;
+    const bool crosses = std::ranges::any_of(stage_.mapping.splits, [&](const Split& split) {
+      return split.axis == Groups && split.parts > 1 && (split.set & reduce.vars) != 0;
+    });
+    const int abreast = grid.count(2 * grid.count(Cols) <= machine_.mesh.cols ? Cols : Rows);
+    return crosses ? std::max(bytes * abreast / link_rate() - bytes / network_.port.bytes_per_cycle,
+                              0.0)
+                   : 0;
+  }
+
+  /// Of the slowest links, which are those between dies.
+  double link_rate() const {
+    const bool spans_dies = network_.die && (machine_.mesh.rows > network_.die->rows ||
+                                             machine_.mesh.cols > network_.die->cols);
+    return (spans_dies ? network_.die_link : network_.link).bytes_per_cycle;
+  }
+
   void add_reduce(const Reduce& reduce, int scope, const Totals& totals) {
     double group = 1;
     for (const Split& split : stage_.mapping.splits) {
@@ -390,7 +417,8 @@ class MeshModel {
                                                : std::ceil(std::log2(group));
     const double merge = network_.reduction ? 0 : merge_cycles(machine_, bytes / sizeof(float));
     const double hop = chain_cycles(bytes, network_.reduction ? group : 1) -
-                       constants_.nearer_in_group * request_cycles_;
+                       constants_.nearer_in_group * request_cycles_ +
+                       (is_ring || network_.reduction ? 0 : crowding_cycles(reduce, bytes));
     const double back = !is_ring        ? (reduce.to_all ? spread_cycles(bytes, group - 1) : 0)
                         : reduce.to_all ? levels * hop
                                         : chain_cycles(levels * bytes, 1);
@@ -434,15 +462,11 @@ class MeshModel {
 
   void finish() {
     usage_.port_cycles = std::max(bytes_in_, bytes_out_) / network_.port.bytes_per_cycle;
-    // DRAM traffic fans out from the edge; between dies it crosses the slowest links.
-    const bool spans_dies = network_.die && (machine_.mesh.rows > network_.die->rows ||
-                                             machine_.mesh.cols > network_.die->cols);
-    const double link_rate =
-        spans_dies ? network_.die_link.bytes_per_cycle : network_.link.bytes_per_cycle;
+    // DRAM traffic fans out from the edge.
     usage_.link_cycles =
         std::max({bytes_out_, column_bytes_,
                   usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_}) /
-        link_rate;
+        link_rate();
     const double dram = usage_.dram_bytes / dram_rate_;
     const Turns turns = take_turns(program_, blocking_, costs_, constants_);
     if (turns.has_several) first_queue_ *= constants_.needed_first;
@@ -492,6 +516,7 @@ class MeshModel {
   Engine pace_ = Engine::Matrix;  ///< The busier engine.
   double waits_ = 0;              ///< Cycles for which it idles.
   double burst_cycles_ = 0, ahead_cycles_ = 0, longest_reduce_ = 0, column_bytes_ = 0;
+  double covered_cycles_ = inf;  ///< The work that the blocks in flight give.
   double store_backlog_ = 0, relay_cycles_ = 0, dram_latency_ = 0;
   int masked_scope_ = kNone;  ///< If not kNone, `lockstep_` has its loop's time and traffic.
   Lockstep lockstep_;

@@ -20,6 +20,10 @@ struct MeshConstants {
   double back_pressure = 1.3;
   /// This many batches of stores wait at DRAM while the last block is worked on.
   double stores_behind = 1.5;
+  /// Tiles that share loads ask at once, so a block waits for this share of the others.
+  double shared_queue = 0.5;
+  /// They also store at once. Their next loads wait for that, less this many steps of their loop.
+  double steps_past_stores = 0.7;
 
   // For loops that take turns. Tiles drift apart, and then fill most of each other's waits.
   double needed_first = 0.75;         ///< Of their first blocks, must arrive before work starts.

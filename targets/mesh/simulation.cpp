@@ -20,21 +20,28 @@ class Simulation {
         most_cycles_(watch.most_cycles - plan.machine.spec().launch_cycles),
         hazards_(find_hazards(trace, stage_)),
         network_(plan.machine.spec(), events_),
-        engines_(trace.tiles.size() * kEngineCount),
-        states_(hazards_.waits_for.size()) {
-    for (int tile = 0; tile < std::ssize(trace.tiles); ++tile)
-      tile_of_.resize(hazards_.first_task[tile + 1], tile);
+        engines_(trace.tiles.size() * kEngineCount) {
+    tasks_.reserve(hazards_.waits_for.size());
+    for (int tile = 0; tile < std::ssize(trace.tiles); ++tile) {
+      for (const Task& task : trace.tiles[tile].tasks) {
+        const auto id = static_cast<int>(tasks_.size());
+        tasks_.push_back({task.cycles, tile, task.transfer, hazards_.waits_for[id],
+                          hazards_.first_successor[id], hazards_.first_successor[id + 1],
+                          task.kind == Task::Kind::Merge
+                              ? Engine::Vector
+                              : stage_.prices.engine_of(stage_.program.code[task.position])});
+      }
+    }
     for (const TileTrace& tile : trace.tiles) hides_.emplace_back(tile.test_count);
-    for (const Instruction& instruction : stage_.program.code)
-      engine_at_.push_back(stage_.prices.engine_of(instruction));
+
     if (watch.recording) recorder_.emplace(*watch.recording, plan, stage, trace);
   }
 
   Usage run() {
-    for (int task = 0; task < std::ssize(states_); ++task) {
+    for (int task = 0; task < std::ssize(tasks_); ++task) {
       EngineState& engine = engine_of(task);
-      engine.work_left += ref(task).task->cycles;
-      if (hazards_.waits_for[task] == 0) engine.ready.push(task);
+      engine.work_left += tasks_[task].cycles;
+      if (tasks_[task].waits_for == 0) engine.ready.push(task);
     }
     for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) dispatch(tile);
     for (int64_t count = 1; !events_.empty(); ++count) {
@@ -42,9 +49,9 @@ class Simulation {
       if (earliest_end_ > most_cycles_) return usage();
       handle(events_.pop());
     }
-    if (std::ranges::count(states_, State::Done) != std::ssize(states_)) {
+    if (std::ranges::count(tasks_, State::Done, &TaskState::state) != std::ssize(tasks_)) {
       const auto state = [&](int tile, int task) {
-        return states_[hazards_.first_task[tile] + task];
+        return tasks_[hazards_.first_task[tile] + task].state;
       };
       report_deadlock(
           plan_, stage_, trace_,
@@ -59,6 +66,16 @@ class Simulation {
  private:
   enum class State : uint8_t { Waiting, Posted, Done };
 
+  /// All that a run without data reads of a task. On a large mesh, each cache miss shows.
+  struct TaskState {
+    double cycles;
+    int tile;
+    int transfer;
+    int waits_for;
+    int first_successor, last_successor;
+    Engine engine;
+    State state = State::Waiting;
+  };
   struct EngineState {
     std::priority_queue<int, std::vector<int>, std::greater<>> ready;
     bool busy = false;
@@ -67,17 +84,12 @@ class Simulation {
   };
 
   TaskRef ref(int task) const {
-    const int tile = tile_of_[task];
+    const int tile = tasks_[task].tile;
     return {tile, &trace_.tiles[tile].tasks[task - hazards_.first_task[tile]]};
   }
 
   EngineState& engine_of(int id) {
-    const auto [tile, task] = ref(id);
-    return engines_[tile * kEngineCount + static_cast<size_t>(engine_for(*task))];
-  }
-
-  Engine engine_for(const Task& task) const {
-    return task.kind == Task::Kind::Merge ? Engine::Vector : engine_at_[task.position];
+    return engines_[tasks_[id].tile * kEngineCount + static_cast<size_t>(tasks_[id].engine)];
   }
 
   void handle(const Event& event) {
@@ -87,30 +99,34 @@ class Simulation {
     if (recorder_ && event.kind == Event::Kind::MessageDone)
       return recorder_->finish_transfer(event.id, now_);
     if (recorder_ && event.kind == Event::Kind::PartyDone)
-      recorder_->finish_part(tile_of_[event.id], ref(event.id).task->transfer, now_);
+      recorder_->finish_part(tasks_[event.id].tile, tasks_[event.id].transfer, now_);
     const bool leaves_engine = event.kind == Event::Kind::EngineDone;
     if (leaves_engine) engine_of(event.id).busy = false;
-    if (leaves_engine && ref(event.id).task->transfer != kNone) {
+    if (leaves_engine && tasks_[event.id].transfer != kNone) {
       post(event.id);
     } else {
       finish(event.id);
     }
-    dispatch(tile_of_[event.id]);
+    dispatch(tasks_[event.id].tile);
   }
 
   void dispatch(int tile) {
+    constexpr int kTasksAhead = 24;
     for (EngineState& engine : std::span(engines_).subspan(tile * kEngineCount, kEngineCount)) {
       if (engine.busy || engine.ready.empty()) continue;
       const int id = engine.ready.top();
       engine.ready.pop();
       const Task& task = *ref(id).task;
-      const bool runs = !is_skipped(id);
-      const double cycles = runs ? task.cycles : 0;
+      const bool runs = !values_ || !is_skipped(id);
+      const double cycles = runs ? tasks_[id].cycles : 0;
+      // Other tiles run before this one goes on, which gives these time to arrive.
+      __builtin_prefetch(&tasks_[std::min<size_t>(id + kTasksAhead, tasks_.size() - 1)]);
+      __builtin_prefetch(hazards_.successors.data() + tasks_[id].first_successor);
       engine.busy = true;
       engine.busy_cycles += cycles;
       earliest_end_ = std::max(earliest_end_, now_ + (values_ ? 0 : engine.work_left));
-      engine.work_left -= task.cycles;
-      if (recorder_ && runs) recorder_->add_work(tile, engine_for(task), task, now_);
+      engine.work_left -= tasks_[id].cycles;
+      if (recorder_ && runs) recorder_->add_work(tile, tasks_[id].engine, task, now_);
       events_.push({now_ + cycles, Event::Kind::EngineDone, id});
       if (values_ && runs) values_->poison(ref(id));
       if (values_ && runs && task.transfer == kNone) values_->run(ref(id));
@@ -127,8 +143,8 @@ class Simulation {
 
   /// A transfer starts when its data is ready and every receiver has a free slot.
   void post(int id) {
-    states_[id] = State::Posted;
-    const int number = ref(id).task->transfer;
+    tasks_[id].state = State::Posted;
+    const int number = tasks_[id].transfer;
     const Transfer& transfer = trace_.transfers[number];
     std::vector<int>& posted = posted_[number];
     posted.push_back(id);
@@ -171,9 +187,10 @@ class Simulation {
   }
 
   void finish(int id) {
-    states_[id] = State::Done;
-    for (const int next : hazards_.released_by(id)) {
-      if (--hazards_.waits_for[next] == 0) engine_of(next).ready.push(next);
+    tasks_[id].state = State::Done;
+    for (int at = tasks_[id].first_successor; at < tasks_[id].last_successor; ++at) {
+      const int next = hazards_.successors[at];
+      if (--tasks_[next].waits_for == 0) engine_of(next).ready.push(next);
     }
   }
 
@@ -199,11 +216,10 @@ class Simulation {
   EventQueue events_;
   Network network_;
   std::vector<EngineState> engines_;
-  std::vector<State> states_;
-  std::vector<int> tile_of_;
+  std::vector<TaskState> tasks_;
   std::vector<std::vector<bool>> hides_;  ///< By tile and test.
   std::unordered_map<int, std::vector<int>> posted_;
-  std::vector<Engine> engine_at_;  ///< By instruction.
+
   std::optional<Recorder> recorder_;
   double now_ = 0;
   double earliest_end_ = 0;

@@ -93,9 +93,9 @@ def _checked(tensor: object, name: str, shape: tuple[int, ...], dtype: torch.dty
 
 def _params(given: "dict[str, Any]", defaults: dict[str, float | None]) -> list[torch.Tensor]:
     values: dict[str, Any] = {**defaults, **given}
+    for name in given.keys() - defaults.keys():
+        raise TypeError(f"there is no param '{name}'; the params are {list(defaults)}")
     for name, value in values.items():
-        if name not in defaults:
-            raise TypeError(f"there is no param '{name}'; the params are {list(defaults)}")
         if value is None:
             raise TypeError(f"the param '{name}' has no default, and needs a value")
     return [_scalar(float(value)) for value in values.values()]

@@ -63,7 +63,9 @@ def test_cannon_passes_each_block_round_a_ring():
 
 def test_the_simulator_sees_a_deadlock():
     kernel = simulated("cannon")
-    kernel.path.write_text(kernel.text.replace("a_shift.if_src(", "(lambda send: None)("))
+    # Each core now waits for its neighbour's first block, instead of reading its own.
+    text = kernel.text.replace("if k_step == 0", "if False").replace("if k_step >= 1", "if True")
+    kernel.path.write_text(text)
     with pytest.raises(RuntimeError, match=r"(?i)deadlock"):
         Simulated.of_file(kernel.path)(*CASES["cannon"].inputs())
 

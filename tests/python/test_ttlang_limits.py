@@ -3,10 +3,8 @@
 import re
 
 import kintile as kt
-import numpy as np
 import pytest
-from formulas import assert_close, attention, normal, one_func
-from kintile import Cols, Rows, Tiles
+from formulas import assert_close, attention, normal
 from tensix import Simulated
 
 CHIP = kt.Machine("wormhole", (2, 2))
@@ -67,7 +65,7 @@ def test_a_schedule_or_a_problem_is_refused(tmp_path, options, cause):
 
 def test_the_program_writes_nothing_for_what_it_cannot_emit(autotune, tmp_path):
     flags = "--op conv2d --machine wormhole --mesh 2x2 --emit tt-lang --budget 0 --out".split()
-    assert "a convolution" in autotune(*flags, tmp_path / "out", status=1).stderr
+    assert "a convolution" in autotune(*flags, tmp_path / "out", status=2).stderr
     assert not list(tmp_path.iterdir())
 
 
@@ -83,6 +81,6 @@ def test_the_program_emits_its_winner(autotune, tmp_path):
 def test_a_winner_on_the_whole_chip_can_be_emitted(tmp_path, name):
     algorithm = getattr(kt.kernels, name)()
     tuned = kt.autotune(algorithm, "wormhole", budget=1, cache=False)
-    for schedule in tuned.schedule, *(other.schedule for other in tuned.runners_up[:1]):
+    for schedule in tuned.schedule, tuned.runners_up[0][0]:
         kt.emit(algorithm, "wormhole", schedule, tuned.sizes, folder=tmp_path, target="tt-lang")
     assert f"def {name}(" in (tmp_path / f"{name}.py").read_text()
