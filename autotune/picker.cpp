@@ -22,7 +22,6 @@ void Picker::restart() {
            : call.as<FetchCall>() ? ""
                                   : to_string(call.call);
   };
-  set_aside_.insert(set_aside_.end(), waiting_.begin(), waiting_.end());
   waiting_.clear();
   for (size_t at = family_of_.size(); at < trials_.size(); ++at) {
     family_of_.push_back(&families_[join_as(trials_[at].schedule.data().directives, shape, "")]);

@@ -20,8 +20,6 @@ class Picker {
   std::vector<size_t> take(size_t count, size_t most_in_all);
   /// Puts the trials that were added since in the place of those that wait.
   void restart();
-  /// Goes back to those that `restart` has set aside.
-  void resume() { waiting_ = std::exchange(set_aside_, {}); }
   /// Takes note of a trial's result.
   void learn(size_t at);
   double best_cycles() const { return best_; }
@@ -45,7 +43,7 @@ class Picker {
   std::map<double, int> tries_by_estimate_;
   std::map<std::string, Family> families_, kins_;
   std::vector<Family*> family_of_;
-  std::deque<size_t> waiting_, set_aside_;
+  std::deque<size_t> waiting_;
   size_t taken_ = 0;
   double steps_ = 0;
   double best_ = inf;

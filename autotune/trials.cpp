@@ -67,25 +67,20 @@ void emulate_trials(const Problem& problem, const Backend& backend, const Schedu
   // Those that come near are run to their end, as they correct the model for their families.
   constexpr double kNear = 1.08;
   constexpr size_t kMostWalks = 5;
-  constexpr size_t kMostFromModel = kMostTrials / 2;
+  // Short runs cost little, and a larger mesh has more ways to make them.
+  const size_t rounds =
+      trials[0].model_cycles < kShortCycles ? std::clamp(backend.spec().live_count() / 3, 1, 4) : 1;
+  const size_t most_trials = rounds * kMostTrials;
   // A few seconds' worth; a run on a large mesh is worth more.
   const double most_steps = std::clamp(2e4 * backend.spec().live_count(), 8e6, 2e7);
   Picker picker(trials, every_one, most_steps);
   const auto emulate = [&](size_t at) {
     unless_unfit(at == 0, [&] {
       Trial& trial = trials[at];
-      const Stopwatch dbg;  // DBG
       const double limit = kNear * picker.best_cycles();
       trial.usage =
           mesh::emulate_plan(make_plan(problem, backend, trial.schedule), {.most_cycles = limit});
       trial.stopped = trial.usage.cycles > limit;
-      if (getenv("DBG"))
-        fmt::print("{:.1f} +{:.1f}s steps {:.2g} x{} model {:.0f} emu {:.0f} {}\n",
-                   progress.seconds(), dbg.seconds(), trial.steps, trial.usage.extrapolated,
-                   trial.model_cycles, trial.usage.cycles,
-                   join_as(
-                       trial.schedule.data().directives,
-                       [](const Directive& d) { return to_string(d.call); }, "."));  // DBG
     });
   };
   size_t done = 0;
@@ -103,11 +98,12 @@ void emulate_trials(const Problem& problem, const Backend& backend, const Schedu
       done += batch.size();
     }
   };
-  emulate_up_to(kMostFromModel);
+  emulate_up_to(most_trials / 2);
 
   // The model cannot tell close schedules apart, so the emulator walks downhill from the best.
   std::set<double> visited;
-  while (visited.size() < kMostWalks && (every_one || done < kMostTrials) && progress.has_time()) {
+  while (visited.size() < rounds * kMostWalks && (every_one || done < most_trials) &&
+         progress.has_time()) {
     const auto unvisited = [&](const Trial& trial) {
       return visited.contains(trial.usage.cycles) ? inf : trial.usage.cycles;
     };
@@ -121,10 +117,8 @@ void emulate_trials(const Problem& problem, const Backend& backend, const Schedu
       if (std::ranges::none_of(trials, was_run)) trials.push_back(near);
     }
     picker.restart();
-    emulate_up_to(kMostTrials);
+    emulate_up_to(most_trials);
   }
-  picker.resume();
-  emulate_up_to(kMostTrials);
   keep_timed(trials);
 }
 

@@ -15,7 +15,12 @@ def draw_problem(draw: random.Random) -> tuple[kt.Algorithm, kt.Machine, dict[st
     if name == "matmul":
         sizes = {dim: draw.randint(24, 160) for dim in "ijk"}
     elif name == "attention":
-        sizes = {"h": draw.randint(1, 2), "i": draw.randint(1, 30), "j": draw.randint(60, 200), "d": 16}
+        sizes = {
+            "h": draw.randint(1, 2),
+            "i": draw.randint(1, 30),
+            "j": draw.randint(60, 200),
+            "d": 16,
+        }
     else:
         sizes = {"i": draw.randint(50, 400), "j": draw.randint(100, 1000)}
     return getattr(kt.kernels, name)(), machine, sizes

@@ -3,11 +3,15 @@
 namespace kintile {
 
 std::shared_ptr<const TileSample> CandidateEvaluator::sample_of(const CompiledStage& compiled) {
-  if (const auto known = samples_.find(compiled.distributed); known != samples_.end())
-    return known->second;
-  std::erase_if(samples_, [](const auto& entry) { return entry.first.expired(); });
-  return samples_[compiled.distributed] = std::make_shared<const TileSample>(
-             sample_tiles(compiled.lowered->program, compiled.distributed->mapping));
+  if (!samples_.contains(compiled.distributed))
+    std::erase_if(samples_, [](const auto& entry) { return entry.first.expired(); });
+  const Program& program = compiled.lowered->program;
+  std::shared_ptr<const TileSample>& sample =
+      samples_[compiled.distributed][mask_of(program) == kNone ? nullptr : &program];
+  if (!sample)
+    sample =
+        std::make_shared<const TileSample>(sample_tiles(program, compiled.distributed->mapping));
+  return sample;
 }
 
 OrRefusal<CandidateEvaluator::Structure> CandidateEvaluator::prepare(Directives calls) {

@@ -61,10 +61,9 @@ class CandidateEvaluator {
   const CostModel& model_;
   bool for_export_;
   int64_t modelled_ = 0;
-  /// A mapping's sample lives as long as the passes keep the mapping.
-  std::map<std::weak_ptr<const DistributedStage>, std::shared_ptr<const TileSample>,
-           std::owner_less<>>
-      samples_;
+  /// A mapping's samples live as long as the passes keep the mapping. Each mask has its own.
+  using Samples = std::map<const Program*, std::shared_ptr<const TileSample>>;
+  std::map<std::weak_ptr<const DistributedStage>, Samples, std::owner_less<>> samples_;
 };
 
 }  // namespace kintile

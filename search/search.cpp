@@ -121,9 +121,8 @@ class StageSearch {
     std::vector<Directives> distributions = space_.distributions();
     const std::vector<Directives> first_orders = space_.first_orders();
     std::vector<Tried> tried;
-    // A short run is bound by latencies, which the order of the distributions ignores.
-    constexpr double kShortCycles = 2e4;
-    constexpr size_t kMoreIfShort = 5;
+    // The order of the distributions ignores latencies.
+    constexpr size_t kMoreIfShort = 4;
     const auto is_short = [&] {
       return effort_.sizes_each > 1 && evaluator_.traits().exact_rates &&
              std::ranges::any_of(tried, [](const Tried& one) { return one.cycles < kShortCycles; });
@@ -138,7 +137,7 @@ class StageSearch {
       }
     }
     std::ranges::stable_sort(tried, {}, &Tried::cycles);
-    tried.resize(std::min(tried.size(), effort_.finalists));
+    tried.resize(std::min(tried.size(), effort_.finalists * (is_short() ? kMoreIfShort : 1)));
     for (Tried& finalist : tried) {
       const auto try_instead = [&](const Directives& calls) {
         const double cycles = try_derived(joined(calls, extras));
@@ -381,6 +380,12 @@ SearchResult search_schedules(const Problem& asked, const Target& target, const 
     strict.for_export = true;
     SearchResult result = search_stagings(problem, target, model, given, strict);
     if (result.stagings[0].cycles() < inf) return result;
+    SearchResult plain = search_stagings(problem, target, model, given, effort);
+    // If the Target refuses what it cannot export, the strict search has the real cause.
+    const Staging& best = plain.stagings[0];
+    const Schedule first =
+        best.schedule(problem.algorithm, std::vector<size_t>(best.stages.size()));
+    return best.cycles() == inf || try_plan(asked, target, first) ? plain : result;
   }
   return search_stagings(problem, target, model, given, effort);
 }

@@ -19,6 +19,9 @@ struct Effort {
 
 inline const Effort kQuickEffort{7, 2, 1};
 
+/// A shorter run on a mesh is bound by latencies, which the model knows least well.
+inline constexpr double kShortCycles = 2e4;
+
 /// One choice of which Funcs are stored, and candidates for each stage, best first.
 struct Staging {
   std::vector<std::string> funcs;  ///< As Stage::func.

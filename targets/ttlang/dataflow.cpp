@@ -322,8 +322,9 @@ Shapes shapes_of(const MappedStage& stage, const Blocking& blocking, VarSet tile
   for (int at = 0; at < std::ssize(program.code); ++at) {
     const int scope = program.code[at].scope;
     const auto shifts = [&](const Instruction& other) {
-      return other.as<Load>() && may_shift(stage, other.as<Load>()->buffer,
-                                           blocking.num_stages(other.as<Load>()->buffer));
+      return other.as<Load>() && !other.as<Load>()->clipped &&
+             may_shift(stage, other.as<Load>()->buffer,
+                       blocking.num_stages(other.as<Load>()->buffer));
     };
     const auto interferes = [&](const Instruction& other) {
       return program.is_within(other.scope, scope) &&

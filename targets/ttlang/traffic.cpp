@@ -40,6 +40,8 @@ class TrafficFinder {
     });
     for_each_step(flow_.steps, [&](const Step& step) {
       if (step.kind != Does::Fetch || step.position == kNone) return;
+      // The Trace has only the part in range. The host pads the rest, so each core reads its own.
+      if (stage_.program.code[step.position].as<Load>()->clipped) return;
       SharedLoad& load = loads_[step.position] = find_routes(step, Way::Multicast);
       if (!suits_multicast(load)) load = find_routes(step, Way::Link);
       if (load.is_out_of_step) load.buffer->blocks = 1;

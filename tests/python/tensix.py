@@ -10,10 +10,12 @@ from unittest import mock
 import kintile as kt
 from emitted import imported, to_array, to_tensor
 from ttl import sim
-from ttl.sim import copyhandlers
+from ttl.sim import copyhandlers, greenlet_scheduler
 
 # Importing the simulator makes torch.bfloat16 mean f32, for this whole process.
 sim.ttnn.set_disable_float32_promotion(True)
+# The wheel lacks a file that this needs, and its failure would hide a kernel's own error.
+greenlet_scheduler.print_diagnostic_error = lambda *arguments: None
 
 
 def send_has_arrived(handler, block, pipe):

@@ -12,7 +12,7 @@ import kintile as kt
 import numpy as np
 import pytest
 from conftest import ROOT
-from formulas import normal, one_func, textbook_attention
+from formulas import assert_close, normal, one_func, softmax, textbook_attention
 
 SMALL = ["--op", "matmul", "--size", "i=96,j=96,k=96"]
 pytestmark = pytest.mark.usefixtures("fresh_cache")
@@ -125,6 +125,34 @@ def test_a_stored_result_of_the_first_version_is_found(autotune, fresh_cache):
     shutil.copytree(ROOT / "tests/samples/tuning-v1", fresh_cache / "schedules")
     machine = ROOT / "tests/samples/machine-v1.toml"
     assert json.loads(autotune(*SMALL, "--machine", machine, "--json").stdout)["cached"]
+
+
+def test_a_result_for_the_first_wormhole_preset_still_serves(fresh_cache):
+    first = kt.Machine(ROOT / "tests/samples/machine-v1-wormhole.toml", (2, 2))
+    algorithm, arrays = kt.kernels.matmul(), np.ones((2, 1, 96, 96), "f")
+    tuned = kt.autotune(algorithm, first, dict(i=96, j=96, k=96), "f32")
+    (stored,) = (fresh_cache / "schedules").iterdir()
+    odd = kt.Schedule(algorithm).tile("j", 7)
+    odd.save(fresh_cache / "odd.json")
+    fields = json.loads(stored.read_text()) | {
+        "schedule": json.loads((fresh_cache / "odd.json").read_text())
+    }
+    stored.write_text(json.dumps(fields))
+    kernel = kt.compile(algorithm, kt.Machine("wormhole", (2, 2)))
+    assert (kernel(*arrays) == 96).all()
+    assert kernel.schedule == odd != tuned.schedule
+
+
+def test_inline_reductions_do_not_stall_the_check():
+    i, j, d = kt.dims("i j d")
+    q, k, y = kt.Input("q", i, d), kt.Input("k", j, d), kt.Func("y")
+    score = kt.sum(d, q[i, d] * k[j, d])
+    weight = kt.exp(score - kt.max(j, score))
+    y[i] = kt.sum(j, weight / kt.sum(j, weight) * k[j, 0])
+    # Evaluated as written, this has 8000 cubed terms.
+    arrays = normal(3, 8), normal(8000, 8)
+    wanted = softmax(arrays[0].astype("d") @ arrays[1].T) @ arrays[1][:, 0]
+    assert_close(kt.reference(kt.Algorithm("inline", [q, k], [y]))(*arrays), wanted, 1e-10)
 
 
 def test_a_damaged_result_is_tuned_again(autotune, fresh_cache):

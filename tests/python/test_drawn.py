@@ -14,6 +14,22 @@ from drawn.shrink import report, shrink
 SEEDS = range(60)
 # Rare cases that longer runs have found.
 FOUND = {
+    "loop orders with different masks share a mapping": Case(
+        dict(b=3, i=1, d5="(b.size + 1) // 2"),
+        dict(x0=Input(("i", "b")), x1=Input(("d5", "i")), x2=Input(())),
+        dict(f0=Func(("i", "b"), "kt.select(b <= i, x0[i, b], 0) * x2[()] * x1[b // 2, i]")),
+        ("f0",),
+        mode="gradient",
+        machine="kt.Machine('wormhole', (1, 1))",
+    ),
+    "TT-Lang loads a block that is wholly out of range": Case(
+        dict(k=1),
+        dict(x0=Input(("k",))),
+        dict(f0=Func(("k",), "kt.select(k - 2 >= 0, x0[k - 2], 0.5)")),
+        ("f0",),
+        machine="kt.Machine('wormhole', (3, 2))",
+        exported_for={},
+    ),
     "a sum is evaluated twice, and tested against its maximum": Case(
         dict(b=2, i=1, p=4, t=1),
         dict(x0=Input(("b", "p")), x1=Input(("b", "i", "p"))),

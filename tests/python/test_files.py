@@ -134,6 +134,17 @@ def test_nothing_in_a_stored_sample_is_lost(tmp_path, name):
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
 
 
+def test_a_stored_machine_keeps_its_tensix_keys(tmp_path):
+    chip = kt.Machine(ROOT / "tests/samples/machine-v1-tensix.toml")
+    kt.emit(MATMUL, chip, sizes=dict(i=64, j=64, k=64), folder=tmp_path, target="tt-lang")
+    assert (tmp_path / "matmul.py").exists()
+    # With `square`, one row takes the vector engine as long as 32.
+    softmax = kt.kernels.softmax()
+    alone = kt.Schedule(softmax).group(1, 1).place("x", {"i": kt.Tiles})
+    one, all_rows = (kt.estimate(softmax, chip, alone, dict(i=i, j=512)).cycles for i in (1, 32))
+    assert one > 0.7 * all_rows
+
+
 def test_stored_machines_keep_their_optional_keys():
     floor, ranks = (
         kt.Machine(ROOT / f"tests/samples/machine-v1-{name}.toml") for name in ("tori", "mpi")
