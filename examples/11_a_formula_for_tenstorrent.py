@@ -3,6 +3,7 @@
 The program runs in Tenstorrent's simulator, from the package tt-lang-sim, so it needs no card.
 """
 
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -44,4 +45,4 @@ with tempfile.TemporaryDirectory() as folder:
 
     # The module needs no Kintile. With a card, `python call.py` would run the same script.
     Path(folder, "call.py").write_text(CALLER)
-    subprocess.run(["tt-lang-sim", "call.py"], cwd=folder, check=True)
+    subprocess.run(["tt-lang-sim", "call.py"], cwd=folder, env=os.environ | {"PYTHONPATH": folder}, check=True)

@@ -8,6 +8,7 @@
 #include "autotune/program/scaling.h"
 #include "dsl/directives.h"
 #include "runtime/backends.h"
+#include "runtime/planner.h"
 #include "runtime/store.h"
 #include "support/files.h"
 #include "support/interrupt.h"
@@ -53,6 +54,15 @@ void print(const std::string& text) {
     fail<RunError>("standard output cannot be written");
 }
 
+/// A target with limits of its own refuses what no schedule could export.
+void check_export(const Request& request, const std::string& target) {
+  const Machine& machine = request.machines[0];
+  const std::shared_ptr<const Backend> backend = backend_for(machine, target);
+  if (!backend->traits().exports_fixed_blocks) return;
+  Planner(request.algorithm, request.options.schedule)
+      .plan(describe_problem(request.algorithm, machine, request.sizes, request.dtype), *backend);
+}
+
 void run(int argc, char** argv) {
   const std::optional<Flags> flags = parse_flags(argc, argv);
   if (!flags) return;
@@ -64,7 +74,7 @@ void run(int argc, char** argv) {
   };
   const bool writes = !flags->out.empty();
   // A wrong call should not cost a search.
-  if (!flags->emit.empty()) backend_for(request.machines[0], flags->emit);
+  if (!flags->emit.empty()) check_export(request, flags->emit);
   if (writes) prepare_folder(flags->out);
   std::vector<Tuned> results;
   for (const Machine& machine : request.machines) {

@@ -69,5 +69,5 @@ def test_a_collected_file_can_be_fitted(tmp_path):
 
     run("collect.py", "mesh", tmp_path / "mesh.json", "--schedules=2")
     printed = run("refit.py", tmp_path / "mesh.json", "--folds=2")
-    assert printed.startswith("44 schedules of 22 problems")
+    assert printed.startswith("46 schedules of 23 problems")
     assert "turn_sharpness" in printed

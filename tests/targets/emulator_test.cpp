@@ -144,7 +144,8 @@ TEST(Clock, LinksAreSharedAndHardwareCollectivesAreQuicker) {
   EXPECT_EQ(plain.noc_bytes, software.noc_bytes);
   const Usage narrow = usage_with([](NetworkSpec& network) { network.link.bytes_per_cycle = 1; });
   EXPECT_GE(narrow.cycles, narrow.link_cycles);
-  EXPECT_NEAR(narrow.link_cycles, 128 * plain.link_cycles, 0.1 * narrow.link_cycles);
+  const Usage wider = usage_with([](NetworkSpec& network) { network.link.bytes_per_cycle = 16; });
+  EXPECT_NEAR(narrow.link_cycles, 16 * wider.link_cycles, 0.1 * narrow.link_cycles);
 }
 
 }  // namespace
