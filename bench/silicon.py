@@ -30,7 +30,7 @@ RAISED_SRAM_BYTES = 1 << 24
 
 # A tile of bfp8 has a byte for each element, and an exponent for every 16.
 BFP8_SAVING = 2048 / 1088
-# The reports do not state these. They are the defaults of the operators and of their tests.
+# The reports do not state these. The fidelities are the operators' defaults; the rest is assumed.
 ATTENTION_FIDELITY, ATTENTION_BLOCK = "HiFi2", 256
 DECODE_FIDELITY, DECODE_BLOCK, MOST_CORES_A_HEAD = "HiFi4", 512, 16
 # Fitted, as properties of the decoding kernel. Its first core merges the others' results in turn.

@@ -96,7 +96,8 @@ TileSample sample_tiles(const Program& program, const Mapping& mapping) {
     sample.busiest.push_back(
         {parts_of(mapping.tiles[tile], fully_masked != kNone),
          std::min<double>(total / visible[tile], static_cast<double>(visible.size())), cols,
-         static_cast<size_t>(tile)});
+         static_cast<size_t>(tile),
+         std::accumulate(whole.begin(), whole.end(), 0.0) / whole[tile]});
     if (band->empty()) continue;
     for (TileSample::Part& part : sample.busiest.back().parts) part.band = band;
   }

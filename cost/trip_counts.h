@@ -18,7 +18,8 @@ struct TileSample {
     double like_it;
     /// The columns of the mesh up to the last that has work.
     int cols;
-    size_t work = 0;  ///< In Mapping::tiles.
+    size_t work = 0;              ///< In Mapping::tiles.
+    double like_it_unmasked = 1;  ///< As `like_it`, for the work that no mask cuts.
   };
 
   std::vector<Tile> busiest;

@@ -9,6 +9,8 @@ namespace {
 constexpr double kMostBlocks = 6000;
 constexpr int64_t kMostRepeats = 3;
 constexpr int kMostSlots = 4;
+/// Fitted. A slot is free for this share of its step, as the engines work ahead of each other.
+constexpr double kUnreadShare = 0.75;
 
 class Group {
  public:
@@ -42,7 +44,7 @@ class Group {
       run_item(ids_[at], weight, std::max<int64_t>(most_steps_ / items, 4));
     });
     for (const Tile& tile : tiles_)
-      result_.cycles = std::max(result_.cycles, tile.clock + tile.unhidden);
+      result_.cycles = std::max(result_.cycles, tile.clock + tile.unhidden / 2);
     count_all_blocks();
     return result_;
   }
@@ -201,8 +203,7 @@ class Group {
       const double cycles = weight * busier;
       tile->unhidden = other;
       tile->clock = std::max(tile->clock, tile->arrival) + cycles;
-      // A block is read in only a part of its step.
-      tile->free_at[tile->slot] = tile->clock - cycles / 2;
+      tile->free_at[tile->slot] = tile->clock - cycles * kUnreadShare;
       result_.group_blocks += weight;
     }
   }

@@ -163,8 +163,11 @@ class MeshModel {
   double num_stages_of(int buffer) const { return blocking_.num_stages(buffer); }
 
   /// The tiles that run an instruction as the sampled one does.
-  double tiles_running(VarSet first_part_only) const {
-    double tiles = tile_.like_it;
+  double tiles_running(const Instruction& instruction) const {
+    const VarSet first_part_only = instruction.first_part_only;
+    const bool is_outside =
+        masked_scope_ != kNone && !program_.is_within(instruction.scope, masked_scope_);
+    double tiles = is_outside ? tile_.like_it_unmasked : tile_.like_it;
     for (const Split& split : stage_.mapping.splits) {
       if (is_subset(split.set, first_part_only)) tiles /= parts_with_work(split);
     }
@@ -292,7 +295,7 @@ class MeshModel {
     }
     const double tiles = instruction.scope == masked_scope_
                              ? std::max(lockstep_.all_blocks / totals.runs, 1.0)
-                             : tiles_running(instruction.first_part_only);
+                             : tiles_running(instruction);
     const double num_stages = num_stages_of(window.buffer);
     double sharing = std::min(static_cast<double>(sharing_count(stage_, window.buffer)), tiles);
     const bool shifts = instruction.as<Load>() && sharing > 1 &&
@@ -358,7 +361,7 @@ class MeshModel {
   }
 
   void add_store(const Store& store, const Instruction& instruction, const Totals& totals) {
-    const double tiles = tiles_running(instruction.first_part_only);
+    const double tiles = tiles_running(instruction);
     const bool placed = stage_.placements.find(store.tensor) != nullptr;
     (placed ? usage_.noc_bytes : usage_.dram_bytes) += totals.amount * tiles;
     const double dram = placed ? 0 : totals.amount * tiles / dram_rate_;
@@ -446,6 +449,8 @@ class MeshModel {
 
   /// Tiles that share no load drift apart, so the first store while the last still work.
   double last_store_after(double drift) const {
+    // Under a mask, few of them finish together.
+    if (masked_scope_ != kNone) return own_last_store_ + (last_store_ - own_last_store_) / 3;
     return shares_loads_ ? last_store_ : std::max(own_last_store_, last_store_ - drift);
   }
 
