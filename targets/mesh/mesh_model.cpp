@@ -231,6 +231,13 @@ class MeshModel {
     return false;
   }
 
+  bool has_loop_inside(int scope) const {
+    for (int inner = scope + 1; inner < std::ssize(by_scope_); ++inner) {
+      if (program_.is_within(inner, scope) && trips_of(inner) > 1) return true;
+    }
+    return false;
+  }
+
   bool is_paced_accumulator(int buffer) const {
     return num_stages_of(buffer) == 1 &&
            std::ranges::any_of(program_.code, [&](const Instruction& instruction) {
@@ -478,8 +485,11 @@ class MeshModel {
     const double start =
         first_latency_ + std::max(first_queue_, first_bytes_ / network_.port.bytes_per_cycle);
     double computing = std::max(usage_.busy(pace_) + waits_, usage_.busy(Engine::Vector));
-    if (masked_scope_ != kNone)
+    if (masked_scope_ != kNone) {
       computing = lockstep_.cycles - std::min(first_latency_, lockstep_.cycles / 2);
+      // The walk takes a block's work as one step, so it misses the turns within a block.
+      if (has_loop_inside(masked_scope_)) computing += usage_.busy(Engine::Vector) / 4;
+    }
     // Nothing is loaded ahead into memory that another buffer still has.
     if (const std::optional<Overlay>& overlay = blocking_.overlay();
         overlay && overlay->innermost_handover() != kNone)
