@@ -9,8 +9,8 @@ std::string ProgramPrinter::code(int depth) {
     std::string line = statement(position);
     if (line.empty()) continue;
     if (instruction.first_part_only != 0) {
-      line += fmt::format("  [first part of {} only]",
-                          graph_printer_.names(instruction.first_part_only));
+      line +=
+          fmt::format("  [first part of {} only]", dag_printer_.names(instruction.first_part_only));
     }
     text +=
         fmt::format("{:{}}{}\n", "", 2 * (depth + program_.scopes[instruction.scope].depth), line);
@@ -25,7 +25,7 @@ std::string ProgramPrinter::statement(int position) {
 }
 
 std::string ProgramPrinter::block(int buffer) const {
-  const auto axis_text = [&](const BufferAxis& axis) { return graph_printer_.affine(axis.form); };
+  const auto axis_text = [&](const BufferAxis& axis) { return dag_printer_.affine(axis.form); };
   return fmt::format("{}[{}]", name_of(buffer), join_as(program_.buffers[buffer].axes, axis_text));
 }
 
@@ -47,12 +47,12 @@ std::string ProgramPrinter::text_of(const Load& load) const {
   if (const int depth = num_stages(load.buffer); depth > 1)
     notes.push_back(fmt::format("{} in flight", depth));
   return fmt::format("{} = {} {}{}", block(load.buffer), load_verb(load, position_),
-                     graph_printer_.access(load.tensor, load.index),
+                     dag_printer_.access(load.tensor, load.index),
                      notes.empty() ? "" : "  [" + join(notes) + "]");
 }
 
 std::string ProgramPrinter::text_of(const Store& store) const {
-  return fmt::format("store {} = {}{}", graph_printer_.access(store.tensor, store.index),
+  return fmt::format("store {} = {}{}", dag_printer_.access(store.tensor, store.index),
                      name_of(store.buffer), is_in_place(store, position_) ? "  [in place]" : "");
 }
 
@@ -60,8 +60,7 @@ std::string ProgramPrinter::text_of(const Gather& gather) const {
   std::vector<std::string> indices;
   for (size_t axis = 0; axis < gather.index.size(); ++axis) {
     const int buffer = gather.index_buffers[axis];
-    indices.push_back(buffer == kNone ? graph_printer_.affine(gather.index[axis])
-                                      : name_of(buffer));
+    indices.push_back(buffer == kNone ? dag_printer_.affine(gather.index[axis]) : name_of(buffer));
   }
   return fmt::format("{} = gather {}({}){}{}", block(gather.buffer),
                      pipeline_.tensors[gather.tensor].name, join(indices),
@@ -76,19 +75,19 @@ std::string ProgramPrinter::text_of(const Compute& compute) {
   if (const auto* scan = compute.as<Compute::Scan>()) {
     std::vector operands{value, formula(compute, scan->initial, {})};
     if (scan->decay != kNone) operands.push_back(formula(compute, scan->decay, {}));
-    value = print_scan(scan->op, graph_printer_.names(bit(scan->var)), scan->reverse,
-                       scan->exclusive, operands);
+    value = print_scan(scan->op, dag_printer_.names(bit(scan->var)), scan->reverse, scan->exclusive,
+                       operands);
   }
   if (const auto* top = compute.as<Compute::Top>()) {
     return fmt::format("{} = top({}, {}, {}{})", block(compute.out),
-                       graph_printer_.names(top->reduced), graph_printer_.names(bit(top->rank)),
+                       dag_printer_.names(top->reduced), graph_printer_.names(bit(top->rank)),
                        top->start == Compute::Start::Fresh ? "" : name_of(compute.out) + " and ",
                        value.text);
   }
   if (compute.reduced() != 0) {
     value = {fmt::format("{}({}, {})",
                          compute.is_contraction() ? "contract" : reduction_name(compute.op()),
-                         graph_printer_.names(compute.reduced()), value.text)};
+                         dag_printer_.names(compute.reduced()), value.text)};
   }
   if (compute.start() != Compute::Start::Fresh) {
     const Printed old = compute.rescale() == kNone ? Printed{name_of(compute.out)}
@@ -103,7 +102,7 @@ std::string ProgramPrinter::text_of(const Compute& compute) {
 std::string ProgramPrinter::text_of(const Reduce& reduce) const {
   return fmt::format("combine {} by {} over {}, to {}", name_of(reduce.buffer),
                      reduce.rank == kNone ? reduction_name(reduce.op) : "top",
-                     graph_printer_.names(reduce.vars), reduce.to_all ? "all" : "the first");
+                     dag_printer_.names(reduce.vars), reduce.to_all ? "all" : "the first");
 }
 
 std::string ProgramPrinter::text_of(const SkipUnless& skip) const {
@@ -129,7 +128,7 @@ Printed ProgramPrinter::formula(const Compute& compute, NodeId id, const Printed
   const auto operand = std::ranges::find(compute.operands, id, &std::pair<NodeId, int>::first);
   if (operand != compute.operands.end())
     return operand->second == kNone ? accumulator : Printed{name_of(operand->second)};
-  if (const std::optional<Printed> leaf = graph_printer_.leaf(node)) return *leaf;
+  if (const std::optional<Printed> leaf = dag_printer_.leaf(node)) return *leaf;
   // A formula that reuses its parts can be exponentially long as text.
   if (++printed_nodes_ > kLargestPrinted * (position_ + 1)) return {"..."};
   std::vector<Printed> operands;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/graph_printer.h"
+#include "compiler/dag_printer.h"
 #include "compiler/ir/program.h"
 
 namespace kintile {
@@ -14,7 +14,7 @@ class ProgramPrinter {
       : pipeline_(pipeline),
         nest_(nest),
         program_(program),
-        graph_printer_(algorithm, pipeline, program.graph) {}
+        dag_printer_(algorithm, pipeline, program.graph) {}
   ProgramPrinter(const ProgramPrinter&) = delete;
   ProgramPrinter& operator=(const ProgramPrinter&) = delete;
   virtual ~ProgramPrinter() = default;
@@ -49,7 +49,7 @@ class ProgramPrinter {
   const Pipeline& pipeline_;
   const Nest& nest_;
   const Program& program_;
-  GraphPrinter graph_printer_;
+  GraphPrinter dag_printer_;
   int position_ = 0;
   int printed_nodes_ = 0;
 };

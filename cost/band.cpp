@@ -2,7 +2,7 @@
 
 namespace kintile {
 
-Band band_of(const Graph& graph, NodeId fully_masked) {
+Band band_of(const Dag& graph, NodeId fully_masked) {
   Band band;
   BoxExpr box;
   for (int var = 0; var < std::ssize(graph.vars); ++var)

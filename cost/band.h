@@ -10,7 +10,7 @@ namespace kintile {
 /// 2v + 1 are where variable v begins and ends. Empty if the mask is no band.
 using Band = std::map<int, RangeExpr>;
 
-Band band_of(const Graph& graph, NodeId fully_masked);
+Band band_of(const Dag& graph, NodeId fully_masked);
 
 /// A band in blocks. `col` is the variable of the inner loop, and `row` the other.
 class BandBlocks {

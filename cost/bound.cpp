@@ -23,7 +23,7 @@ struct Work {
 };
 
 /// For each node, a fraction of its elements that no schedule can skip.
-std::vector<double> unmasked_fractions(Graph& graph, const std::vector<NodeId>& live) {
+std::vector<double> unmasked_fractions(Dag& graph, const std::vector<NodeId>& live) {
   constexpr int kWorkLimit = 20'000;
   std::vector<double> fractions(graph.size(), 1);
   std::map<NodeId, double> by_condition;
@@ -46,7 +46,7 @@ std::vector<double> unmasked_fractions(Graph& graph, const std::vector<NodeId>& 
 
 /// What makes a side of a contraction from integers: their arithmetic, conversion and scaling. No
 /// schedule has fewer of these steps.
-std::vector<bool> unpacking_steps(const Graph& graph, const std::vector<NodeId>& live) {
+std::vector<bool> unpacking_steps(const Dag& graph, const std::vector<NodeId>& live) {
   std::vector<bool> is_side(graph.size());
   std::vector<bool> is_term(graph.size());
   std::vector<bool> steps(graph.size());
@@ -66,7 +66,7 @@ std::vector<bool> unpacking_steps(const Graph& graph, const std::vector<NodeId>&
 }
 
 /// Distinct elements that an affine access is sure to touch.
-double elements_touched(const Graph& graph, const std::vector<Affine>& index) {
+double elements_touched(const Dag& graph, const std::vector<Affine>& index) {
   VarSet counted = 0;
   double elements = 1;
   for (const Affine& form : index) {
@@ -87,7 +87,7 @@ double elements_touched(const Graph& graph, const std::vector<Affine>& index) {
 }
 
 /// An index that is neither affine nor data may repeat, so it counts once.
-double elements_gathered(const Graph& graph, const Node& gather) {
+double elements_gathered(const Dag& graph, const Node& gather) {
   std::vector<Affine> index;
   for (const NodeId axis : std::span(gather.operands).subspan(1)) {
     const std::optional<Affine> form = affine_of(graph, axis);
@@ -101,7 +101,7 @@ double elements_gathered(const Graph& graph, const Node& gather) {
 Work count_work(const Pipeline& pipeline, const MachineSpec& machine) {
   Work work{.elements = std::vector<double>(pipeline.tensors.size())};
   for (const Stage& stage : pipeline.stages) {
-    Graph graph = stage.graph;
+    Dag graph = stage.graph;
     std::vector<NodeId> roots = stage.roots();
     make_online(graph, roots, stage.reduced);
     const std::vector<NodeId> live = graph.reachable(roots);

@@ -50,7 +50,7 @@ double stretch_in_step(const MappedStage& stage, NodeId fully_masked) {
 }
 
 /// True if the mask is `owner[j] == i`, so that each `j` is seen by just one `i`.
-bool picks_owner(const Graph& graph, const SkipUnless& skip) {
+bool picks_owner(const Dag& graph, const SkipUnless& skip) {
   const auto is_pair = [&](const Node& index, const Node& owner) {
     return index.kind == Kind::Index && index.free == skip.kept && owner.has_data &&
            owner.free == skip.reduced;

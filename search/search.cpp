@@ -212,7 +212,7 @@ std::vector<Tensor> worth_storing(const Problem& problem, const std::set<std::st
   std::set<std::string> labels;
   const Pipeline pipeline = fuse(problem, stored);
   for (const Stage& stage : pipeline.stages) {
-    const Graph& graph = stage.graph;
+    const Dag& graph = stage.graph;
     for (const NodeId id : graph.reachable(stage.roots())) {
       if (graph[id].kind != Kind::Reduce || (!graph[id].contraction && !desperate)) continue;
       std::vector<NodeId> near = graph[graph[id].operands[0]].operands;

@@ -39,7 +39,7 @@ StageSpace::StageSpace(const Pipeline& pipeline, const Stage& stage, const Targe
   for (const Directive& directive : traits_.shared_memory ? Directives() : placements) {
     placed_[pipeline.find_tensor(directive.as<PlaceCall>()->tensor)] = *directive.as<PlaceCall>();
   }
-  Graph scratch = stage.graph;
+  Dag scratch = stage.graph;
   const Box whole = stage.graph.whole_box();
   for (const NodeId id : live_) {
     const Node& node = stage.graph[id];
@@ -146,7 +146,7 @@ Directives StageSpace::missing_loops(const Directives& calls, const Dims& dims) 
 }
 
 Directives StageSpace::with_batch_loops(const Directives& calls) const {
-  const Graph& graph = stage_.graph;
+  const Dag& graph = stage_.graph;
   VarSet one_sided = 0;
   for (const NodeId id : live_) {
     if (!graph[id].contraction) continue;
@@ -400,7 +400,7 @@ bool StageSpace::is_local(const PlaceCall& place, const Directives& distribution
 }
 
 double StageSpace::rough_cycles(const Directives& distribution) const {
-  const Graph& graph = stage_.graph;
+  const Dag& graph = stage_.graph;
   std::array<double, kMaxVars> extents{};  // Of one tile.
   std::array<double, kMaxVars> in_group{};
   for (size_t var = 0; var < graph.vars.size(); ++var)

@@ -11,7 +11,7 @@ namespace {
 constexpr double kLargestReach = 0x1p58;
 
 /// The quotient and remainder, if both are affine.
-std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& value,
+std::optional<std::array<Affine, 2>> divide(const Dag& graph, const Affine& value,
                                             const IndexExpr& divisor) {
   if (divisor == 0 || !divisor.never_negative()) return {};
   Affine quotient;
@@ -30,7 +30,7 @@ std::optional<std::array<Affine, 2>> divide(const Graph& graph, const Affine& va
 }
 
 /// `a + scale * b`, unless its values could overflow.
-std::optional<Affine> checked_sum(const Graph& graph, const Affine& a, const Affine& b,
+std::optional<Affine> checked_sum(const Dag& graph, const Affine& a, const Affine& b,
                                   const IndexExpr& scale) {
   const auto magnitude = [](const IndexExpr& expr) {
     return std::abs(static_cast<double>(expr.value()));
@@ -52,7 +52,7 @@ std::optional<Affine> checked_sum(const Graph& graph, const Affine& a, const Aff
 
 }  // namespace
 
-std::optional<Affine> affine_of(const Graph& graph, NodeId id) {
+std::optional<Affine> affine_of(const Dag& graph, NodeId id) {
   const Node& node = graph[id];
   if (is_float(node.type) || node.has_data || node.has_param) return {};
   if (node.is_uniform())

@@ -10,7 +10,7 @@ namespace {
 /// testing a block of queries and keys takes one pass over each, not one over the pairs.
 class Relaxer {
  public:
-  Relaxer(Graph& graph, VarSet exact) : graph_(graph), exact_(exact) {}
+  Relaxer(Dag& graph, VarSet exact) : graph_(graph), exact_(exact) {}
 
   /// Holds wherever some point of the other variables gives the condition this value.
   NodeId may_be(NodeId id, bool value) {
@@ -53,19 +53,19 @@ class Relaxer {
     return graph_.reduce_in_block(greatest ? Op::Maximum : Op::Minimum, node.free & ~exact_, id);
   }
 
-  Graph& graph_;
+  Dag& graph_;
   VarSet exact_;
 };
 
 }  // namespace
 
-NodeId end_in_block(Graph& graph, int var, NodeId condition) {
+NodeId end_in_block(Dag& graph, int var, NodeId condition) {
   const NodeId after = graph.map(Op::Add, {graph.index(var), graph.integer(1)});
   const NodeId end = graph.map(Op::Select, {condition, after, graph.integer(0)});
   return graph.reduce_in_block(Op::Maximum, graph[end].free, end);
 }
 
-bool implies(const Graph& graph, NodeId a, NodeId b) {
+bool implies(const Dag& graph, NodeId a, NodeId b) {
   if (a == b) return true;
   if (graph.is_map(a, Op::Or))
     return implies(graph, graph[a].operands[0], b) && implies(graph, graph[a].operands[1], b);
@@ -73,7 +73,7 @@ bool implies(const Graph& graph, NodeId a, NodeId b) {
          (implies(graph, a, graph[b].operands[0]) || implies(graph, a, graph[b].operands[1]));
 }
 
-std::optional<BlockTest> block_test_of(Graph& graph, NodeId reduction) {
+std::optional<BlockTest> block_test_of(Dag& graph, NodeId reduction) {
   const NodeId hidden = fully_masked_where(graph, reduction, true);
   if (!graph[hidden].has_data || graph[hidden].tree_size > kLargestTree) return {};
   const VarSet bound = graph[reduction].bound;

@@ -1,7 +1,7 @@
 // Tests, at run time, whether a mask on data hides a whole block.
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -15,12 +15,12 @@ struct BlockTest {
 
 /// One past the last index of `var` at which the condition holds in the block; zero if there is
 /// none.
-NodeId end_in_block(Graph& graph, int var, NodeId condition);
+NodeId end_in_block(Dag& graph, int var, NodeId condition);
 
 /// True if `b` holds wherever `a` does, as their alternatives show.
-bool implies(const Graph& graph, NodeId a, NodeId b);
+bool implies(const Dag& graph, NodeId a, NodeId b);
 
 /// Empty unless data hides some of the reduction's terms, and those cost far more than the test.
-std::optional<BlockTest> block_test_of(Graph& graph, NodeId reduction);
+std::optional<BlockTest> block_test_of(Dag& graph, NodeId reduction);
 
 }  // namespace kintile

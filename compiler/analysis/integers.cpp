@@ -7,7 +7,7 @@ namespace kintile {
 namespace {
 
 /// Of a power of two that is known, or is a choice among known ones.
-std::optional<NodeId> exponent_of(Graph& graph, NodeId id) {
+std::optional<NodeId> exponent_of(Dag& graph, NodeId id) {
   const Node node = graph[id];
   if (node.is_known()) {
     const auto value = static_cast<uint64_t>(node.value.integer);
@@ -24,7 +24,7 @@ std::optional<NodeId> exponent_of(Graph& graph, NodeId id) {
                : std::nullopt;
 }
 
-NodeId map_on_indices(Graph& graph, Op op, NodeId a, NodeId b) {
+NodeId map_on_indices(Dag& graph, Op op, NodeId a, NodeId b) {
   constexpr int64_t kLongestShift = 40;
   const int64_t value = graph[b].is_known() ? graph[b].value.integer : -1;
   if ((op == Op::ShiftLeft || op == Op::ShiftRight) && value >= 0 && value <= kLongestShift)
@@ -42,7 +42,7 @@ NodeId map_on_indices(Graph& graph, Op op, NodeId a, NodeId b) {
 
 }  // namespace
 
-NodeId integer_map(Graph& graph, Op op, NodeId a, NodeId b) {
+NodeId integer_map(Dag& graph, Op op, NodeId a, NodeId b) {
   if (graph[a].is_uniform()) return graph.map(op, {a, b});
   if (!graph[a].has_data) return map_on_indices(graph, op, a, b);
   const std::optional<NodeId> exponent =
@@ -52,7 +52,7 @@ NodeId integer_map(Graph& graph, Op op, NodeId a, NodeId b) {
                             : graph.map(Op::BitAnd, {a, graph.map(Op::Sub, {b, graph.integer(1)})});
 }
 
-NodeId without_widening(const Graph& graph, NodeId id) {
+NodeId without_widening(const Dag& graph, NodeId id) {
   while (graph.is_map(id, Op::Cast) && !is_float(graph[id].type)) {
     const NodeId source = graph[id].operands[0];
     const DType type = graph[source].type;

@@ -79,7 +79,7 @@ Interval binary(Op op, DType type, Interval a, Interval b) {
 
 }  // namespace
 
-Interval interval_of(const Graph& graph, NodeId id, BoxView box, int64_t largest_size) {
+Interval interval_of(const Dag& graph, NodeId id, BoxView box, int64_t largest_size) {
   const Node& node = graph[id];
   if (node.is_uniform() && !node.has_param && (!node.has_open_size || largest_size == 0))
     return {node.value.integer, node.value.integer};
@@ -117,14 +117,14 @@ Interval interval_of(const Graph& graph, NodeId id, BoxView box, int64_t largest
   }
 }
 
-Interval widest_interval(const Graph& graph, NodeId id, int64_t largest_size) {
+Interval widest_interval(const Dag& graph, NodeId id, int64_t largest_size) {
   Box box;
   for (const Var& var : graph.vars)
     box.push_back({0, var.extent.is_constant() ? var.size : largest_size});
   return interval_of(graph, id, box, largest_size);
 }
 
-Interval interval_of_sum(const Graph& graph, NodeId term, VarSet vars, int64_t largest_size) {
+Interval interval_of_sum(const Dag& graph, NodeId term, VarSet vars, int64_t largest_size) {
   Interval sum = widest_interval(graph, term, largest_size);
   for (const int var : Members{vars}) {
     const Var& own = graph.vars[var];
@@ -134,7 +134,7 @@ Interval interval_of_sum(const Graph& graph, NodeId term, VarSet vars, int64_t l
   return sum;
 }
 
-double unmasked_fraction(const Graph& graph, NodeId fully_masked, Box box,
+double unmasked_fraction(const Dag& graph, NodeId fully_masked, Box box,
                          std::span<const int64_t> cell, int work_limit, double undecided) {
   const VarSet vars = graph[fully_masked].free;
   const double whole = volume(box, vars);

@@ -19,7 +19,7 @@ struct Bounds {
 
 class Bounder {
  public:
-  Bounder(const Graph& graph, const BoxExpr& box) : graph_(graph), box_(box) {}
+  Bounder(const Dag& graph, const BoxExpr& box) : graph_(graph), box_(box) {}
 
   /// Whether a condition is sure to hold, and whether it may.
   Bounds truth(NodeId id) const {
@@ -90,7 +90,7 @@ class Bounder {
     }
   }
 
-  const Graph& graph_;
+  const Dag& graph_;
   const BoxExpr& box_;
 };
 
@@ -118,7 +118,7 @@ Ends intersect(const Ends& a, const Ends& b) {
 
 class Solver {
  public:
-  Solver(const Graph& graph, int var, const BoxExpr& box)
+  Solver(const Dag& graph, int var, const BoxExpr& box)
       : graph_(graph), var_(var), whole_(box[var]), bounder_(graph, box) {}
 
   /// Where the condition has the value `wanted`.
@@ -221,7 +221,7 @@ class Solver {
     }
   }
 
-  const Graph& graph_;
+  const Dag& graph_;
   int var_;
   RangeExpr whole_;
   Bounder bounder_;
@@ -229,16 +229,16 @@ class Solver {
 
 }  // namespace
 
-IndexExpr holds_all_over(const Graph& graph, NodeId condition, const BoxExpr& box) {
+IndexExpr holds_all_over(const Dag& graph, NodeId condition, const BoxExpr& box) {
   return Bounder(graph, box).truth(condition).low;
 }
 
-std::optional<RangeExpr> sure_range(const Graph& graph, NodeId condition, int var,
+std::optional<RangeExpr> sure_range(const Dag& graph, NodeId condition, int var,
                                     const BoxExpr& box) {
   return Solver(graph, var, box).sure(condition, true);
 }
 
-VisibleRange visible_range(const Graph& graph, NodeId fully_masked, int var, const BoxExpr& box) {
+VisibleRange visible_range(const Dag& graph, NodeId fully_masked, int var, const BoxExpr& box) {
   if (!has(graph[fully_masked].free, var)) return {box[var], false};
   const Ends masked = Solver(graph, var, box).solve(fully_masked, true);
   RangeExpr range = box[var];

@@ -13,7 +13,7 @@ bool on_indices(const Node& node) { return !node.has_data && !node.has_param; }
 /// have a value.
 class Prover {
  public:
-  Prover(Graph& graph, VarSet reduced, bool with_data)
+  Prover(Dag& graph, VarSet reduced, bool with_data)
       : graph_(graph), reduced_(reduced), with_data_(with_data) {}
 
   NodeId equals(NodeId id, double value) {
@@ -77,7 +77,7 @@ class Prover {
     return keeps ? equals(id, value) : graph_.boolean(false);
   }
 
-  Graph& graph_;
+  Dag& graph_;
   VarSet reduced_;
   bool with_data_;
   std::map<std::pair<NodeId, double>, NodeId> memo_;
@@ -85,7 +85,7 @@ class Prover {
 
 class Unmasker {
  public:
-  Unmasker(Graph& graph, const std::function<bool(NodeId)>& is_operand)
+  Unmasker(Dag& graph, const std::function<bool(NodeId)>& is_operand)
       : graph_(graph), is_operand_(is_operand), when_(graph.boolean(true)) {}
 
   NodeId when() const { return when_; }
@@ -118,7 +118,7 @@ class Unmasker {
     return {};
   }
 
-  Graph& graph_;
+  Dag& graph_;
   const std::function<bool(NodeId)>& is_operand_;
   NodeId when_;
   std::map<NodeId, NodeId> memo_;
@@ -126,20 +126,20 @@ class Unmasker {
 
 }  // namespace
 
-bool is_quick_to_test(const Graph& graph, NodeId condition) {
+bool is_quick_to_test(const Dag& graph, NodeId condition) {
   return std::ranges::none_of(graph.reachable({&condition, 1}), [&](NodeId id) {
     return graph[id].kind >= Kind::Reduce && !graph[id].in_block;
   });
 }
 
-NodeId fully_masked_where(Graph& graph, NodeId reduction, bool with_data) {
+NodeId fully_masked_where(Dag& graph, NodeId reduction, bool with_data) {
   const Node node = graph[reduction];
   if (node.in_block || (!is_float(node.type) && node.op != Op::Add)) return graph.boolean(false);
   return Prover(graph, node.bound, with_data)
       .equals(node.operands[0], identity_of(node.op, DType::F32).real);
 }
 
-std::optional<Unmasked> without_masks(Graph& graph, NodeId formula,
+std::optional<Unmasked> without_masks(Dag& graph, NodeId formula,
                                       const std::function<bool(NodeId)>& is_operand) {
   Unmasker unmasker(graph, is_operand);
   const NodeId stripped = unmasker.strip(formula);

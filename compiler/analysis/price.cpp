@@ -7,7 +7,7 @@
 namespace kintile {
 namespace {
 
-double count_ops(const Graph& graph, const Compute& compute, NodeId formula,
+double count_ops(const Dag& graph, const Compute& compute, NodeId formula,
                  const MachineSpec& machine) {
   double ops = 0;
   for (const NodeId id : formula_nodes(graph, compute, formula)) {
@@ -39,7 +39,7 @@ VarSet formula_vars(const Compute& compute) {
   return compute.is_contraction() ? compute.kept : compute.vars();
 }
 
-std::map<VarSet, double> ops_by_vars(const Graph& graph, const Compute& compute, NodeId formula,
+std::map<VarSet, double> ops_by_vars(const Dag& graph, const Compute& compute, NodeId formula,
                                      const MachineSpec& machine) {
   std::map<VarSet, double> ops;
   for (const NodeId id : formula_nodes(graph, compute, formula)) {
@@ -65,7 +65,7 @@ double elements_saved(const Compute& compute, const Price& price, const VectorSp
 Price price_of(const Program& program, const Compute& compute, const MachineSpec& machine,
                DType operand_type) {
   constexpr double kCarryOps = 12;
-  const Graph& graph = program.graph;
+  const Dag& graph = program.graph;
   Price price;
   price.result_ops = count_ops(graph, compute, compute.rescale(), machine) +
                      count_ops(graph, compute, compute.finish(), machine);
@@ -110,7 +110,7 @@ Price price_of(const Program& program, const Compute& compute, const MachineSpec
 
 }  // namespace
 
-bool takes_an_op(const Graph& graph, NodeId id) {
+bool takes_an_op(const Dag& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.kind != Kind::Map || node.is_uniform()) return false;
   const DType from = graph[node.operands[0]].type;

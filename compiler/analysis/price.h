@@ -39,7 +39,7 @@ class Prices {
 
 /// False for all but elementwise nodes. An integer widens as it is loaded, and a formula of the
 /// steps that a kernel unrolls is a constant.
-bool takes_an_op(const Graph& graph, NodeId id);
+bool takes_an_op(const Dag& graph, NodeId id);
 /// Simple vector operations that one elementwise node costs.
 double op_cost(const MachineSpec& machine, Op op);
 

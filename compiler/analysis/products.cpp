@@ -11,11 +11,11 @@ namespace {
 /// Bounds the walk, since repeated squaring has exponentially many factors.
 constexpr int kDeepest = 6;
 
-bool is_product(const Graph& graph, NodeId id, int depth) {
+bool is_product(const Dag& graph, NodeId id, int depth) {
   return depth < kDeepest && (graph.is_map(id, Op::Mul) || graph.is_map(id, Op::Div));
 }
 
-void collect(const Graph& graph, NodeId id, int depth, std::vector<Factor>& factors) {
+void collect(const Dag& graph, NodeId id, int depth, std::vector<Factor>& factors) {
   if (!is_product(graph, id, depth)) return factors.push_back({id, false});
   const Node& node = graph[id];
   collect(graph, node.operands[0], depth + 1, factors);
@@ -23,7 +23,7 @@ void collect(const Graph& graph, NodeId id, int depth, std::vector<Factor>& fact
   collect(graph, node.operands[1], depth + 1, factors);
 }
 
-NodeId rebuild(Graph& graph, NodeId id, int depth, const std::function<NodeId(Factor)>& change) {
+NodeId rebuild(Dag& graph, NodeId id, int depth, const std::function<NodeId(Factor)>& change) {
   if (!is_product(graph, id, depth)) return change({id, false});
   const Op op = graph[id].op;
   const std::vector<NodeId> operands = graph[id].operands;
@@ -36,7 +36,7 @@ NodeId rebuild(Graph& graph, NodeId id, int depth, const std::function<NodeId(Fa
 }
 
 /// The term as a product of two sides, each with a kept variable that the other lacks.
-std::optional<NodeId> as_contraction(Graph& graph, VarSet bound, NodeId term) {
+std::optional<NodeId> as_contraction(Dag& graph, VarSet bound, NodeId term) {
   for (const Factor& seed : factors_of(graph, term)) {
     const VarSet seed_vars = graph[seed.node].free | bound;
     const auto side = [&](bool with_seed) {
@@ -54,17 +54,17 @@ std::optional<NodeId> as_contraction(Graph& graph, VarSet bound, NodeId term) {
 
 }  // namespace
 
-std::vector<Factor> factors_of(const Graph& graph, NodeId product) {
+std::vector<Factor> factors_of(const Dag& graph, NodeId product) {
   std::vector<Factor> factors;
   collect(graph, product, 0, factors);
   return factors;
 }
 
-NodeId map_factors(Graph& graph, NodeId product, const std::function<NodeId(Factor)>& change) {
+NodeId map_factors(Dag& graph, NodeId product, const std::function<NodeId(Factor)>& change) {
   return rebuild(graph, product, 0, change);
 }
 
-NodeId make_integer_sum(Graph& graph, VarSet bound, NodeId term) {
+NodeId make_integer_sum(Dag& graph, VarSet bound, NodeId term) {
   if (!graph.is_map(term, Op::Mul)) return graph.reduce(Op::Add, bound, term);
   std::vector<NodeId> sides = graph[term].operands;
   for (const int at : {0, 1}) {
@@ -82,7 +82,7 @@ NodeId make_integer_sum(Graph& graph, VarSet bound, NodeId term) {
                     .bound = bound});
 }
 
-NodeId make_sum(Graph& graph, VarSet bound, NodeId term, const std::string& label) {
+NodeId make_sum(Dag& graph, VarSet bound, NodeId term, const std::string& label) {
   std::vector<Factor> outside;
   NodeId inside = map_factors(graph, term, [&](Factor factor) {
     if ((graph[factor.node].free & bound) != 0) return factor.node;

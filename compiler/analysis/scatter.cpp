@@ -2,7 +2,7 @@
 
 namespace kintile {
 
-std::optional<Scatter> as_scatter(const Graph& graph, NodeId id) {
+std::optional<Scatter> as_scatter(const Dag& graph, NodeId id) {
   const Node& sum = graph[id];
   if (sum.kind != Kind::Reduce || sum.op != Op::Add || !is_float(sum.type) ||
       sum.rescale() != kNone || !graph.is_map(sum.operands[0], Op::Select)) {

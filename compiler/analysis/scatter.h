@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -12,6 +12,6 @@ struct Scatter {
   NodeId term;
 };
 
-std::optional<Scatter> as_scatter(const Graph& graph, NodeId id);
+std::optional<Scatter> as_scatter(const Dag& graph, NodeId id);
 
 }  // namespace kintile

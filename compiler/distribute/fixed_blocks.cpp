@@ -8,7 +8,7 @@ namespace {
 /// A work item for each would take too long to list.
 constexpr double kMostSingleBlocks = 1 << 16;
 
-std::optional<Refusal> check_cut_once(const Graph& graph, const Nest& nest) {
+std::optional<Refusal> check_cut_once(const Dag& graph, const Nest& nest) {
   VarSet looped = 0;
   VarSet spread = 0;
   const auto twice = [&](int directive, int var, std::string_view how) {
@@ -30,7 +30,7 @@ std::optional<Refusal> check_cut_once(const Graph& graph, const Nest& nest) {
 
 }  // namespace
 
-OrRefusal<std::vector<int64_t>> fix_blocks(const Graph& graph, const Nest& nest,
+OrRefusal<std::vector<int64_t>> fix_blocks(const Dag& graph, const Nest& nest,
                                            const Mapping& mapping, VarSet grained, int64_t grain) {
   if (std::optional<Refusal> refusal = check_cut_once(graph, nest)) return *refusal;
   std::vector<int64_t> blocks(graph.vars.size());
@@ -70,7 +70,7 @@ OrRefusal<std::vector<int64_t>> fix_blocks(const Graph& graph, const Nest& nest,
   return blocks;
 }
 
-bool deals_single_blocks(const Graph& graph, const Split& split, VarSet reduced) {
+bool deals_single_blocks(const Dag& graph, const Split& split, VarSet reduced) {
   const auto is_long = [&](int var) { return graph.vars[var].size > 1; };
   return (split.set & reduced) == 0 &&
          (split.cyclic || std::ranges::count_if(split.vars, is_long) > 1);

@@ -8,11 +8,11 @@ namespace kintile {
 /// One size for each variable, of which those in `grained` are multiples of `grain` and the others
 /// are 1. It is the loop's size, or less if a tile's part is smaller. The refusal names the call
 /// that rules this out. `mapping` needs only its grid and its splits.
-OrRefusal<std::vector<int64_t>> fix_blocks(const Graph& graph, const Nest& nest,
+OrRefusal<std::vector<int64_t>> fix_blocks(const Dag& graph, const Nest& nest,
                                            const Mapping& mapping, VarSet grained, int64_t grain);
 
 /// With fixed blocks: true if each work item is one block of all the split's variables. Otherwise
 /// it is a run of blocks of the only one that has several.
-bool deals_single_blocks(const Graph& graph, const Split& split, VarSet reduced);
+bool deals_single_blocks(const Dag& graph, const Split& split, VarSet reduced);
 
 }  // namespace kintile

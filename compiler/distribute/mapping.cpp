@@ -50,7 +50,7 @@ std::optional<Refusal> check_cyclic(const Stage& stage, const Nest& nest, const 
 
 class Partitioner {
  public:
-  Partitioner(const Stage& stage, const Nest& nest, const TargetTraits& traits, const Graph& graph,
+  Partitioner(const Stage& stage, const Nest& nest, const TargetTraits& traits, const Dag& graph,
               NodeId fully_masked, const std::vector<int64_t>& fixed_blocks)
       : stage_(stage),
         nest_(nest),
@@ -151,7 +151,7 @@ std::vector<int64_t> cyclic_blocks(const Nest& nest, const Split& split) {
   return blocks;
 }
 
-MappingKey::MappingKey(const Nest& nest, const Graph& graph, bool has_mask, bool may_fix_blocks)
+MappingKey::MappingKey(const Nest& nest, const Dag& graph, bool has_mask, bool may_fix_blocks)
     : group(nest.group_rows, nest.group_cols), is_masked(has_mask), may_be_fixed(may_fix_blocks) {
   for (const Var& var : graph.vars) var_sizes.push_back(var.size);
   VarSet cyclic = 0;
@@ -166,7 +166,7 @@ MappingKey::MappingKey(const Nest& nest, const Graph& graph, bool has_mask, bool
 }
 
 OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target& target,
-                             const Graph& graph, NodeId fully_masked) {
+                             const Dag& graph, NodeId fully_masked) {
   Mapping mapping{make_grid(target, nest), {}, {}, std::vector<int64_t>(graph.vars.size())};
   std::vector<Axis> axes;
   for (const Spread& spread : nest.spreads) {

@@ -58,11 +58,11 @@ struct Mapping {
 
 /// `fully_masked` is where the stage's work vanishes, or kNone; runs are balanced for it.
 OrRefusal<Mapping> map_stage(const Stage& stage, const Nest& nest, const Target& target,
-                             const Graph& graph, NodeId fully_masked);
+                             const Dag& graph, NodeId fully_masked);
 
-/// What `map_stage` reads of a Nest and a lowered Graph.
+/// What `map_stage` reads of a Nest and a lowered Dag.
 struct MappingKey {
-  MappingKey(const Nest& nest, const Graph& graph, bool has_mask, bool may_fix_blocks);
+  MappingKey(const Nest& nest, const Dag& graph, bool has_mask, bool may_fix_blocks);
 
   std::pair<int64_t, int64_t> group;
   std::vector<std::tuple<std::vector<int>, Axis, bool>> spreads;

@@ -65,7 +65,7 @@ class Flattened {
 
 }  // namespace
 
-WorkProfile::WorkProfile(const Graph& graph, NodeId fully_masked, VarSet vars)
+WorkProfile::WorkProfile(const Dag& graph, NodeId fully_masked, VarSet vars)
     : sums_(graph.vars.size()), bucket_sizes_(graph.vars.size()) {
   constexpr int64_t kBuckets = 32;
   constexpr int kWorkLimit = 48;

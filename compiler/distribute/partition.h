@@ -1,7 +1,7 @@
 // Partitions a box of flattened variables.
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -9,7 +9,7 @@ namespace kintile {
 class WorkProfile {
  public:
   /// `fully_masked` may be kNone, for work that is spread evenly.
-  WorkProfile(const Graph& graph, NodeId fully_masked, VarSet vars);
+  WorkProfile(const Dag& graph, NodeId fully_masked, VarSet vars);
 
   bool is_even(int var) const { return sums_[var].empty(); }
   double before(int var, int64_t index) const;

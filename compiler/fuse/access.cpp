@@ -12,7 +12,7 @@ namespace kintile {
 namespace {
 
 /// Adds the affine forms that a guard shows to be at least zero.
-void collect_facts(const Graph& graph, Guard guard, int depth, std::vector<Affine>& facts) {
+void collect_facts(const Dag& graph, Guard guard, int depth, std::vector<Affine>& facts) {
   constexpr int kDeepest = 12;
   const Node& node = graph[guard.condition];
   if (node.kind != Kind::Map || depth > kDeepest) return;
@@ -30,14 +30,14 @@ void collect_facts(const Graph& graph, Guard guard, int depth, std::vector<Affin
   if ((node.op == Op::Less) == guard.holds) facts.back().constant += -1;
 }
 
-bool follows_from(const Graph& graph, const Affine& form, const std::vector<Affine>& facts) {
+bool follows_from(const Dag& graph, const Affine& form, const std::vector<Affine>& facts) {
   return never_negative(graph, form) || std::ranges::any_of(facts, [&](const Affine& fact) {
            return never_negative(graph, form.plus(fact, -1));
          });
 }
 
 /// Exact for an affine index. For another it tries the first and the last point.
-std::optional<int64_t> value_out_of_range(const Graph& graph, NodeId index, int64_t size) {
+std::optional<int64_t> value_out_of_range(const Dag& graph, NodeId index, int64_t size) {
   std::vector<int64_t> values;
   Box box = graph.whole_box();
   if (const std::optional<Affine> form = affine_of(graph, index)) {
@@ -59,7 +59,7 @@ std::optional<int64_t> value_out_of_range(const Graph& graph, NodeId index, int6
 
 }  // namespace
 
-bool check_range(const Graph& graph, const Problem& problem, const Access& access) {
+bool check_range(const Dag& graph, const Problem& problem, const Access& access) {
   const Box whole = graph.whole_box();
   bool in_range = true;
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
@@ -78,7 +78,7 @@ bool check_range(const Graph& graph, const Problem& problem, const Access& acces
 }
 
 bool require_range(Stage& stage, const Access& access) {
-  const Graph& graph = stage.graph;
+  const Dag& graph = stage.graph;
   bool in_range = true;
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
     const IndexExpr& size = access.shape[axis];
@@ -101,7 +101,7 @@ bool require_range(Stage& stage, const Access& access) {
   return in_range;
 }
 
-NodeId make_read(Graph& graph, const Access& access, bool in_range, int tensor, DType type) {
+NodeId make_read(Dag& graph, const Access& access, bool in_range, int tensor, DType type) {
   std::vector<Affine> facts;
   for (const Guard& guard : access.guards) collect_facts(graph, guard, 0, facts);
   Node read{.kind = Kind::Read, .type = type, .ref = tensor, .clipped = !in_range};

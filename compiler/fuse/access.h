@@ -20,7 +20,7 @@ struct Access {
 };
 
 /// True if every index is known to be in range. Throws ValueError if one is known not to be.
-bool check_range(const Graph& graph, const Problem& problem, const Access& access);
+bool check_range(const Dag& graph, const Problem& problem, const Access& access);
 
 /// The same for open sizes. An affine index that no select guards is taken to be in range, and the
 /// stage gets a requirement that it is.
@@ -28,6 +28,6 @@ bool require_range(Stage& stage, const Access& access);
 
 /// A Read if the indices are affine and in range wherever the guards hold; otherwise a Gather,
 /// which checks them as it runs.
-NodeId make_read(Graph& graph, const Access& access, bool in_range, int tensor, DType type);
+NodeId make_read(Dag& graph, const Access& access, bool in_range, int tensor, DType type);
 
 }  // namespace kintile

@@ -28,7 +28,7 @@ std::vector<Var> parts_of(const std::string& name, const IndexExpr& size, const 
   return parts;
 }
 
-bool add_factor(const Graph& graph, NodeId index, VarSet whole, Factors& factors) {
+bool add_factor(const Dag& graph, NodeId index, VarSet whole, Factors& factors) {
   if (graph[index].has_data || affine_of(graph, index)) return false;
   for (const NodeId id : graph.reachable({&index, 1})) {
     if (!graph.is_map(id, Op::FloorDiv) && !graph.is_map(id, Op::Mod)) continue;

@@ -1,7 +1,7 @@
 // A dim that an index divides evenly becomes several variables, so that the index is affine.
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -13,6 +13,6 @@ std::vector<Var> parts_of(const std::string& name, const IndexExpr& size, const 
 
 /// Adds a part that takes the index nearer to being affine, if there is one. It divides none of
 /// `whole`.
-bool add_factor(const Graph& graph, NodeId index, VarSet whole, Factors& factors);
+bool add_factor(const Dag& graph, NodeId index, VarSet whole, Factors& factors);
 
 }  // namespace kintile

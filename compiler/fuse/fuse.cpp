@@ -48,7 +48,7 @@ void add_tensors(const Problem& problem, const Reasons& stored, Pipeline& pipeli
 /// A batch variable is not reduced, indexes no tensor's last two axes, and is not all that one side
 /// of a contraction has to itself.
 VarSet find_batch(const Stage& stage) {
-  const Graph& graph = stage.graph;
+  const Dag& graph = stage.graph;
   VarSet batch = 0;
   VarSet inner = stage.reduced | stage.whole;
   const auto note = [&](const std::vector<Affine>& index) {
@@ -104,7 +104,7 @@ std::variant<Pipeline, MustStore> cut_into_stages(const Problem& given, const Ex
 void narrow_temporaries(Pipeline& pipeline, DType type) {
   std::vector<bool> needs_digits(pipeline.tensors.size());
   for (const Stage& stage : pipeline.stages) {
-    const Graph& graph = stage.graph;
+    const Dag& graph = stage.graph;
     const auto tensor_of = [&](NodeId id) {
       return graph[id].kind == Kind::Read || graph[id].kind == Kind::Gather ? graph[id].ref : kNone;
     };

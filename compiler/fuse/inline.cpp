@@ -357,7 +357,7 @@ class Inliner {
   const std::set<std::string>& stored_;
   Factors& factors_;
   Stage stage_;
-  Graph& graph_ = stage_.graph;
+  Dag& graph_ = stage_.graph;
   std::map<std::string, std::map<std::vector<IndexKey>, NodeId>> instances_;
   std::vector<std::string> open_funcs_;
 };

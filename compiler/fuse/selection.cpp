@@ -6,11 +6,11 @@ namespace kintile {
 
 using enum Selection::Kind;
 
-bool fits_key(const Graph& graph, NodeId term) {
+bool fits_key(const Dag& graph, NodeId term) {
   return is_float(graph[term].type) || widest_interval(graph, term).is_inside(INT32_MIN, INT32_MAX);
 }
 
-NodeId select_by_key(Graph& graph, Selection::Kind kind, const Candidates& candidates, int rank) {
+NodeId select_by_key(Dag& graph, Selection::Kind kind, const Candidates& candidates, int rank) {
   const bool is_real = is_float(graph[candidates.term].type);
   NodeId term = candidates.term;
   if (kind == ArgMin)
@@ -35,7 +35,7 @@ NodeId select_by_key(Graph& graph, Selection::Kind kind, const Candidates& candi
   return is_real ? graph.map(Op::FromKey, {value}) : value;
 }
 
-NodeId select_by_comparing(Graph& graph, Selection::Kind kind, const Candidates& candidates,
+NodeId select_by_comparing(Dag& graph, Selection::Kind kind, const Candidates& candidates,
                            const Candidates& rivals, int rank) {
   const auto& [term, index, bound] = candidates;
   if (rank == kNone) {

@@ -3,7 +3,7 @@
 // finish takes the key apart.
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 #include "dsl/nodes.h"
 
 namespace kintile {
@@ -16,14 +16,14 @@ struct Candidates {
 };
 
 /// False for an integer term that may need more than 32 bits.
-bool fits_key(const Graph& graph, NodeId term);
+bool fits_key(const Dag& graph, NodeId term);
 
 /// `rank` is a variable, or kNone.
-NodeId select_by_key(Graph& graph, Selection::Kind kind, const Candidates& candidates, int rank);
+NodeId select_by_key(Dag& graph, Selection::Kind kind, const Candidates& candidates, int rank);
 
 /// For terms that fit no key. `rivals` are the same terms under other variables. With a rank it
 /// compares every pair.
-NodeId select_by_comparing(Graph& graph, Selection::Kind kind, const Candidates& candidates,
+NodeId select_by_comparing(Dag& graph, Selection::Kind kind, const Candidates& candidates,
                            const Candidates& rivals, int rank);
 
 }  // namespace kintile

@@ -7,7 +7,7 @@ namespace kintile {
 namespace {
 
 /// A block of a factored dim is some of an inner part, or whole inner parts.
-int64_t loop_size(const Graph& graph, int var, int64_t size) {
+int64_t loop_size(const Dag& graph, int var, int64_t size) {
   return size < kWhole
              ? std::max<int64_t>(size / std::max<int64_t>(graph.vars[var].unit.value(), 1), 1)
              : size;
@@ -151,7 +151,7 @@ const Fetch* Nest::fetch_of(const std::string& tensor) const {
   return found == fetches.end() ? nullptr : &*found;
 }
 
-void Nest::resize(const Graph& graph, int directive, int64_t size) {
+void Nest::resize(const Dag& graph, int directive, int64_t size) {
   std::get<TileCall>(directives[directive].call).size = size;
   for (Loop& loop : loops) {
     if (loop.directive == directive) loop.size = loop_size(graph, loop.var, size);

@@ -51,7 +51,7 @@ struct Nest {
   const Loop* first_loop(int var) const;
   const Fetch* fetch_of(const std::string& tensor) const;
   /// Changes the size of a tile call, and of its loops.
-  void resize(const Graph& graph, int directive, int64_t size);
+  void resize(const Dag& graph, int directive, int64_t size);
 };
 
 /// Refuses calls that are illegal for this stage.

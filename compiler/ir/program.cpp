@@ -74,7 +74,7 @@ const Window* window_of(const Instruction& instruction) {
   return instruction.as<Gather>();
 }
 
-std::vector<NodeId> formula_nodes(const Graph& graph, const Compute& compute, NodeId root) {
+std::vector<NodeId> formula_nodes(const Dag& graph, const Compute& compute, NodeId root) {
   std::set<NodeId> found;
   for (std::vector<NodeId> open{root}; !open.empty();) {
     const NodeId id = open.back();

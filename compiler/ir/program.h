@@ -227,7 +227,7 @@ struct Instruction {
 };
 
 struct Program {
-  Graph graph;
+  Dag graph;
   std::vector<Scope> scopes;
   std::vector<Buffer> buffers;
   std::vector<Instruction> code;
@@ -259,6 +259,6 @@ NodeId mask_of(const Program& program);
 const Window* window_of(const Instruction& instruction);
 
 /// The nodes of a Compute's formulas that its kernel evaluates or reads, operands first.
-std::vector<NodeId> formula_nodes(const Graph& graph, const Compute& compute, NodeId root);
+std::vector<NodeId> formula_nodes(const Dag& graph, const Compute& compute, NodeId root);
 
 }  // namespace kintile

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -73,7 +73,7 @@ struct Stage {
   std::string func;
   /// Why it cannot be fused, if it cannot.
   std::string forced_because;
-  Graph graph;
+  Dag graph;
   std::vector<StageOutput> outputs;  ///< Without the empty ones.
   VarSet reduced = 0;
   /// Independent instances of the work, which run one at a time unless the schedule tiles them.

@@ -12,7 +12,7 @@ constexpr int kMostNodesInKernel = 96;
 constexpr int kLargestRepeatedIndex = 48;
 
 /// One simple operation on values that are in buffers anyway.
-bool is_cheap(const Graph& graph, const Node& node) {
+bool is_cheap(const Dag& graph, const Node& node) {
   return !is_transcendental(node.op) && std::ranges::all_of(node.operands, [&](NodeId id) {
     return graph[id].kind == Kind::Read || graph[id].free != node.free;
   });
@@ -20,7 +20,7 @@ bool is_cheap(const Graph& graph, const Node& node) {
 
 /// True for a side that is unpacked, scaled or masked from stored data, is the larger of the two,
 /// and meets no more rows of the other than one register block holds.
-bool is_worth_inlining(const Graph& graph, const Node& contraction, NodeId side) {
+bool is_worth_inlining(const Dag& graph, const Node& contraction, NodeId side) {
   constexpr double kMostRows = 6;
   const Box whole = graph.whole_box();
   const double reuse = volume(whole, contraction.free & ~graph[side].free);
@@ -36,7 +36,7 @@ bool is_worth_inlining(const Graph& graph, const Node& contraction, NodeId side)
 
 }  // namespace
 
-BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots, bool inlines_sides) {
+BlockCuts cut_into_blocks(const Dag& graph, std::span<const NodeId> roots, bool inlines_sides) {
   const auto count = static_cast<size_t>(graph.size());
   BlockCuts cuts{std::vector<bool>(count), std::vector<std::vector<NodeId>>(count),
                  std::vector<bool>(count)};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -20,6 +20,6 @@ struct BlockCuts {
 
 /// With `inlines_sides`, a contraction that uses each element of a side only a few times works that
 /// side out in its registers.
-BlockCuts cut_into_blocks(const Graph& graph, std::span<const NodeId> roots, bool inlines_sides);
+BlockCuts cut_into_blocks(const Dag& graph, std::span<const NodeId> roots, bool inlines_sides);
 
 }  // namespace kintile

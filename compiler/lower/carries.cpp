@@ -13,7 +13,7 @@ bool normalises_contraction(const Program& program, const Compute& compute) {
          });
 }
 
-bool may_be_longer(const Graph& graph, VarSet vars, double terms) {
+bool may_be_longer(const Dag& graph, VarSet vars, double terms) {
   for (const int var : Members{vars}) {
     if (!graph.vars[var].extent.is_constant()) return true;
   }

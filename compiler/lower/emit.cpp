@@ -8,7 +8,7 @@ namespace kintile {
 std::optional<Refusal> emit_loops(Program& program, const EmitInput& input,
                                   std::span<const NodeId> roots) {
   const std::vector<StageOutput>& outputs = input.stage.outputs;
-  Graph& graph = program.graph;
+  Dag& graph = program.graph;
   std::vector<NodeId> stored;
   for (size_t at = 0; at < roots.size(); ++at) {
     const StoredTensor& tensor = input.pipeline.tensors[outputs[at].tensor];

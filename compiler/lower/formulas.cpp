@@ -2,7 +2,7 @@
 
 namespace kintile {
 
-Formulas::Formulas(Graph& graph, const EmitInput& input, const LoopTree& tree,
+Formulas::Formulas(Dag& graph, const EmitInput& input, const LoopTree& tree,
                    std::vector<NodeId> roots)
     : graph_(graph), input_(input), tree_(tree), roots_(std::move(roots)) {
   std::vector<NodeId> computed = roots_;

@@ -11,7 +11,7 @@ namespace kintile {
 class Formulas {
  public:
   /// `roots` are the values that the stage stores, and those that say which blocks it must.
-  Formulas(Graph& graph, const EmitInput& input, const LoopTree& tree, std::vector<NodeId> roots);
+  Formulas(Dag& graph, const EmitInput& input, const LoopTree& tree, std::vector<NodeId> roots);
 
   const std::vector<NodeId>& roots() const { return roots_; }
   bool has_buffer(NodeId id) const { return cuts_.has_buffer(id); }
@@ -38,7 +38,7 @@ class Formulas {
  private:
   bool is_heavy(NodeId id) const;
 
-  const Graph& graph_;
+  const Dag& graph_;
   const EmitInput& input_;
   const LoopTree& tree_;
   std::vector<NodeId> roots_;

@@ -10,7 +10,7 @@ bool meet(const std::vector<NodeId>& a, const std::set<NodeId>& b) {
 }
 
 /// The data that a reduction reads anew in each block.
-std::vector<NodeId> streamed_by(const Graph& graph, NodeId reduction) {
+std::vector<NodeId> streamed_by(const Dag& graph, NodeId reduction) {
   std::vector<NodeId> nodes = graph.reachable({&reduction, 1});
   std::erase_if(nodes, [&](NodeId id) {
     return !graph[id].has_data || (graph[id].free & graph[reduction].bound) == 0;
@@ -20,7 +20,7 @@ std::vector<NodeId> streamed_by(const Graph& graph, NodeId reduction) {
 
 class FusedLoopBuilder {
  public:
-  explicit FusedLoopBuilder(const Graph& graph) : graph_(graph) {}
+  explicit FusedLoopBuilder(const Dag& graph) : graph_(graph) {}
 
   /// Adds a reduction and its running statistics, unless that would break the loop.
   bool add(NodeId id) {
@@ -60,7 +60,7 @@ class FusedLoopBuilder {
   }
 
  private:
-  const Graph& graph_;
+  const Dag& graph_;
   std::set<NodeId> members_;
   std::set<NodeId> statistics_;
   std::set<NodeId> streamed_;
@@ -68,7 +68,7 @@ class FusedLoopBuilder {
 
 }  // namespace
 
-bool fuse_backward(const Graph& graph, FusedLoop& fused, const std::set<NodeId>& waiting,
+bool fuse_backward(const Dag& graph, FusedLoop& fused, const std::set<NodeId>& waiting,
                    VarSet batch) {
   const auto is_plain = [&](NodeId id) {
     return graph[id].contraction && graph[id].rescale() == kNone;
@@ -98,7 +98,7 @@ bool fuse_backward(const Graph& graph, FusedLoop& fused, const std::set<NodeId>&
   return fused.others.size() > before;
 }
 
-FusedLoop fuse_reductions(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting,
+FusedLoop fuse_reductions(const Dag& graph, NodeId wanted, const std::set<NodeId>& waiting,
                           VarSet closed) {
   FusedLoopBuilder builder(graph);
   builder.add(wanted);

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 namespace kintile {
 
@@ -24,14 +24,14 @@ struct FusedLoop {
 /// blocks and needs no member finished. One with a variable in `closed`, whose loop is not open
 /// here, comes only if it shares a running statistic, since its accumulator would have to span that
 /// loop.
-FusedLoop fuse_reductions(const Graph& graph, NodeId wanted, const std::set<NodeId>& waiting,
+FusedLoop fuse_reductions(const Dag& graph, NodeId wanted, const std::set<NodeId>& waiting,
                           VarSet closed);
 
 /// Fuses a backward pass, such as dQ with dK and dV: adds the sums of `waiting` that need a product
 /// which the loop computes anyway, but reduce it along its other side. Their accumulators span the
 /// whole loop, so the target must have room. `batch` are the variables that all must agree on. True
 /// if it added any.
-bool fuse_backward(const Graph& graph, FusedLoop& fused, const std::set<NodeId>& waiting,
+bool fuse_backward(const Dag& graph, FusedLoop& fused, const std::set<NodeId>& waiting,
                    VarSet batch);
 
 }  // namespace kintile

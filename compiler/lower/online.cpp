@@ -21,7 +21,7 @@ struct Shift {
 class OnlineRewriter {
  public:
   /// The sum is copied, since the graph grows.
-  OnlineRewriter(Graph& graph, NodeId sum) : graph_(graph), id_(sum), sum_(graph[sum]) {}
+  OnlineRewriter(Dag& graph, NodeId sum) : graph_(graph), id_(sum), sum_(graph[sum]) {}
 
   NodeId run() {
     if (const std::optional<NodeId> merged = centred_moment()) return *merged;
@@ -186,14 +186,14 @@ class OnlineRewriter {
                                     map(Op::Select, {map(Op::Equal, {seen, zero}), zero, moved})}));
   }
 
-  Graph& graph_;
+  Dag& graph_;
   NodeId id_;
   Node sum_;
 };
 
 /// Visits what a node's operands read. A running value stands for what its reduction reads.
 template <typename Visit>
-void walk_operands(const Graph& graph, NodeId root, Visit visit) {
+void walk_operands(const Dag& graph, NodeId root, Visit visit) {
   std::vector<bool> seen(root + 1);
   for (const NodeId operand : graph[root].operands) seen[operand] = true;
   for (NodeId id = root; id-- > 0;) {
@@ -206,7 +206,7 @@ void walk_operands(const Graph& graph, NodeId root, Visit visit) {
 
 }  // namespace
 
-void make_online(Graph& graph, std::span<NodeId> roots, VarSet cut) {
+void make_online(Dag& graph, std::span<NodeId> roots, VarSet cut) {
   graph.rewrite(roots, [&](NodeId id) {
     const Node& node = graph[id];
     const bool candidate = node.kind == Kind::Reduce && node.op == Op::Add && is_float(node.type) &&
@@ -215,7 +215,7 @@ void make_online(Graph& graph, std::span<NodeId> roots, VarSet cut) {
   });
 }
 
-bool is_below_its_maximum(const Graph& graph, NodeId difference) {
+bool is_below_its_maximum(const Dag& graph, NodeId difference) {
   if (!graph.is_map(difference, Op::Sub)) return false;
   NodeId shift = graph[difference].operands[1];
   // The zero that stands in while all is masked is above those terms too.
@@ -233,7 +233,7 @@ bool is_below_its_maximum(const Graph& graph, NodeId difference) {
          graph[shift].operands[0] == graph[difference].operands[0];
 }
 
-std::vector<NodeId> statistics_of(const Graph& graph, NodeId reduction) {
+std::vector<NodeId> statistics_of(const Dag& graph, NodeId reduction) {
   std::vector<NodeId> statistics;
   if (graph[reduction].rescale() == kNone) return statistics;
   walk_operands(graph, reduction, [&](NodeId id) {
@@ -244,7 +244,7 @@ std::vector<NodeId> statistics_of(const Graph& graph, NodeId reduction) {
   return statistics;
 }
 
-std::vector<NodeId> finished_before(const Graph& graph, NodeId id) {
+std::vector<NodeId> finished_before(const Dag& graph, NodeId id) {
   std::vector<NodeId> reductions;
   walk_operands(graph, id, [&](NodeId needed) {
     if (graph[needed].kind == Kind::Reduce && !graph[needed].in_block) reductions.push_back(needed);

@@ -36,7 +36,7 @@ class ReductionEmitter {
   std::string describe(const OpenLoop& open) const;
 
   Program& program_;
-  Graph& graph_;
+  Dag& graph_;
   const EmitInput& input_;
   const Nest& nest_;
   LoopTree& tree_;

@@ -40,7 +40,7 @@ int picking_loop(const Program& program, const Nest& nest, const Gather& gather,
   return found;
 }
 
-bool is_worth_keeping(const Graph& graph, const Gather& gather, const StoredTensor& table) {
+bool is_worth_keeping(const Dag& graph, const Gather& gather, const StoredTensor& table) {
   double rows = 1;
   for (size_t axis = 0; axis < gather.index.size(); ++axis) {
     if (gather.index_buffers[axis] != kNone) {

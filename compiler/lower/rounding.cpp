@@ -9,7 +9,7 @@ const StoredTensor* tensor_of(const Node& node, const Pipeline& pipeline) {
   return is_read ? &pipeline.tensors[node.ref] : nullptr;
 }
 
-NodeId with_rounded_sides(Graph& graph, NodeId id, const Pipeline& pipeline, DType type) {
+NodeId with_rounded_sides(Dag& graph, NodeId id, const Pipeline& pipeline, DType type) {
   if (!graph[id].contraction || !is_float(graph[id].type)) return id;
   Node sum = graph[id];
   std::vector<NodeId> sides = graph[sum.operands[0]].operands;
@@ -27,12 +27,12 @@ NodeId with_rounded_sides(Graph& graph, NodeId id, const Pipeline& pipeline, DTy
 
 }  // namespace
 
-void round_operands(Graph& graph, std::span<NodeId> roots, const Pipeline& pipeline, DType type) {
+void round_operands(Dag& graph, std::span<NodeId> roots, const Pipeline& pipeline, DType type) {
   if (type == DType::F32) return;
   graph.rewrite(roots, [&](NodeId id) { return with_rounded_sides(graph, id, pipeline, type); });
 }
 
-void round_for_dot_products(Graph& graph, std::span<NodeId> roots, const Pipeline& pipeline) {
+void round_for_dot_products(Dag& graph, std::span<NodeId> roots, const Pipeline& pipeline) {
   // A smaller contraction waits for memory, and would lose precision for nothing.
   constexpr double kLeastSide = 16;
   const Box whole = graph.whole_box();

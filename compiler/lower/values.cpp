@@ -9,7 +9,7 @@ namespace {
 
 /// One axis for each variable, but a tensor's own axis where a halo overlaps or the read is
 /// clipped.
-std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read,
+std::vector<BufferAxis> axes_of_read(const Dag& graph, const Node& read,
                                      const StoredTensor& tensor) {
   const Box whole = graph.whole_box();
   std::vector<BufferAxis> axes;
@@ -29,7 +29,7 @@ std::vector<BufferAxis> axes_of_read(const Graph& graph, const Node& read,
 
 }  // namespace
 
-ValueEmitter::ValueEmitter(Graph& graph, const EmitInput& input, LoopTree& tree,
+ValueEmitter::ValueEmitter(Dag& graph, const EmitInput& input, LoopTree& tree,
                            const Formulas& formulas, std::function<void(NodeId, int)> emit_cut)
     : graph_(graph),
       input_(input),

@@ -8,7 +8,7 @@ namespace kintile {
 class ValueEmitter {
  public:
   /// `emit_cut(reduction, scope)` computes a cut reduction, which needs loops of its own.
-  ValueEmitter(Graph& graph, const EmitInput& input, LoopTree& tree, const Formulas& formulas,
+  ValueEmitter(Dag& graph, const EmitInput& input, LoopTree& tree, const Formulas& formulas,
                std::function<void(NodeId, int)> emit_cut);
 
   /// Where the running statistics of the open fused loop change. What reads them stays inside.
@@ -47,7 +47,7 @@ class ValueEmitter {
   int buffer_for(NodeId id, int scope);
   void append(int scope, Compute compute);
 
-  Graph& graph_;
+  Dag& graph_;
   const EmitInput& input_;
   LoopTree& tree_;
   const Formulas& formulas_;

@@ -371,7 +371,7 @@ class ComputeCallBuilder {
 
   const ShapedStage& stage_;
   int position_;
-  const Graph& graph_;
+  const Dag& graph_;
   const Compute& compute_;
   const RegisterTiling& tiling_;
   Box whole_;

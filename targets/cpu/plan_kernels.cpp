@@ -8,7 +8,7 @@ namespace {
 std::optional<CompiledCall> fix(const ShapedStage& view, std::optional<KernelCall> call,
                                 StageKernels& stage) {
   if (!call) return {};
-  const Graph& graph = view.program.graph;
+  const Dag& graph = view.program.graph;
   CompiledCall fixed{std::move(*call), nullptr, stage.words.size()};
   for (const IndexExpr& word : fixed.call.words) stage.words.push_back(word.value());
   for (const auto& [word, node] : fixed.call.uniforms) {
@@ -50,7 +50,7 @@ int64_t FixedAddress::bytes_along(int dim) const {
   return step == steps.end() ? 0 : step->second;
 }
 
-int64_t uniform_word(const Graph& graph, NodeId id, std::span<const double> params) {
+int64_t uniform_word(const Dag& graph, NodeId id, std::span<const double> params) {
   const Scalar value = graph.evaluate(id, params);
   return is_float(graph[id].type) ? std::bit_cast<uint32_t>(static_cast<float>(value.real))
                                   : value.integer;

@@ -69,7 +69,7 @@ struct StageKernels {
 };
 
 /// The word that passes a uniform node's value.
-int64_t uniform_word(const Graph& graph, NodeId id, std::span<const double> params);
+int64_t uniform_word(const Dag& graph, NodeId id, std::span<const double> params);
 
 class PlanKernels {
  public:

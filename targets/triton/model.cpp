@@ -188,7 +188,7 @@ class KernelModel : KernelFootprint {
   }
 
   void add_formula(const Compute& compute, double threads, double count, Work& work) const {
-    const Graph& graph = program_.graph;
+    const Dag& graph = program_.graph;
     const auto cycles_of = [&](VarSet vars, double ops) {
       return vector_cycles(machine_, std::max(kernel_.elements(vars), threads) * ops);
     };

@@ -105,7 +105,7 @@ class KernelScope {
   RangeExpr slab_range;
   /// With this kernel's loop sizes. Printers add nodes to its graph.
   StagePlan stage;
-  Graph& graph = stage.program.graph;
+  Dag& graph = stage.program.graph;
 
   Names names;
   Symbols symbols;

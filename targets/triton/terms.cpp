@@ -89,7 +89,7 @@ const char* exact_format_of(Op op) {
 
 bool is_narrow_float(DType type) { return is_float(type) && element_bytes(type) < 4; }
 
-bool may_be_product(const Graph& graph, NodeId id) {
+bool may_be_product(const Dag& graph, NodeId id) {
   if (!graph.is_map(id, Op::Select)) return graph.is_map(id, Op::Mul);
   return may_be_product(graph, graph[id].operands[1]) ||
          may_be_product(graph, graph[id].operands[2]);

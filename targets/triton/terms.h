@@ -59,7 +59,7 @@ class TermPrinter {
   bool is_positive(NodeId id, bool may_be_zero = false) const;
 
   KernelScope& scope_;
-  Graph& graph_ = scope_.graph;
+  Dag& graph_ = scope_.graph;
   /// The stage stores 16-bit floats, so a few of f32's last bits may be traded for speed.
   bool has_short_results_ = false;
   Axes axes_;

@@ -295,7 +295,7 @@ class Builder {
 
   const MappedStage& stage_;
   const Program& program_;
-  const Graph& graph_;
+  const Dag& graph_;
   const Shapes& shapes_;
   Frames frames_;
   std::vector<bool> needed_ = needed_buffers(program_);

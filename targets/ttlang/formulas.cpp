@@ -42,7 +42,7 @@ int size_of(const Formula& formula) {
 }
 
 /// True if the node stays the same where both variables move by one amount.
-bool is_diagonal(const Graph& graph, NodeId id, Frame frame) {
+bool is_diagonal(const Dag& graph, NodeId id, Frame frame) {
   const Node& node = graph[id];
   const auto is_level = [&](const Affine& form) {
     return form.factor_of(frame.rows) + form.factor_of(frame.cols) == 0;

@@ -8,7 +8,7 @@ namespace kintile::ttlang {
 /// Appends the steps that a formula needs before it. What it cannot write, it notes in `refusal`.
 class FormulaWriter {
  public:
-  FormulaWriter(Dataflow& flow, const Graph& graph, const Shapes& shapes)
+  FormulaWriter(Dataflow& flow, const Dag& graph, const Shapes& shapes)
       : flow_(flow), graph_(graph), shapes_(shapes) {}
 
   std::vector<Step>* steps = nullptr;
@@ -59,7 +59,7 @@ class FormulaWriter {
   Formula reusable(Formula formula);
 
   Dataflow& flow_;
-  const Graph& graph_;
+  const Dag& graph_;
   const Shapes& shapes_;
   // Of the formula that is being written.
   Frame frame_;

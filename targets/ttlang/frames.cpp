@@ -44,7 +44,7 @@ Frame Frames::of_terms(const Compute& compute, Frame out) const {
 
 std::vector<std::pair<NodeId, Frame>> Frames::sides_of(const Compute& compute, Frame out) const {
   if (!compute.is_contraction()) return {};
-  const Graph& graph = program_.graph;
+  const Dag& graph = program_.graph;
   NodeId left = graph[compute.term].operands[0];
   NodeId right = graph[compute.term].operands[1];
   if (!is_matrix_product(graph[left].free, graph[right].free, compute.reduced(), tile_vars_))

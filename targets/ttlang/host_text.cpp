@@ -5,7 +5,7 @@
 namespace kintile::ttlang {
 namespace {
 
-std::string text_of(const Graph& graph, NodeId id, const HostNames& names) {
+std::string text_of(const Dag& graph, NodeId id, const HostNames& names) {
   const Node& node = graph[id];
   if (node.is_known()) {
     if (node.type == DType::Bool) return node.value.integer != 0 ? "True" : "False";
@@ -76,7 +76,7 @@ std::string text_of(const Graph& graph, NodeId id, const HostNames& names) {
 
 }  // namespace
 
-std::string host_text(const Graph& graph, NodeId id, const HostNames& names) {
+std::string host_text(const Dag& graph, NodeId id, const HostNames& names) {
   const std::string text = text_of(graph, id, names);
   return graph[id].type == DType::Bool ? "_signed(" + text + ")" : text;
 }

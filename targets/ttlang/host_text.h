@@ -11,7 +11,7 @@ struct HostNames {
 };
 
 /// A node that reads no data. A bool comes as the chip has it.
-std::string host_text(const Graph& graph, NodeId id, const HostNames& names);
+std::string host_text(const Dag& graph, NodeId id, const HostNames& names);
 std::string host_text(const Affine& form, const HostNames& names);
 
 }  // namespace kintile::ttlang

@@ -7,7 +7,7 @@
 namespace kintile::ttlang {
 namespace {
 
-bool fits_tiles(const Graph& graph, std::span<const NodeId> live, const Stage& stage, VarSet vars) {
+bool fits_tiles(const Dag& graph, std::span<const NodeId> live, const Stage& stage, VarSet vars) {
   const auto is_matrix = [&](VarSet set) { return std::popcount(set & vars) <= 2; };
   std::set<NodeId> products;
   for (const NodeId id : live) {
@@ -25,7 +25,7 @@ bool fits_tiles(const Graph& graph, std::span<const NodeId> live, const Stage& s
          std::ranges::all_of(stage.outputs, is_matrix, &StageOutput::vars);
 }
 
-std::optional<Refusal> check_node(const Graph& graph, NodeId id) {
+std::optional<Refusal> check_node(const Dag& graph, NodeId id) {
   const Node& node = graph[id];
   const auto label = graph.labels.find(id);
   const std::string place =
@@ -54,7 +54,7 @@ bool is_matrix_product(VarSet left, VarSet right, VarSet reduced, VarSet tile_va
 }
 
 std::optional<Refusal> find_unsupported(const Stage& stage) {
-  const Graph& graph = stage.graph;
+  const Dag& graph = stage.graph;
   for (const Var& var : graph.vars) {
     if (var.size == 0) return cannot("run with an empty dim, and '{}' has size 0", var.dim);
   }
@@ -72,7 +72,7 @@ std::optional<Refusal> find_unsupported(const Stage& stage) {
 }
 
 VarSet choose_tile_vars(const Stage& stage) {
-  const Graph& graph = stage.graph;
+  const Dag& graph = stage.graph;
   std::vector<int> order(graph.vars.size());
   std::iota(order.rbegin(), order.rend(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int var) { return graph.vars[var].size; });

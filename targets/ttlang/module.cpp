@@ -113,7 +113,7 @@ class ModulePrinter {
   /// Without `names`, variables are called by their places, so that equal layouts have equal text.
   Layout layout_of(const StagePlan& stage, const DeviceArray& array,
                    const std::vector<std::string>* names) const {
-    const Graph& graph = stage.program.graph;
+    const Dag& graph = stage.program.graph;
     const auto padded = [&](int var) {
       return var == kNone ? kTileSide
                           : round_up(graph.vars[var].size, stage.mapping.fixed_blocks[var]);

@@ -116,7 +116,7 @@ TEST_F(Draws, BlocksCoverEachVisiblePointOnceAndNoneIsFullyMasked) {
   for (int trial = 0; trial < 150; ++trial) {
     const Plan plan = draw_plan();
     const StagePlan& stage = plan.stages[0];
-    const Graph& graph = stage.program.graph;
+    const Dag& graph = stage.program.graph;
     const auto is_masked = [&, mask = mask_of(stage.program)](BoxView box) {
       return mask != kNone && always(graph, mask, box);
     };

@@ -85,7 +85,7 @@ TEST(Intervals, HoldEveryValueOfDrawnFormulas) {
   std::mt19937 random(1);
   const auto draw = [&](int count) { return static_cast<int>(random() % count); };
   for (int trial = 0; trial < 2000; ++trial) {
-    Graph graph;
+    Dag graph;
     graph.vars = {{"i", "i", 9}, {"j", "j", 6}};
     std::vector<NodeId> pool{graph.index(0), graph.index(1), graph.integer(draw(9) - 4),
                              graph.integer(1 + draw(6))};
@@ -110,7 +110,7 @@ TEST(Intervals, HoldEveryValueOfDrawnFormulas) {
 }
 
 TEST(Partition, CoversEachPointOnce) {
-  Graph graph;
+  Dag graph;
   graph.vars = {{"h", "h", 3}, {"i", "i", 50}, {"j", "j", 50}};
   const NodeId causal = graph.map(Op::Less, {graph.index(1), graph.index(2)});
   for (const NodeId fully_masked : {kNone, causal}) {

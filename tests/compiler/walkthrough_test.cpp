@@ -75,7 +75,7 @@ class Walkthrough {
   }
 
  private:
-  /// The first Graph and the first Program are shown whole, and later ones by what changed.
+  /// The first Dag and the first Program are shown whole, and later ones by what changed.
   Listings lowering() const {
     const Pipeline& pipeline = plan_.pipeline;
     const Stage& source = pipeline.stages[0];

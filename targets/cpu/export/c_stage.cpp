@@ -105,7 +105,7 @@ class StagePrinter {
   /// How a mask spreads the work along a dim, at the sizes that chose the schedule.
   std::string work_table(int var) {
     constexpr int64_t kBuckets = 32;
-    const Graph& graph = stage_.program.graph;
+    const Dag& graph = stage_.program.graph;
     const WorkProfile profile(graph, mask_of(stage_.program), bit(var));
     const int64_t size = vars_[var].size;
     if (profile.is_even(var) || size < kBuckets) return "NULL";

@@ -82,7 +82,7 @@ const char* op_format(const Node& node, bool on_floats) {
 
 }  // namespace
 
-std::map<NodeId, std::string> define_uniforms(CScope& scope, const Graph& graph,
+std::map<NodeId, std::string> define_uniforms(CScope& scope, const Dag& graph,
                                               const std::vector<NodeId>& nodes) {
   std::map<NodeId, std::string> values;
   for (const NodeId id : graph.reachable(nodes)) {

@@ -6,7 +6,7 @@
 namespace kintile::cpu {
 
 /// Defines the values of these uniform nodes. Returns the word that passes each to a kernel.
-std::map<NodeId, std::string> define_uniforms(CScope& scope, const Graph& graph,
+std::map<NodeId, std::string> define_uniforms(CScope& scope, const Dag& graph,
                                               const std::vector<NodeId>& nodes);
 
 }  // namespace kintile::cpu

@@ -5,10 +5,10 @@
 
 namespace kintile {
 
-/// Prints a Graph and its parts. The algorithm and the pipeline name its params and tensors.
+/// Prints a Dag and its parts. The algorithm and the pipeline name its params and tensors.
 class GraphPrinter {
  public:
-  GraphPrinter(const Algorithm& algorithm, const Pipeline& pipeline, const Graph& graph)
+  GraphPrinter(const Algorithm& algorithm, const Pipeline& pipeline, const Dag& graph)
       : algorithm_(algorithm), pipeline_(pipeline), graph_(graph) {}
 
   /// A line for each node that has a label, is a reduction or has several readers, and then one for
@@ -28,7 +28,7 @@ class GraphPrinter {
 
   const Algorithm& algorithm_;
   const Pipeline& pipeline_;
-  const Graph& graph_;
+  const Dag& graph_;
 };
 
 }  // namespace kintile

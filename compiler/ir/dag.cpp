@@ -1,4 +1,4 @@
-#include "compiler/ir/graph.h"
+#include "compiler/ir/dag.h"
 
 #include <array>
 #include <tuple>
@@ -73,19 +73,19 @@ std::optional<IndexExpr> apply_to_formulas(Op op, DType type,
                     *operands.back());
 }
 
-BoxExpr Graph::open_box() const {
+BoxExpr Dag::open_box() const {
   BoxExpr box;
   for (const Var& var : vars) box.push_back({0, var.extent});
   return box;
 }
 
-Box Graph::whole_box() const {
+Box Dag::whole_box() const {
   Box box;
   for (const Var& var : vars) box.push_back({0, var.size});
   return box;
 }
 
-NodeId Graph::add(Node node) {
+NodeId Dag::add(Node node) {
   node.has_data = node.kind >= Kind::Read && node.kind != Kind::Map;
   node.has_param = node.kind == Kind::Param;
   node.has_open_size = false;
@@ -125,7 +125,7 @@ NodeId Graph::add(Node node) {
   return size() - 1;
 }
 
-std::optional<IndexExpr> Graph::formula_for(const Node& node) const {
+std::optional<IndexExpr> Dag::formula_for(const Node& node) const {
   if (is_float(node.type)) return {};
   if (!node.has_open_size) return node.value.integer;
   std::vector<std::optional<IndexExpr>> operands;
@@ -133,25 +133,21 @@ std::optional<IndexExpr> Graph::formula_for(const Node& node) const {
   return apply_to_formulas(node.op, node.type, operands);
 }
 
-NodeId Graph::real(double value) { return add({.value = {.real = value}}); }
+NodeId Dag::real(double value) { return add({.value = {.real = value}}); }
 
-NodeId Graph::integer(int64_t value) {
+NodeId Dag::integer(int64_t value) {
   return add({.type = DType::Int64, .value = {.integer = value}});
 }
 
-NodeId Graph::boolean(bool value) {
-  return add({.type = DType::Bool, .value = {.integer = value}});
-}
+NodeId Dag::boolean(bool value) { return add({.type = DType::Bool, .value = {.integer = value}}); }
 
-NodeId Graph::index(int var) {
-  return add({.kind = Kind::Index, .type = DType::Int64, .ref = var});
-}
+NodeId Dag::index(int var) { return add({.kind = Kind::Index, .type = DType::Int64, .ref = var}); }
 
-NodeId Graph::size_of(const IndexExpr& size, int dim) {
+NodeId Dag::size_of(const IndexExpr& size, int dim) {
   return add({.kind = Kind::Size, .type = DType::Int64, .ref = dim, .formula = size});
 }
 
-NodeId Graph::zero_if_empty(VarSet summed, NodeId sum) {
+NodeId Dag::zero_if_empty(VarSet summed, NodeId sum) {
   NodeId has_terms = kNone;
   for (const int var : Members{summed}) {
     if (vars[var].extent.is_constant()) continue;
@@ -161,7 +157,7 @@ NodeId Graph::zero_if_empty(VarSet summed, NodeId sum) {
   return has_terms == kNone ? sum : map(Op::Select, {has_terms, sum, real(0)});
 }
 
-NodeId Graph::map(Op op, std::vector<NodeId> operands) {
+NodeId Dag::map(Op op, std::vector<NodeId> operands) {
   const Node& first = nodes_[operands[0]];
   if (op == Op::Select && first.is_known()) return operands[first.value.integer != 0 ? 1 : 2];
   if (op == Op::And || op == Op::Or) {
@@ -182,22 +178,22 @@ NodeId Graph::map(Op op, std::vector<NodeId> operands) {
   return constant ? add({.type = type, .value = nodes_[id].value}) : id;
 }
 
-NodeId Graph::cast(DType type, NodeId operand) {
+NodeId Dag::cast(DType type, NodeId operand) {
   return nodes_[operand].type == type ? operand : round_to(type, operand);
 }
 
-NodeId Graph::round_to(DType type, NodeId operand) {
+NodeId Dag::round_to(DType type, NodeId operand) {
   const NodeId id = add({.kind = Kind::Map, .type = type, .op = Op::Cast, .operands = {operand}});
   if (nodes_[operand].kind != Kind::Constant) return id;
   return add({.type = type, .value = nodes_[id].value});
 }
 
-NodeId Graph::reduce(Op op, VarSet bound, NodeId term) {
+NodeId Dag::reduce(Op op, VarSet bound, NodeId term) {
   const DType type = is_float(nodes_[term].type) ? DType::F32 : DType::Int64;
   return add({.kind = Kind::Reduce, .type = type, .op = op, .operands = {term}, .bound = bound});
 }
 
-NodeId Graph::reduce_in_block(Op op, VarSet bound, NodeId term) {
+NodeId Dag::reduce_in_block(Op op, VarSet bound, NodeId term) {
   if (bound == 0) return term;
   return add({.kind = Kind::Reduce,
               .type = DType::Int64,
@@ -207,11 +203,11 @@ NodeId Graph::reduce_in_block(Op op, VarSet bound, NodeId term) {
               .bound = bound});
 }
 
-NodeId Graph::count_in_block(VarSet vars, NodeId condition) {
+NodeId Dag::count_in_block(VarSet vars, NodeId condition) {
   return reduce_in_block(Op::Add, vars, cast(DType::Int64, condition));
 }
 
-void Graph::rewrite(std::span<NodeId> roots, const std::function<NodeId(NodeId)>& change) {
+void Dag::rewrite(std::span<NodeId> roots, const std::function<NodeId(NodeId)>& change) {
   std::vector<NodeId> rebuilt(size(), kNone);
   for (const NodeId id : reachable(roots)) {
     std::vector<NodeId> operands = nodes_[id].operands;
@@ -230,12 +226,12 @@ void Graph::rewrite(std::span<NodeId> roots, const std::function<NodeId(NodeId)>
   for (NodeId& root : roots) root = rebuilt[root];
 }
 
-NodeId Graph::replace(NodeId root, NodeId from, NodeId to) {
+NodeId Dag::replace(NodeId root, NodeId from, NodeId to) {
   rewrite({&root, 1}, [&](NodeId id) { return id == from ? to : id; });
   return root;
 }
 
-std::vector<NodeId> Graph::reachable(std::span<const NodeId> roots) const {
+std::vector<NodeId> Dag::reachable(std::span<const NodeId> roots) const {
   std::vector<bool> seen(size());
   for (const NodeId root : roots) seen[root] = true;
   std::vector<NodeId> found;
@@ -248,14 +244,14 @@ std::vector<NodeId> Graph::reachable(std::span<const NodeId> roots) const {
   return found;
 }
 
-Scalar Graph::apply(const Node& node, std::span<const Scalar> operands) const {
+Scalar Dag::apply(const Node& node, std::span<const Scalar> operands) const {
   const DType type = nodes_[node.operands[0]].type;
   if (node.op == Op::Select) return operands[operands[0].integer != 0 ? 1 : 2];
   if (node.op == Op::Cast) return convert(operands[0], type, node.type);
   return apply_op(node.op, type, operands[0], operands[1]);
 }
 
-Scalar Graph::evaluate(NodeId id, std::span<const double> params) const {
+Scalar Dag::evaluate(NodeId id, std::span<const double> params) const {
   if (!nodes_[id].has_param) return nodes_[id].value;
   if (nodes_[id].kind == Kind::Param) return {.real = params[nodes_[id].ref]};
   std::vector<Scalar> values(id + 1);
@@ -269,7 +265,7 @@ Scalar Graph::evaluate(NodeId id, std::span<const double> params) const {
   return values[id];
 }
 
-bool Graph::is_constant(NodeId id, double value) const {
+bool Dag::is_constant(NodeId id, double value) const {
   return nodes_[id].is_known() &&
          convert(nodes_[id].value, nodes_[id].type, DType::F64).real == value;
 }

@@ -1,4 +1,4 @@
-#include "compiler/graph_printer.h"
+#include "compiler/dag_printer.h"
 
 #include "support/text.h"
 

@@ -87,7 +87,7 @@ struct Label {
   bool is_func = true;  ///< Otherwise the compiler made the name up.
 };
 
-class Graph {
+class Dag {
  public:
   std::vector<Var> vars;
   std::map<NodeId, Label> labels;
