@@ -11,17 +11,6 @@
 namespace kintile {
 namespace {
 
-bool is_quick_to_run(const Plan& plan) {
-  constexpr double kMostFlops = 6e10;
-  constexpr double kMostElements = 1e8;
-  constexpr double kMostSteps = 2e6;
-  double elements = 0;
-  for (const StoredTensor& tensor : plan.pipeline.tensors)
-    elements += static_cast<double>(element_count(tensor.shape));
-  return elements <= kMostElements && model_plan(plan).steps <= kMostSteps &&
-         lower_bound(plan.problem, *plan.target, {}).matrix_flops <= kMostFlops;
-}
-
 /// Halves the dim that saves most steps, so that blocks keep their size; of equals, the largest.
 std::optional<Plan> halved(const Plan& plan) {
   const Algorithm& algorithm = plan.problem.algorithm;
@@ -97,6 +86,17 @@ CheckResult check_on_given_data(const Plan& plan, const TuneOptions& options) {
 }
 
 }  // namespace
+
+bool is_quick_to_run(const Plan& plan) {
+  constexpr double kMostFlops = 6e10;
+  constexpr double kMostElements = 1e8;
+  constexpr double kMostSteps = 2e6;
+  double elements = 0;
+  for (const StoredTensor& tensor : plan.pipeline.tensors)
+    elements += static_cast<double>(element_count(tensor.shape));
+  return elements <= kMostElements && model_plan(plan).steps <= kMostSteps &&
+         lower_bound(plan.problem, *plan.target, {}).matrix_flops <= kMostFlops;
+}
 
 CheckResult check_on_data(const Plan& plan, const TuneOptions& options) {
   if (!options.check_inputs.empty()) return check_on_given_data(plan, options);

@@ -11,4 +11,7 @@ namespace kintile {
 /// large to run smaller. The method says which.
 CheckResult check_on_data(const Plan& plan, const TuneOptions& options);
 
+/// Otherwise the check is of a smaller problem.
+bool is_quick_to_run(const Plan& plan);
+
 }  // namespace kintile

@@ -32,6 +32,7 @@ foreach(folder support machine kernels schedules cost search targets runtime ops
 endforeach()
 add_layer(dsl dsl/*.cpp dsl/*/*.cpp)
 add_layer(compiler compiler/*.cpp compiler/*/*.cpp)
+add_layer(graph graph/*.cpp graph/*/*.cpp)
 add_layer(tuner autotune/*.cpp autotune/page/*.cpp)
 add_layer(target_cpu targets/cpu/*.cpp targets/cpu/*/*.cpp)
 add_layer(target_mesh targets/mesh/*.cpp)

@@ -4,7 +4,7 @@
 
 namespace kintile {
 
-std::string GraphPrinter::print(const Stage& stage, std::span<const NodeId> roots) const {
+std::string DagPrinter::print(const Stage& stage, std::span<const NodeId> roots) const {
   std::vector<int> readers(graph_.size());
   for (const NodeId id : graph_.reachable(roots)) {
     for (const NodeId operand : graph_[id].operands) ++readers[operand];
@@ -38,7 +38,7 @@ std::string GraphPrinter::print(const Stage& stage, std::span<const NodeId> root
   return text;
 }
 
-Printed GraphPrinter::expression(const Node& node, const std::vector<Printed>& operands) const {
+Printed DagPrinter::expression(const Node& node, const std::vector<Printed>& operands) const {
   const auto text_of = [](const Printed& operand) { return operand.text; };
   switch (node.kind) {
     case Kind::Constant:
@@ -67,13 +67,13 @@ Printed GraphPrinter::expression(const Node& node, const std::vector<Printed>& o
   return print_op(node.op, node.type, operands);
 }
 
-std::string GraphPrinter::names(VarSet vars) const {
+std::string DagPrinter::names(VarSet vars) const {
   std::vector<std::string> parts;
   for (const int var : Members{vars}) parts.push_back(graph_.vars[var].name);
   return parts.size() == 1 ? parts[0] : "{" + join(parts) + "}";
 }
 
-std::string GraphPrinter::affine(const Affine& form) const {
+std::string DagPrinter::affine(const Affine& form) const {
   std::vector<std::string> parts;
   for (const auto& [var, factor] : form.terms)
     parts.push_back((factor == 1 ? "" : to_string(factor) + " * ") + graph_.vars[var].name);
@@ -81,12 +81,12 @@ std::string GraphPrinter::affine(const Affine& form) const {
   return join(parts, " + ");
 }
 
-std::string GraphPrinter::access(int tensor, const std::vector<Affine>& index) const {
+std::string DagPrinter::access(int tensor, const std::vector<Affine>& index) const {
   return fmt::format("{}({})", pipeline_.tensors[tensor].name,
                      join_as(index, [&](const Affine& form) { return affine(form); }));
 }
 
-std::optional<Printed> GraphPrinter::leaf(const Node& node) const {
+std::optional<Printed> DagPrinter::leaf(const Node& node) const {
   if (node.is_known()) return print_constant(node.value, node.type);
   if (node.kind == Kind::Size) return Printed{fmt::format("size({})", to_string(*node.formula))};
   if (node.kind == Kind::Index) return Printed{graph_.vars[node.ref].name};

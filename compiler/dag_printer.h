@@ -6,9 +6,9 @@
 namespace kintile {
 
 /// Prints a Dag and its parts. The algorithm and the pipeline name its params and tensors.
-class GraphPrinter {
+class DagPrinter {
  public:
-  GraphPrinter(const Algorithm& algorithm, const Pipeline& pipeline, const Dag& graph)
+  DagPrinter(const Algorithm& algorithm, const Pipeline& pipeline, const Dag& graph)
       : algorithm_(algorithm), pipeline_(pipeline), graph_(graph) {}
 
   /// A line for each node that has a label, is a reduction or has several readers, and then one for

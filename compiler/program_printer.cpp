@@ -80,7 +80,7 @@ std::string ProgramPrinter::text_of(const Compute& compute) {
   }
   if (const auto* top = compute.as<Compute::Top>()) {
     return fmt::format("{} = top({}, {}, {}{})", block(compute.out),
-                       dag_printer_.names(top->reduced), graph_printer_.names(bit(top->rank)),
+                       dag_printer_.names(top->reduced), dag_printer_.names(bit(top->rank)),
                        top->start == Compute::Start::Fresh ? "" : name_of(compute.out) + " and ",
                        value.text);
   }

@@ -49,7 +49,7 @@ class ProgramPrinter {
   const Pipeline& pipeline_;
   const Nest& nest_;
   const Program& program_;
-  GraphPrinter dag_printer_;
+  DagPrinter dag_printer_;
   int position_ = 0;
   int printed_nodes_ = 0;
 };

@@ -185,12 +185,12 @@ Bound lower_bound(const Problem& problem, const Target& target,
   double bytes = 0;
   for (size_t at = 0; at < pipeline.tensors.size(); ++at) {
     const StoredTensor& tensor = pipeline.tensors[at];
-    if (tensor.role == Role::Temporary || placed.contains(tensor.name)) continue;
-    bytes += fused.elements[at] * static_cast<double>(element_bytes(tensor.type));
+    bound.bytes.push_back(fused.elements[at] * static_cast<double>(element_bytes(tensor.type)));
+    if (tensor.role != Role::Temporary && !placed.contains(tensor.name)) bytes += bound.bytes[at];
   }
-  bound.cycles = std::max({rate.engine == Engine::Vector ? vector + bound.matrix_cycles
-                                                         : std::max(vector, bound.matrix_cycles),
-                           bytes / dram_bytes_per_cycle(machine)});
+  bound.engine_cycles = rate.engine == Engine::Vector ? vector + bound.matrix_cycles
+                                                      : std::max(vector, bound.matrix_cycles);
+  bound.cycles = std::max(bound.engine_cycles, bytes / dram_bytes_per_cycle(machine));
   return bound;
 }
 

@@ -88,6 +88,11 @@ class Reader {
     return located(root, [&] { return Algorithm(name, inputs, outputs, rules); });
   }
 
+  Expr read_over(const JsonValue& json, const std::vector<Dim>& dims) {
+    for (const Dim& dim : dims) declare(dims_, json, dim);
+    return read_expr(json);
+  }
+
  private:
   template <typename T>
   static const T& look_up(const std::map<std::string, T>& known, const JsonValue& name,
@@ -279,10 +284,16 @@ Json to_json(const Algorithm& algorithm) {
   return json;
 }
 
+Algorithm algorithm_from(const JsonValue& json) { return Reader().read(json); }
+
+Expr expr_from(const JsonValue& json, const std::vector<Dim>& dims) {
+  return Reader().read_over(json, dims);
+}
+
 void Algorithm::save(const std::string& path) const { write_file(path, json_text(to_json(*this))); }
 
 Algorithm Algorithm::load(const std::string& path) {
-  return Reader().read(JsonValue::open(path, "algorithm", kVersion));
+  return algorithm_from(JsonValue::open(path, "algorithm", kVersion));
 }
 
 }  // namespace kintile

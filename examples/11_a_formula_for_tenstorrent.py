@@ -45,4 +45,6 @@ with tempfile.TemporaryDirectory() as folder:
 
     # The module needs no Kintile. With a card, `python call.py` would run the same script.
     Path(folder, "call.py").write_text(CALLER)
-    subprocess.run(["tt-lang-sim", "call.py"], cwd=folder, env=os.environ | {"PYTHONPATH": folder}, check=True)
+    subprocess.run(
+        ["tt-lang-sim", "call.py"], cwd=folder, env=os.environ | {"PYTHONPATH": folder}, check=True
+    )

@@ -8,6 +8,7 @@
 #include "machine/topology.h"
 #include "support/files.h"
 #include "support/limits.h"
+#include "support/options.h"
 #include "support/text.h"
 #include "support/threads.h"
 
@@ -34,6 +35,18 @@ std::shared_ptr<const MachineSpec> make_spec(const std::string& name_or_path,
   if (spec.follows_threads) spec.mesh = {1, thread_count()};
   spec.follows_threads &= !mesh && options.dead.empty();
   spec.mesh = mesh.value_or(spec.mesh);
+  if (options.depth != 1 && !spec.depth)
+    fail<ValueError>("a mesh of {} has two sides, rows and columns, and no third", spec.name);
+  if (options.depth != 1 && !mesh) fail<ValueError>("a depth needs a mesh to go with it");
+  if (mesh && spec.depth) {
+    if (options.depth < 1 || std::abs(int64_t{mesh->cols}) * options.depth > kMaxMeshTiles) {
+      fail<ValueError>(
+          "a depth of {} is not allowed: it must be at least 1, and the limit is {} tiles",
+          options.depth, kMaxMeshTiles);
+    }
+    spec.depth = options.depth;
+    spec.mesh.cols *= options.depth;
+  }
   const auto [rows, cols] = spec.mesh;
   if (rows < 1 || cols < 1 || int64_t{rows} * cols > kMaxMeshTiles) {
     fail<ValueError>(
@@ -94,6 +107,18 @@ std::vector<Coord> Machine::dram_routers() const { return dram_ports(settled(*th
 
 bool MachineSpec::is_dead(Coord tile) const { return std::ranges::binary_search(dead, tile); }
 
+Machine machine_with_mesh(const std::string& name_or_path, std::string_view what,
+                          const std::string& mesh, MachineOptions options) {
+  const std::vector<int64_t> sides = parse_sides(what, mesh, 3);
+  const auto side = [&](size_t at) {
+    if (std::abs(sides[at]) > kMaxMeshTiles)
+      fail<ValueError>("{} {} is past the limit of {} tiles", what, mesh, kMaxMeshTiles);
+    return static_cast<int>(sides[at]);
+  };
+  if (sides.size() == 3) options.depth = side(2);
+  return {name_or_path, {side(0), side(1)}, options};
+}
+
 Machine settled(const Machine& machine) {
   if (!machine.spec().follows_threads) return machine;
   auto spec = std::make_shared<MachineSpec>(machine.spec());
@@ -111,9 +136,15 @@ std::string rates_text(const MatrixSpec& matrix, bool of_bytes) {
   return join(rates);
 }
 
+std::string mesh_text(const MachineSpec& machine) {
+  const int depth = machine.depth.value_or(1);
+  return fmt::format("{}x{}{}", machine.mesh.rows, machine.mesh.cols / depth,
+                     depth == 1 ? "" : fmt::format("x{}", depth));
+}
+
 std::string machine_fingerprint(const MachineSpec& machine, bool with_byte_rates) {
-  return fingerprint(fmt::format("{} {}x{} {} {} {}{}", machine.file_fingerprint, machine.mesh.rows,
-                                 machine.mesh.cols, machine.sram_bytes,
+  return fingerprint(fmt::format("{} {} {} {} {}{}", machine.file_fingerprint, mesh_text(machine),
+                                 machine.sram_bytes,
                                  join_as(machine.dead, [](Coord tile) { return to_string(tile); }),
                                  machine.kind == MachineKind::Host ? to_string(host_cpu().isa) : "",
                                  with_byte_rates ? rates_text(machine.matrix, true) : ""));
@@ -123,7 +154,7 @@ std::string to_string(Coord tile) { return fmt::format("({},{})", tile.row, tile
 
 std::string to_string(const Machine& machine) {
   const std::string dead = join_as(machine.dead(), [](Coord tile) { return to_string(tile); }, " ");
-  return fmt::format("{} {}x{}{}", machine.name(), machine.mesh().rows, machine.mesh().cols,
+  return fmt::format("{} {}{}", machine.name(), mesh_text(settled(machine).spec()),
                      dead.empty() ? "" : " without " + dead);
 }
 

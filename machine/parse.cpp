@@ -85,9 +85,12 @@ NetworkSpec read_network(const Table& table) {
   table.allow_keys({"link_bytes_per_cycle", "link_cycles", "port_bytes_per_cycle", "port_cycles",
                     "die", "die_link_bytes_per_cycle", "die_link_cycles", "packet_bytes",
                     "issue_cycles", "multicast", "reduction", "tori", "back_pressure",
-                    "buffer_bytes"});
+                    "buffer_bytes", "wraps_from"});
   NetworkSpec network;
   if (table.has("tori")) network.tori = read_tori(table);
+  if (table.has("wraps_from")) network.wraps_from = table.count("wraps_from");
+  if (table.has("wraps_from") && table.has("tori"))
+    table.refuse("wraps_from", "cannot be given with 'tori', which always wrap");
   network.link = table.link("link");
   network.port = table.link("port");
   if (table.has("die") || table.has("die_link_bytes_per_cycle") || table.has("die_link_cycles")) {
@@ -105,10 +108,16 @@ NetworkSpec read_network(const Table& table) {
 
 DramSpec read_dram(const Table& table, const std::optional<Floor>& floor) {
   table.allow_keys({"edges", "tiles_per_port", "places", "port_bytes_per_cycle", "port_cycles",
-                    "relayed", "page_bytes"});
+                    "relayed", "page_bytes", "local"});
   const std::vector<std::string> names{"west", "east", "north", "south"};
   DramSpec dram{.port = table.link("port"), .relayed = table.flag("relayed", false)};
   if (table.has("page_bytes")) dram.page_bytes = table.count("page_bytes");
+  dram.local = table.flag("local", false);
+  if (dram.local) {
+    if (table.has("edges") || table.has("tiles_per_port") || table.has("places"))
+      table.refuse("local", "cannot be given with 'edges', 'tiles_per_port' or 'places'");
+    return dram;
+  }
   if (table.has("places")) {
     if (!floor) table.refuse("places", "needs a [floor] table, since the mesh may be resized");
     if (table.has("edges") || table.has("tiles_per_port"))
@@ -143,6 +152,8 @@ std::string optional_values_text(const MachineSpec& m) {
   if (m.network.buffer_bytes != 0) text += fmt::format(" buffer {}", m.network.buffer_bytes);
   if (m.vector.square != 0) text += fmt::format(" square {}", m.vector.square);
   if (m.tensix) text += " tensix";
+  if (m.network.wraps_from != 0) text += fmt::format(" wraps {}", m.network.wraps_from);
+  if (m.dram.local) text += " local";
   if (m.dram.page_bytes != 0) text += fmt::format(" page {}", m.dram.page_bytes);
   for (const Torus& torus : m.network.tori)
     text += fmt::format(" torus {} {} {}", torus.column_first, torus.col_step, torus.row_step);
@@ -208,7 +219,7 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
                 fmt::format("is {}, but this release reads versions 1 to {}; upgrade Kintile",
                             root.count("version"), kVersion));
   }
-  root.allow_keys({"version", "name", "host", "mpi", "gpu", "tensix", "corrects", "mesh",
+  root.allow_keys({"version", "name", "host", "mpi", "gpu", "tensix", "corrects", "mesh", "depth",
                    "clock_hz", "launch_cycles", "floor", "sram", "matrix", "vector", "network",
                    "dram"});
   MachineSpec spec;
@@ -244,6 +255,15 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin) {
   spec.network = read_network(root.table("network"));
   if (mpi && !spec.network.reduction)
     root.refuse("mpi", "needs network.reduction, as MPI does the combining");
+  if (root.has("depth")) {
+    if (spec.kind != MachineKind::Emulated || spec.floor || spec.network.die ||
+        !spec.network.tori.empty())
+      root.refuse("depth", "is for an emulated mesh without a floor, dies or tori");
+    if (root.count("depth") > kMaxMeshTiles / spec.mesh.cols)
+      root.refuse("depth", fmt::format("takes the mesh past the limit of {} tiles", kMaxMeshTiles));
+    spec.depth = static_cast<int>(root.count("depth"));
+    spec.mesh.cols *= *spec.depth;
+  }
   spec.dram = read_dram(root.table("dram"), spec.floor);
   spec.file_fingerprint =
       fingerprint(values_text(spec) + optional_values_text(spec) + (mpi ? " mpi" : "") +

@@ -44,6 +44,8 @@ struct Torus {
 struct NetworkSpec {
   /// With none, there is one mesh whose links go both ways.
   std::vector<Torus> tori;
+  /// If not zero, a side of that mesh is a ring once it has this many tiles.
+  int64_t wraps_from = 0;
   LinkSpec link;
   LinkSpec port;  ///< Between a tile and its router, each way.
   std::optional<Mesh> die;
@@ -63,6 +65,7 @@ enum class Edge : uint8_t { West, East, North, South };
 struct DramSpec {
   std::vector<Edge> edges;
   int64_t tiles_per_port = 1;
+  bool local = false;         ///< Each live tile has a port, instead of `edges`.
   std::vector<Coord> places;  ///< Routers with a port, instead of `edges`.
   LinkSpec port;
   /// DRAM cannot multicast, so one tile reads a shared block whole and then passes it on.
@@ -92,6 +95,8 @@ struct MachineSpec {
   /// The host's mesh, unless one was given, is as wide as OpenMP's thread count at the call.
   bool follows_threads = false;
   Mesh mesh{1, 1};
+  /// Set if the mesh has a third side, which is folded into its columns; see `place_in_space`.
+  std::optional<int> depth;
   std::vector<Coord> dead;  ///< Sorted.
   std::optional<Floor> floor;
   double clock_hz = 1;
@@ -121,11 +126,18 @@ MachineSpec parse_machine(const std::string& text, const std::string& origin);
 /// The TOML text of each preset, by name.
 const std::map<std::string, std::string>& preset_files();
 
+/// For a mesh as people type it: "5x5", or "4x4x4". `what` names the text in errors.
+Machine machine_with_mesh(const std::string& name_or_path, std::string_view what,
+                          const std::string& mesh, MachineOptions options);
+
 /// The machine with the mesh that it has now; see `follows_threads`.
 Machine settled(const Machine& machine);
 
 /// The rates of the 8-bit types, or of the others.
 std::string rates_text(const MatrixSpec& matrix, bool of_bytes);
+
+/// "5x5", or "4x4x4".
+std::string mesh_text(const MachineSpec& machine);
 
 /// Stands for everything that can change a tuning result. A result for an algorithm with no 8-bit
 /// input leaves those rates out, so that it is still found when a machine gains them.

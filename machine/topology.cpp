@@ -6,6 +6,60 @@
 #include <cstdlib>
 
 namespace kintile {
+namespace {
+
+/// The axes of `place_in_space`, in the order in which a route takes them.
+constexpr std::array kRouteOrder{1, 0, 2};
+
+std::array<int, 3> sides_of(const MachineSpec& machine) {
+  const auto [rows, cols] = router_grid(machine);
+  const int depth = machine.depth.value_or(1);
+  return {rows, cols / depth, depth};
+}
+
+/// A ring of two would only double its one link.
+bool is_ring(const MachineSpec& machine, int side) {
+  return machine.network.wraps_from != 0 &&
+         side >= std::max<int64_t>(machine.network.wraps_from, 3);
+}
+
+/// The steps along each axis, which are negative to go backwards.
+std::array<int, 3> steps_between(const MachineSpec& machine, Coord from, Coord to) {
+  const std::array start = place_in_space(machine, from);
+  std::array steps = place_in_space(machine, to);
+  for (const int axis : kRouteOrder) {
+    const int side = sides_of(machine)[axis];
+    int& step = steps[axis] -= start[axis];
+    if (is_ring(machine, side) && 2 * std::abs(step) > side) step -= step > 0 ? side : -side;
+  }
+  return steps;
+}
+
+}  // namespace
+
+std::array<int, 3> place_in_space(const MachineSpec& machine, Coord router) {
+  const int depth = machine.depth.value_or(1);
+  const int col = router.col / depth;
+  return {router.row, col, col % 2 == 0 ? router.col % depth : depth - 1 - router.col % depth};
+}
+
+std::optional<Coord> neighbour_of(const MachineSpec& machine, Coord router, int direction) {
+  const std::array sides = sides_of(machine);
+  const int axis = kRouteOrder.at(direction / 2);
+  std::array place = place_in_space(machine, router);
+  place[axis] += direction % 2 == 0 ? 1 : -1;
+  if (is_ring(machine, sides[axis])) place[axis] = (place[axis] + sides[axis]) % sides[axis];
+  if (place[axis] < 0 || place[axis] == sides[axis]) return {};
+  const auto [row, col, layer] = place;
+  return Coord{row, col * sides[2] + (col % 2 == 0 ? layer : sides[2] - 1 - layer)};
+}
+
+int direction_to(const MachineSpec& machine, Coord from, Coord to) {
+  const std::array steps = steps_between(machine, from, to);
+  int turn = 0;
+  while (turn < 2 && steps[kRouteOrder[turn]] == 0) ++turn;
+  return 2 * turn + (steps[kRouteOrder[turn]] > 0 ? 0 : 1);
+}
 
 Mesh router_grid(const MachineSpec& machine) {
   return machine.floor ? machine.floor->routers : machine.mesh;
@@ -20,6 +74,10 @@ std::vector<Coord> dram_ports(const MachineSpec& machine) {
   if (!machine.dram.places.empty()) return machine.dram.places;
   const auto [rows, cols] = router_grid(machine);
   std::vector<Coord> ports;
+  for (int tile = 0; machine.dram.local && tile < machine.tile_count(); ++tile) {
+    if (!machine.is_dead(machine.coord_of(tile)))
+      ports.push_back(router_of(machine, machine.coord_of(tile)));
+  }
   for (const Edge edge : machine.dram.edges) {
     const bool upright = edge == Edge::West || edge == Edge::East;
     for (int64_t step = 0; step < (upright ? rows : cols); step += machine.dram.tiles_per_port) {
@@ -36,6 +94,8 @@ int network_count(const MachineSpec& machine) {
 }
 
 Coord next_hop(const MachineSpec& machine, int network, Coord from, Coord to) {
+  if (has_rings_or_depth(machine))
+    return *neighbour_of(machine, from, direction_to(machine, from, to));
   if (machine.network.tori.empty()) {
     if (from.col != to.col) return {from.row, from.col + (to.col > from.col ? 1 : -1)};
     return {from.row + (to.row > from.row ? 1 : -1), from.col};
@@ -48,6 +108,10 @@ Coord next_hop(const MachineSpec& machine, int network, Coord from, Coord to) {
 }
 
 int hop_count(const MachineSpec& machine, int network, Coord from, Coord to) {
+  if (has_rings_or_depth(machine)) {
+    const auto [rows, cols, layers] = steps_between(machine, from, to);
+    return std::abs(rows) + std::abs(cols) + std::abs(layers);
+  }
   if (machine.network.tori.empty())
     return std::abs(from.row - to.row) + std::abs(from.col - to.col);
   const Torus& torus = machine.network.tori[network];
@@ -79,7 +143,7 @@ const LinkSpec& link_between(const MachineSpec& machine, Coord from, Coord to) {
 }
 
 bool crowds_dram_edge(const MachineSpec& machine) {
-  if (machine.floor || !machine.network.tori.empty()) return false;
+  if (machine.floor || !machine.network.tori.empty() || has_rings_or_depth(machine)) return false;
   const NetworkSpec& network = machine.network;
   const bool spans_dies = network.die && (machine.mesh.rows > network.die->rows ||
                                           machine.mesh.cols > network.die->cols);

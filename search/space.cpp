@@ -237,9 +237,11 @@ std::vector<Directives> StageSpace::distributions() const {
   };
   const std::vector<Dims> over_all_groups = over_groups();
   const GroupCall whole{machine_.mesh.rows, machine_.mesh.cols};
-  // The caller's tensors lie on the whole mesh, and smaller groups would move them.
+  // The caller's tensors lie on the whole mesh, and smaller groups would move them. A graph's
+  // shards stay where they are.
   const auto is_callers = [&](const auto& entry) {
-    return entry.first != kNone && pipeline_.tensors[entry.first].role != Role::Temporary;
+    return entry.first != kNone && pipeline_.tensors[entry.first].role != Role::Temporary &&
+           pipeline_.tensors[entry.first].shards.empty();
   };
   const bool is_pinned = std::ranges::any_of(placed_, is_callers);
   for (const GroupCall& shape : is_pinned ? std::vector{whole} : group_shapes({})) {

@@ -92,6 +92,11 @@ JsonValue JsonValue::open(const std::string& path, std::string_view format, int 
   return root;
 }
 
+std::string JsonValue::format_of(const std::string& path) {
+  const auto file = std::make_shared<const JsonFile>(path);
+  return JsonValue(file, file->root, "", 0).at("format").text();
+}
+
 SourceLine JsonValue::where() const { return {file_->path, file_->entries[order_].line}; }
 
 void JsonValue::refuse(const std::string& reason) const {

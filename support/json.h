@@ -21,6 +21,9 @@ class JsonValue {
   /// Checks that the file is a "kintile-`format`" of at most version `newest`.
   static JsonValue open(const std::string& path, std::string_view format, int newest);
 
+  /// The "format" of a file, such as "kintile-graph".
+  static std::string format_of(const std::string& path);
+
   const Json& raw() const { return *json_; }
   SourceLine where() const;
   [[noreturn]] void refuse(const std::string& reason) const;

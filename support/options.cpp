@@ -44,12 +44,24 @@ int64_t parse_integer(std::string_view what, const std::string& text) {
   return static_cast<int64_t>(value);
 }
 
-std::array<int64_t, 2> parse_pair(std::string_view what, const std::string& text) {
-  const auto separator = find_separator(text);
-  if (!separator) fail<ValueError>("{} must be two numbers, such as 2x3, not '{}'", what, text);
+std::vector<int64_t> parse_sides(std::string_view what, const std::string& text, size_t most) {
+  if (!find_separator(text))
+    fail<ValueError>("{} must be two numbers, such as 2x3, not '{}'", what, text);
   const std::string part = fmt::format("each part of {} '{}'", what, text);
-  return {parse_integer(part, text.substr(0, separator->first)),
-          parse_integer(part, text.substr(separator->first + separator->second))};
+  std::vector<int64_t> sides;
+  std::string rest = text;
+  for (auto next = find_separator(rest); next && sides.size() + 1 < most;
+       next = find_separator(rest)) {
+    sides.push_back(parse_integer(part, rest.substr(0, next->first)));
+    rest.erase(0, next->first + next->second);
+  }
+  sides.push_back(parse_integer(part, rest));
+  return sides;
+}
+
+std::array<int64_t, 2> parse_pair(std::string_view what, const std::string& text) {
+  const std::vector<int64_t> sides = parse_sides(what, text, 2);
+  return {sides[0], sides[1]};
 }
 
 Options::Options(std::string owner, const std::vector<std::string>& allowed, TextPairs values)

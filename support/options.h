@@ -21,6 +21,8 @@ double parse_number(std::string_view what, const std::string& text);
 int64_t parse_integer(std::string_view what, const std::string& text);
 /// "2x3", "2X3", "2×3" or "2,3".
 std::array<int64_t, 2> parse_pair(std::string_view what, const std::string& text);
+/// The same, with up to `most` numbers.
+std::vector<int64_t> parse_sides(std::string_view what, const std::string& text, size_t most);
 
 class Options {
  public:

@@ -36,6 +36,17 @@ const Plan& plan_of(const Report& report) {
   return *report.plan;
 }
 
+std::string search_text(const Tuned& tuned) {
+  const std::string error = tuned.report.source == Report::Source::Modelled
+                                ? "unknown"
+                                : fmt::format("{:.1e} of the largest value", tuned.max_error);
+  return fmt::format("<p>The search modelled {} schedules and ran {}. Error: {}; {}.</p>",
+                     tuned.candidates_modelled, tuned.candidates_emulated, error,
+                     escaped(join(tuned.notes, "; ")));
+}
+
+}  // namespace
+
 std::string section(std::string_view title, std::string_view figures) {
   return figures.empty() ? ""
                          : fmt::format(R"(<h2>{}</h2><div class="row">{}</div>)", title, figures);
@@ -59,17 +70,6 @@ std::string headline(const Report& report) {
   return fmt::format("<dl>{}</dl><p>Bottleneck: {}.</p>", join_as(facts, item, ""),
                      escaped(report.bottleneck));
 }
-
-std::string search_text(const Tuned& tuned) {
-  const std::string error = tuned.report.source == Report::Source::Modelled
-                                ? "unknown"
-                                : fmt::format("{:.1e} of the largest value", tuned.max_error);
-  return fmt::format("<p>The search modelled {} schedules and ran {}. Error: {}; {}.</p>",
-                     tuned.candidates_modelled, tuned.candidates_emulated, error,
-                     escaped(join(tuned.notes, "; ")));
-}
-
-}  // namespace
 
 Drawing::Drawing(const Report& report) : report_(report), plan_(plan_of(report)) {
   if (report.source == Report::Source::Emulated)

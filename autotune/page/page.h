@@ -28,6 +28,10 @@ class Drawing {
 
 /// "attention on dojo 5x5: b=1, ..., bf16"
 std::string problem_text(const Plan& plan);
+/// The main figures, and the bottleneck.
+std::string headline(const Report& report);
+/// Empty if there are no figures.
+std::string section(std::string_view title, std::string_view figures);
 /// The body, with the style sheet that it needs.
 std::string styled(std::string_view title, std::string_view body);
 /// A whole file around styled HTML.

@@ -15,9 +15,10 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
     return app.add_option(name, value, help)->type_name(kind);
   };
   app.set_version_flag("--version", fmt::format("kintile {}", release_version()));
-  option("--op", flags.op, "NAME|FILE.json", "A ready kernel, or a saved algorithm");
+  option("--op", flags.op, "NAME|FILE.json", "A ready kernel, or a saved algorithm or graph");
   option("--mesh", flags.mesh, "RxC,...",
-         "Rows by columns (default: the machine's own); several give a scaling table");
+         "Rows by columns, and for a 3-D torus by depth (default: the machine's own); several give "
+         "a scaling table");
   option("--machine", flags.machine, "NAME|FILE.toml",
          "Default: dojo; host times real cores, and gpu the card");
   option("--size", flags.sizes, "DIM=N,...", "Sizes of dims; each has a default");

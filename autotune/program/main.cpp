@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 
+#include "autotune/program/graphs.h"
 #include "autotune/program/output.h"
 #include "autotune/program/request.h"
 #include "autotune/program/scaling.h"
@@ -63,10 +64,16 @@ void check_export(const Request& request, const std::string& target) {
       .plan(describe_problem(request.algorithm, machine, request.sizes, request.dtype), *backend);
 }
 
+std::string tune_graph_with_status(const Flags& flags) {
+  const StatusLine status;
+  return tune_graph(flags, [&](const std::string& text) { status.show(text); });
+}
+
 void run(int argc, char** argv) {
   const std::optional<Flags> flags = parse_flags(argc, argv);
   if (!flags) return;
   if (flags->list) return print(catalog_text());
+  if (names_graph(*flags)) return print(tune_graph_with_status(*flags));
   const Request request = make_request(*flags);
   const bool is_one = request.machines.size() == 1;
   const auto folder_of = [&](const Machine& machine) {

@@ -3,13 +3,12 @@
 #include <sstream>
 
 #include "kernels/catalog.h"
+#include "machine/spec.h"
 #include "schedules/catalog.h"
 #include "support/limits.h"
 
 namespace kintile {
 namespace {
-
-bool is_path(const std::string& text) { return text.find_first_of("./") != std::string::npos; }
 
 /// From lists of KEY=VALUE.
 TextPairs read_pairs(std::string_view flag, const std::vector<std::string>& lists) {
@@ -44,21 +43,6 @@ std::vector<std::string> split_meshes(const std::string& text) {
   return meshes;
 }
 
-std::vector<Machine> read_machines(const Flags& flags) {
-  MachineOptions options;
-  for (const std::string& text : flags.dead) {
-    const auto [row, col] = read_place("--dead", text);
-    options.dead.push_back({row, col});
-  }
-  if (flags.mesh.empty()) return {Machine(flags.machine, options)};
-  std::vector<Machine> machines;
-  for (const std::string& text : split_meshes(flags.mesh)) {
-    const auto [rows, cols] = read_place("--mesh", text);
-    machines.emplace_back(flags.machine, Mesh{rows, cols}, options);
-  }
-  return machines;
-}
-
 Algorithm read_algorithm(const Flags& flags) {
   if (flags.op.empty())
     fail<ValueError>(
@@ -71,22 +55,46 @@ Algorithm read_algorithm(const Flags& flags) {
 
 }  // namespace
 
-Request make_request(const Flags& flags) {
-  const Algorithm algorithm = read_algorithm(flags);
-  Request request{flags.grad ? grad(algorithm) : algorithm, read_machines(flags)};
-  for (const auto& [dim, size] : read_pairs("--size", flags.sizes))
-    request.sizes[dim] = parse_integer("--size " + dim, size);
-  if (!flags.dtype.empty()) request.dtype = parse_dtype(flags.dtype);
-  TuneOptions& options = request.options;
-  if (!flags.schedule.empty()) {
-    options.schedule = is_path(flags.schedule)
-                           ? Schedule::load(flags.schedule, request.algorithm)
-                           : make_dataflow(flags.schedule, request.algorithm, {});
+bool is_path(const std::string& text) { return text.find_first_of("./") != std::string::npos; }
+
+std::vector<Machine> read_machines(const Flags& flags) {
+  MachineOptions options;
+  for (const std::string& text : flags.dead) {
+    const auto [row, col] = read_place("--dead", text);
+    options.dead.push_back({row, col});
   }
+  if (flags.mesh.empty()) return {Machine(flags.machine, options)};
+  std::vector<Machine> machines;
+  for (const std::string& text : split_meshes(flags.mesh))
+    machines.push_back(machine_with_mesh(flags.machine, "--mesh", text, options));
+  return machines;
+}
+
+Sizes read_sizes(const Flags& flags) {
+  Sizes sizes;
+  for (const auto& [dim, size] : read_pairs("--size", flags.sizes))
+    sizes[dim] = parse_integer("--size " + dim, size);
+  return sizes;
+}
+
+TuneOptions read_options(const Flags& flags) {
+  TuneOptions options{.cache = !flags.no_cache, .exhaustive = flags.exhaustive};
   if (!flags.budget.empty()) options.budget_seconds = parse_number("--budget", flags.budget);
   options.seed = parse_integer("--seed", flags.seed);
-  options.cache = !flags.no_cache;
-  options.exhaustive = flags.exhaustive;
+  return options;
+}
+
+Request make_request(const Flags& flags) {
+  const Algorithm algorithm = read_algorithm(flags);
+  Request request{flags.grad ? grad(algorithm) : algorithm, read_machines(flags),
+                  read_sizes(flags)};
+  if (!flags.dtype.empty()) request.dtype = parse_dtype(flags.dtype);
+  request.options = read_options(flags);
+  if (!flags.schedule.empty()) {
+    request.options.schedule = is_path(flags.schedule)
+                                   ? Schedule::load(flags.schedule, request.algorithm)
+                                   : make_dataflow(flags.schedule, request.algorithm, {});
+  }
   return request;
 }
 

@@ -14,6 +14,13 @@ struct Flags {
 /// Empty after it has printed help or the version. Throws ValueError for a wrong call.
 std::optional<Flags> parse_flags(int argc, char** argv);
 
+bool is_path(const std::string& text);
+/// One for each mesh.
+std::vector<Machine> read_machines(const Flags& flags);
+Sizes read_sizes(const Flags& flags);
+/// All but the schedule.
+TuneOptions read_options(const Flags& flags);
+
 struct Request {
   Algorithm algorithm;
   std::vector<Machine> machines;  ///< One for each mesh.

@@ -46,9 +46,7 @@ std::vector<Row> table_of(const std::vector<Tuned>& results) {
 
 }  // namespace
 
-std::string mesh_name(const Machine& machine) {
-  return fmt::format("{}x{}", machine.mesh().rows, machine.mesh().cols);
-}
+std::string mesh_name(const Machine& machine) { return mesh_text(settled(machine).spec()); }
 
 std::string scaling_text(const std::vector<Tuned>& results) {
   constexpr double kLongestBar = 50;

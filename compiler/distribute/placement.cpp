@@ -77,7 +77,9 @@ Placements place_tensors(const Pipeline& pipeline, const Directives& calls,
       if (touches(pipeline.stages[stage], tensor, directive)) first = stage;
     }
     const StoredTensor& stored = pipeline.tensors[tensor];
-    std::vector<TileShard> shards = cut_shards(stored, call, make_grid(target, nests[first]));
+    std::vector<TileShard> shards = stored.shards.empty()
+                                        ? cut_shards(stored, call, make_grid(target, nests[first]))
+                                        : stored.shards;
     if (traits.process_per_tile) {
       placements.list.push_back({tensor, directive, std::move(shards), stored.strides, 0, 0});
       continue;

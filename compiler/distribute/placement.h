@@ -6,11 +6,6 @@
 
 namespace kintile {
 
-struct TileShard {
-  Coord tile;
-  Box box;  ///< By the tensor's axes.
-};
-
 struct Placement {
   int tensor;
   Directive directive;

@@ -15,7 +15,8 @@ Expansion::Expansion(const Problem& given, std::set<std::string> staged_funcs)
               given.strides,
               given.any_sizes,
               given.narrow_temporaries,
-              given.cuts_blocks_short},
+              given.cuts_blocks_short,
+              given.surroundings},
       staged(std::move(staged_funcs)),
       names(problem.algorithm) {
   store_mask_data(*this);

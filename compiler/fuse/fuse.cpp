@@ -31,6 +31,10 @@ void add_tensors(const Problem& problem, const Reasons& stored, Pipeline& pipeli
     added.steps = {added.strides.begin(), added.strides.end()};
     for (size_t axis = added.steps.size(); problem.any_sizes && axis-- > 1;)
       added.steps[axis - 1] = added.steps[axis] * added.extents[axis];
+    const Surroundings& around = problem.surroundings;
+    if (role != Role::Temporary && around.shards.contains(added.name))
+      added.shards = around.shards.at(added.name);
+    added.is_interleaved = role == Role::Temporary || around.interleaved.contains(added.name);
     pipeline.tensors.push_back(std::move(added));
   };
   const Algorithm& algorithm = problem.algorithm;

@@ -2,12 +2,33 @@
 #pragma once
 
 #include <kintile/algorithm.h>
+#include <kintile/machine.h>
 
 #include <set>
 
 #include "compiler/ir/dag.h"
 
 namespace kintile {
+
+struct TileShard {
+  Coord tile;
+  Box box;  ///< By the tensor's axes.
+};
+
+/// Bytes that a tile reads from DRAM for a later kernel.
+struct ReadAhead {
+  Coord tile;
+  int64_t bytes;
+};
+
+/// What the kernels around this one, in a graph, have settled. Tensors go by name.
+struct Surroundings {
+  /// Of placed tensors, in place of the even cuts that their `place` calls would make.
+  std::map<std::string, std::vector<TileShard>> shards;
+  /// Where DRAM belongs to tiles, these lie in all of theirs, whichever tile needs them.
+  std::set<std::string> interleaved;
+  std::vector<ReadAhead> reads_ahead;
+};
 
 struct Problem {
   Algorithm algorithm;
@@ -21,6 +42,7 @@ struct Problem {
   /// See TargetTraits.
   bool narrow_temporaries = false;
   bool cuts_blocks_short = false;
+  Surroundings surroundings{};
 };
 
 /// What sizes that are left open must satisfy.
@@ -43,6 +65,9 @@ struct StoredTensor {
   /// The same two, for any sizes.
   std::vector<IndexExpr> extents;
   std::vector<IndexExpr> steps;
+  /// See Surroundings.
+  std::vector<TileShard> shards;
+  bool is_interleaved = false;
 };
 
 struct StageOutput {

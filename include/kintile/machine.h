@@ -29,6 +29,9 @@ struct MachineOptions {
   /// Faulty tiles. They hold nothing and compute nothing, but their routers pass traffic.
   std::vector<Coord> dead;
   std::optional<int64_t> sram_bytes;
+  /// The third side of a given mesh, on a machine that has one. The grid of tiles then has `depth`
+  /// columns for each of the mesh's.
+  int depth = 1;
 };
 
 /// A grid of tiles, read from a preset or a TOML file.

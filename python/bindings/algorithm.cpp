@@ -260,6 +260,7 @@ void bind_transforms(py::module_& module) {
     const auto [forward, backward] = split_gradient(algorithm, wrt);
     return std::pair(forward, backward);
   });
+  module.def("constant", to_expr);
   module.def("with_input_defined", &with_input_defined);
   module.def("algorithm_json",
              [](const Algorithm& algorithm) { return to_json(algorithm).dump(); });

@@ -24,16 +24,17 @@ bool is_numpy(py::handle value, const char* module, const char* type) {
   return py::isinstance(value, py::module_::import(module).attr(type));
 }
 
-py::array to_numpy(Array given) {
+}  // namespace
+
+py::object to_numpy(Array given) {
   const py::capsule owner(new Array(std::move(given)),
                           [](void* held) { delete static_cast<Array*>(held); });
   const Array& array = *owner.get_pointer<Array>();
   Shape strides = array.strides();
   for (int64_t& stride : strides) stride *= element_bytes(array.dtype());
-  return {numpy_type(array.dtype()), array.shape(), std::move(strides), array.raw_data(), owner};
+  return py::array(numpy_type(array.dtype()), array.shape(), std::move(strides), array.raw_data(),
+                   owner);
 }
-
-}  // namespace
 
 Array CallArrays::from_numpy(std::string_view what, py::handle value, Output* output) {
   auto array = py::reinterpret_borrow<py::array>(value);

@@ -5,6 +5,9 @@
 
 namespace kintile::python {
 
+/// A NumPy view, which keeps the array's owner alive.
+py::object to_numpy(Array given);
+
 /// The NumPy arrays and PyTorch tensors of one call. It keeps them alive, and hands results back
 /// in the library that they came from.
 class CallArrays : ResultMaker {

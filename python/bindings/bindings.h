@@ -15,6 +15,8 @@ void bind_algorithm(py::module_& module);
 void bind_machine(py::module_& module);
 void bind_schedule(py::module_& module);
 void bind_kernel(py::module_& module);
+void bind_graph(py::module_& module);
+void bind_ffi(py::module_& module);
 void bind_ops(py::module_& module);
 void bind_signature(py::module_& module);
 

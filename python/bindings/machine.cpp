@@ -42,6 +42,13 @@ Machine make_machine(py::handle name, py::handle mesh, const std::optional<py::i
     options.dead.push_back(to_coord("a dead tile", tile));
   if (!sram_bytes.is_none()) options.sram_bytes = to_integer("sram_bytes", sram_bytes);
   if (mesh.is_none()) return Machine(to_path(name), options);
+  const std::vector<py::handle> sides = one_or_many(mesh);
+  if (py::isinstance<py::str>(mesh) || sides.size() == 3) {
+    const auto text = [](py::handle side) { return std::to_string(to_integer("mesh", side)); };
+    return machine_with_mesh(
+        to_path(name), "mesh",
+        sides.size() == 3 ? join_as(sides, text, "x") : mesh.cast<std::string>(), options);
+  }
   const auto [rows, cols] = to_place("mesh", mesh);
   return {to_path(name), {rows, cols}, options};
 }
@@ -57,8 +64,11 @@ py::dict machine_state(const Machine& machine) {
   } else {
     state["file"] = spec.file_text;
   }
-  if (!spec.follows_threads && (plain.follows_threads || spec.mesh != plain.mesh))
+  if (spec.depth) {
+    state["mesh"] = mesh_text(spec);
+  } else if (!spec.follows_threads && (plain.follows_threads || spec.mesh != plain.mesh)) {
     state["mesh"] = std::pair(spec.mesh.rows, spec.mesh.cols);
+  }
   if (spec.sram_bytes != plain.sram_bytes) state["sram_bytes"] = spec.sram_bytes;
   return state;
 }

@@ -43,6 +43,8 @@ PYBIND11_MODULE(_core, module) {
   bind_machine(module);
   bind_schedule(module);
   bind_kernel(module);
+  bind_graph(module);
+  bind_ffi(module);
   bind_ops(module);
   bind_tensors_of_pytorch(module);
   bind_sequence(module);

@@ -101,6 +101,13 @@ bool is_plain_on_gpu(py::handle tensor) {
          !is_true(call_method(tensor, torch()->is_neg));
 }
 
+/// True for a tracer too.
+bool is_jax_array(py::handle value) {
+  if (PyLong_Check(value.ptr())) return false;
+  PyObject* jax = PyDict_GetItemString(PyImport_GetModuleDict(), "jax");
+  return jax && py::hasattr(jax, "Array") && py::isinstance(value, py::handle(jax).attr("Array"));
+}
+
 /// Why a call with these arguments cannot go straight to its kernel in the core, or null. "objects"
 /// says that one is neither an array nor a number, and "gpu" that only the device is in the way.
 const char* obstacle_of(const py::tuple& values) {
@@ -111,6 +118,7 @@ const char* obstacle_of(const py::tuple& values) {
   for (const py::handle value : values) {
     if (value.is_none() || PyFloat_Check(value.ptr()) || py::isinstance<py::array>(value)) continue;
     if (!is_tensor(value)) {
+      if (is_jax_array(value)) return "jax";
       if (PyNumber_Check(value.ptr())) continue;
       return "objects";
     }

@@ -10,6 +10,7 @@ from kintile._core import (
     Dim,
     Expr,
     Func,
+    GraphReport,
     Groups,
     Input,
     Machine,
@@ -26,14 +27,12 @@ from kintile._core import (
     argmax,
     argmin,
     argtop,
-    autotune,
     cast,
     cos,
     cummax,
     cummin,
     cumsum,
     emit,
-    emulate,
     emulate_transfers,
     erf,
     estimate,
@@ -43,7 +42,6 @@ from kintile._core import (
     log,
     log2,
     log10,
-    lower,
     max,
     maximum,
     min,
@@ -64,7 +62,10 @@ from kintile._core import (
     top,
 )
 from kintile._emulate_model import emulate_model
-from kintile._kernel import Kernel, compile
+from kintile._graphs.capture import capture
+from kintile._graphs.entries import autotune, compile, emulate, lower
+from kintile._graphs.graph import Graph
+from kintile._kernel import Kernel
 from kintile._model_report import ModelReport, recording
 from kintile._pickling import restore
 from kintile._ready import (
@@ -92,6 +93,8 @@ __all__ = [
     "Dim",
     "Expr",
     "Func",
+    "Graph",
+    "GraphReport",
     "Groups",
     "Input",
     "Kernel",
@@ -113,6 +116,7 @@ __all__ = [
     "argtop",
     "attention",
     "autotune",
+    "capture",
     "cast",
     "compile",
     "conv2d",

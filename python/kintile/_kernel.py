@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from kintile._core import _Machine, _Schedule
 
 
-def needs_of(values: tuple[object, ...], out: object) -> Literal["pytorch", "shards", "gpu"] | None:
-    """A call goes straight to its kernel only if that hides nothing from PyTorch."""
+def needs_of(
+    values: tuple[object, ...], out: object
+) -> Literal["pytorch", "jax", "shards", "gpu"] | None:
+    """A call goes straight to its kernel only if that hides nothing from a framework."""
     if out is not None:
         values = (*values, *listed(out))
     torch = sys.modules.get("torch")
     if torch and torch.compiler.is_dynamo_compiling():
         return "pytorch" if any(isinstance(value, torch.Tensor) for value in values) else None
     obstacle = _core.obstacle_of(values)
+    if obstacle == "jax":
+        return obstacle
     if obstacle is None or (obstacle == "autocast" and out is not None):
         return None
     if obstacle == "gpu" or (obstacle == "gpu autocast" and out is not None):
@@ -53,6 +57,10 @@ class Kernel:
             return self._runner.kernel(inputs)(*inputs, out=out, **params)
         if needs == "shards":
             return call_on_shards(self._native, inputs, out, params)
+        if needs == "jax":
+            from kintile._jax import kernels
+
+            return kernels.call(self._key, inputs, params, out)
         from kintile._torch import calls
 
         return calls.written(calls.call(self._key, inputs, params), out)
@@ -77,13 +85,3 @@ class Kernel:
     def schedule(self) -> Schedule:
         """That of the latest call."""
         return self._runner.schedule
-
-
-def compile(
-    algorithm: Algorithm, machine: "_Machine" = None, schedule: "_Schedule" = None
-) -> Kernel:
-    """Without a schedule it takes a stored tuning result, or else the default. It never tunes.
-
-    Without a machine it runs where its tensors are: on the host, or on their GPU.
-    """
-    return Kernel(algorithm, machine, schedule)

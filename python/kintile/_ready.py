@@ -1,4 +1,4 @@
-"""The ready calls. Each takes the native way, unless it is for PyTorch, for a GPU or on shards."""
+"""The ready calls. Each takes the native way, unless it is for a framework, a GPU or shards."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -26,6 +26,14 @@ def chosen(name: str, machine: "_Machine", out: object, *arguments: object) -> A
         if not hasattr(_ready_on_shards, name):
             raise TypeError(f"{name} takes no shards; compile kt.kernels.{name}(), and call that")
         return getattr(_ready_on_shards, name)
+    if needs == "jax":
+        from kintile._jax import ready as for_jax
+
+        if not hasattr(for_jax, name):
+            raise TypeError(
+                f"{name} takes no JAX arrays; compile kt.kernels.{name}(), and call that"
+            )
+        return getattr(for_jax, name)
     from kintile._torch import ready
 
     return getattr(ready, name)

@@ -11,7 +11,9 @@ constexpr double kMostRecordedTasks = 4e6;
 
 Usage emulate_stage(const Plan& plan, size_t at, const Watch& watch) {
   const StagePlan& stage = plan.stages[at];
-  const double tasks = watch.values ? 0 : most_tasks(plan, stage);
+  // Reading ahead does not repeat with a loop, so it cannot be extrapolated.
+  const bool reads_ahead = at == 0 && !plan.problem.surroundings.reads_ahead.empty();
+  const double tasks = watch.values || reads_ahead ? 0 : most_tasks(plan, stage);
   const std::optional<SteadyLoop> loop =
       tasks > (watch.recording ? kMostRecordedTasks : kLeastTasksToSkip)
           ? find_steady_loop(plan, stage)

@@ -3,6 +3,7 @@
 #include "compiler/analysis/combine.h"
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
+#include "dsl/arrays.h"
 #include "machine/topology.h"
 #include "targets/mesh/lockstep.h"
 #include "targets/mesh/mesh_model.h"
@@ -40,6 +41,10 @@ class MeshModel {
     const Mesh mesh =
         network_.tori.empty() ? Mesh{machine_.mesh.rows, tile.cols} : router_grid(machine_);
     request_cycles_ = network_.link.latency_cycles * (mesh.rows + mesh.cols - 2) / 2.0;
+    if (has_rings_or_depth(machine_)) request_cycles_ = network_.link.latency_cycles * mean_hops();
+    // Only the tiles that work use their own DRAM.
+    if (machine_.dram.local)
+      dram_rate_ *= static_cast<double>(stage.mapping.tiles.size()) / machine_.live_count();
     trip_cycles_ = network_.issue_cycles + 2 * network_.port.latency_cycles + request_cycles_;
     if (network_.die)
       trip_cycles_ +=
@@ -153,6 +158,27 @@ class MeshModel {
     }
     lockstep_ = run_in_step(stage_, blocking_, scope, band, tile_.work, times);
     if (lockstep_.group_blocks > 0) masked_scope_ = scope;
+  }
+
+  double mean_hops() const {
+    constexpr int kSamples = 8;
+    double hops = 0;
+    for (int at = 0; at < kSamples; ++at) {
+      const int other = (2 * at + 1) * machine_.tile_count() / (2 * kSamples) + at;
+      hops += tile_distance(machine_, {0, 0}, machine_.coord_of(other % machine_.tile_count()));
+    }
+    return hops / kSamples;
+  }
+
+  /// Where DRAM belongs to tiles, only one of a block's readers has it at hand.
+  void add_remote_dram(int index, double bytes) {
+    if (!machine_.dram.local) return;
+    const StoredTensor& tensor = stage_.pipeline.tensors[index];
+    const auto whole =
+        static_cast<double>(element_count(tensor.shape) * element_bytes(tensor.type));
+    const double remote = tensor.is_interleaved ? bytes : std::max(bytes - whole, 0.0);
+    // About two links of each working tile carry it.
+    column_bytes_ += remote * mean_hops() / (2 * static_cast<double>(stage_.mapping.tiles.size()));
   }
 
   double congestion() const { return network_.back_pressure ? constants_.back_pressure : 1; }
@@ -354,6 +380,7 @@ class MeshModel {
       costs_[instruction.scope].add_load(source_bytes / dram_rate_, totals.runs,
                                          trips_of(instruction.scope), num_stages, latency);
       add_column_load(window.buffer, source_bytes, sharing > 1 && !shifts);
+      add_remote_dram(window.tensor, source_bytes);
     }
     // With one slot, every tile asks at the same moment each time, and waits for half of them.
     if (num_stages == 1) burst_cycles_ += queue;
@@ -378,6 +405,8 @@ class MeshModel {
       waits_ += (results_ - 1) *
                 std::max(dram / results_ - constants_.steps_past_stores * covered_cycles_, 0.0);
     bytes_out_ += totals.amount;
+    if (!placed) add_remote_dram(store.tensor, totals.amount * tiles);
+    if (!placed && machine_.dram.local) stored_locally_ += totals.amount;
     usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles;
     const double leaving = totals.each() / network_.port.bytes_per_cycle;
     if (is_paced_accumulator(store.buffer)) waits_ += (totals.runs - 1) * leaving;
@@ -475,10 +504,11 @@ class MeshModel {
   void finish() {
     usage_.port_cycles = std::max(bytes_in_, bytes_out_) / network_.port.bytes_per_cycle;
     // DRAM traffic fans out from the edge.
+    const double from_edge =
+        machine_.dram.local ? 0
+                            : usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_;
     usage_.link_cycles =
-        std::max({bytes_out_, column_bytes_,
-                  usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_}) /
-        link_rate();
+        std::max({bytes_out_ - stored_locally_, column_bytes_, from_edge}) / link_rate();
     const double dram = usage_.dram_bytes / dram_rate_;
     const Turns turns = take_turns(program_, blocking_, costs_, constants_);
     if (turns.has_several) first_queue_ *= constants_.needed_first;
@@ -535,7 +565,7 @@ class MeshModel {
   double store_backlog_ = 0, relay_cycles_ = 0, dram_latency_ = 0;
   int masked_scope_ = kNone;  ///< If not kNone, `lockstep_` has its loop's time and traffic.
   Lockstep lockstep_;
-  double bytes_in_ = 0, bytes_out_ = 0;
+  double bytes_in_ = 0, bytes_out_ = 0, stored_locally_ = 0;
   double first_latency_ = 0, first_queue_ = 0, first_bytes_ = 0;
   double own_last_store_ = 0, last_step_ = 0, last_store_ = 0, last_stored_bytes_ = 0,
          last_latency_ = 0;

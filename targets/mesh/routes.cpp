@@ -120,18 +120,15 @@ void Links::for_each_between(const std::function<void(Coord, Coord, int)>& visit
   const std::vector<Torus>& tori = machine_.network.tori;
   for (int router = 0; router < grid_.rows * grid_.cols; ++router) {
     const Coord from{router / grid_.cols, router % grid_.cols};
-    const auto step = [&](int network, int rows, int cols) {
-      const Coord beside{from.row + rows, from.col + cols};
-      const Coord to{(beside.row + grid_.rows) % grid_.rows,
-                     (beside.col + grid_.cols) % grid_.cols};
-      if (to != from && (to == beside || !tori.empty()))
-        visit(from, to, between(network, from, to));
-    };
-    for (const int sign : {1, -1}) {
-      if (!tori.empty()) break;
-      step(0, sign, 0);
-      step(0, 0, sign);
+    for (int direction = 0; tori.empty() && direction < kDirections; ++direction) {
+      if (const std::optional<Coord> to = neighbour_of(machine_, from, direction))
+        visit(from, *to, first_of(0, from) + direction);
     }
+    const auto step = [&](int network, int rows, int cols) {
+      const Coord to{(from.row + rows + grid_.rows) % grid_.rows,
+                     (from.col + cols + grid_.cols) % grid_.cols};
+      if (to != from) visit(from, to, between(network, from, to));
+    };
     for (int network = 0; network < std::ssize(tori); ++network) {
       step(network, tori[network].row_step, 0);
       step(network, 0, tori[network].col_step);

@@ -45,6 +45,7 @@ class Links {
 
   /// `to` is a neighbour.
   int between(int network, Coord from, Coord to) const {
+    if (has_rings_or_depth(machine_)) return first_of(0, from) + direction_to(machine_, from, to);
     const int direction =
         to.row == from.row ? (to.col > from.col ? 0 : 1) : (to.row > from.row ? 2 : 3);
     return first_of(network, from) + direction;
@@ -58,7 +59,7 @@ class Links {
   double busiest_port_cycles() const;
 
  private:
-  enum : uint8_t { kInjection = 4, kEjection, kEachRouter };
+  enum : uint8_t { kInjection = kDirections, kEjection, kEachRouter };
 
   int first_of(int network, Coord router) const {
     return ((network * grid_.rows + router.row) * grid_.cols + router.col) * kEachRouter;

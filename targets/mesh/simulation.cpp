@@ -6,6 +6,7 @@
 #include "targets/mesh/faults.h"
 #include "targets/mesh/hazards.h"
 #include "targets/mesh/network.h"
+#include "targets/mesh/owners.h"
 
 namespace kintile::mesh {
 namespace {
@@ -19,6 +20,7 @@ class Simulation {
         values_(watch.values),
         most_cycles_(watch.most_cycles - plan.machine.spec().launch_cycles),
         hazards_(find_hazards(trace, stage_)),
+        dram_ports_(choose_dram_ports(plan, stage_, trace)),
         network_(plan.machine.spec(), events_),
         engines_(trace.tiles.size() * kEngineCount) {
     tasks_.reserve(hazards_.waits_for.size());
@@ -33,7 +35,7 @@ class Simulation {
       }
     }
     for (const TileTrace& tile : trace.tiles) hides_.emplace_back(tile.test_count);
-
+    if (stage == 0) ahead_ = plan.problem.surroundings.reads_ahead;
     if (watch.recording) recorder_.emplace(*watch.recording, plan, stage, trace);
   }
 
@@ -44,6 +46,7 @@ class Simulation {
       if (tasks_[task].waits_for == 0) engine.ready.push(task);
     }
     for (int tile = 0; tile < std::ssize(trace_.tiles); ++tile) dispatch(tile);
+    for (int at = 0; at < std::ssize(ahead_); ++at) read_ahead(at);
     for (int64_t count = 1; !events_.empty(); ++count) {
       if (count % (values_ ? 64 : 4096) == 0) poll_interrupt();
       if (earliest_end_ > most_cycles_) return usage();
@@ -96,6 +99,8 @@ class Simulation {
     now_ = event.time;
     if (event.kind == Event::Kind::PacketArrives || event.kind == Event::Kind::RelayStarts)
       return network_.handle(event);
+    if (event.kind == Event::Kind::MessageDone && event.id >= std::ssize(trace_.transfers))
+      return read_ahead(event.id - static_cast<int>(trace_.transfers.size()));
     if (recorder_ && event.kind == Event::Kind::MessageDone)
       return recorder_->finish_transfer(event.id, now_);
     if (recorder_ && event.kind == Event::Kind::PartyDone)
@@ -108,6 +113,18 @@ class Simulation {
       finish(event.id);
     }
     dispatch(tasks_[event.id].tile);
+  }
+
+  /// A tile has one short piece in flight, so that the stage's own transfers wait little for it.
+  /// Its messages are numbered after the transfers.
+  void read_ahead(int at) {
+    constexpr int64_t kPacketsAtOnce = 4;
+    const MachineSpec& machine = plan_.machine.spec();
+    const int64_t bytes = std::min(ahead_[at].bytes, kPacketsAtOnce * machine.network.packet_bytes);
+    if (bytes == 0) return;
+    ahead_[at].bytes -= bytes;
+    network_.start({.receivers = {router_of(machine, ahead_[at].tile)}, .bytes = bytes}, {},
+                   static_cast<int>(trace_.transfers.size()) + at, now_);
   }
 
   void dispatch(int tile) {
@@ -171,13 +188,15 @@ class Simulation {
       values_->move(transfer, parties);
     }
     if (recorder_) recorder_->start_transfer(number, now_);
-    network_.start(message_of(transfer), tasks, recorder_ ? number : kNone, now_);
+    network_.start(message_of(number), tasks, recorder_ ? number : kNone, now_);
   }
 
-  Message message_of(const Transfer& transfer) const {
+  Message message_of(int number) const {
+    const Transfer& transfer = trace_.transfers[number];
     const MachineSpec& machine = plan_.machine.spec();
     const auto router = [&](int tile) { return router_of(machine, machine.coord_of(tile)); };
-    Message message{.bytes = transfer.bytes, .queue = transfer.buffer};
+    Message message{
+        .bytes = transfer.bytes, .dram_port = dram_ports_[number], .queue = transfer.buffer};
     message.senders.resize(transfer.senders.size());
     message.receivers.resize(transfer.receivers.size());
     std::ranges::transform(transfer.senders, message.senders.begin(), router);
@@ -213,6 +232,8 @@ class Simulation {
   Values* values_;
   double most_cycles_;
   Hazards hazards_;
+  std::vector<int> dram_ports_;   ///< By transfer.
+  std::vector<ReadAhead> ahead_;  ///< What is left of each.
   EventQueue events_;
   Network network_;
   std::vector<EngineState> engines_;

@@ -80,13 +80,13 @@ class Walkthrough {
     const Pipeline& pipeline = plan_.pipeline;
     const Stage& source = pipeline.stages[0];
     std::string before =
-        GraphPrinter(algorithm_, pipeline, source.graph).print(source, source.roots());
+        DagPrinter(algorithm_, pipeline, source.graph).print(source, source.roots());
     Listings all{{"fuse", before}};
     const auto observe = [&](std::string_view pass, const Program& program,
                              std::span<const NodeId> roots) {
       const std::string after =
           program.code.empty()
-              ? GraphPrinter(algorithm_, pipeline, program.graph).print(source, roots)
+              ? DagPrinter(algorithm_, pipeline, program.graph).print(source, roots)
               : ProgramPrinter(algorithm_, pipeline, stage_.nest, program).code();
       all[std::string(pass)] = pass == "emit" ? after : changes(before, after);
       before = after;

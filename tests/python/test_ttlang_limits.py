@@ -64,13 +64,36 @@ def test_a_schedule_or_a_problem_is_refused(tmp_path, options, cause):
 
 
 def test_the_program_writes_nothing_for_what_it_cannot_emit(autotune, tmp_path):
-    flags = "--op conv2d --machine wormhole --mesh 2x2 --emit tt-lang --budget 0 --out".split()
+    flags = [
+        "--op",
+        "conv2d",
+        "--machine",
+        "wormhole",
+        "--mesh",
+        "2x2",
+        "--emit",
+        "tt-lang",
+        "--budget",
+        "0",
+        "--out",
+    ]
     assert "a convolution" in autotune(*flags, tmp_path / "out", status=2).stderr
     assert not list(tmp_path.iterdir())
 
 
 def test_the_program_emits_its_winner(autotune, tmp_path):
-    flags = "--op attention --machine wormhole --mesh 2x3 --set causal=true --dtype f32".split()
+    flags = [
+        "--op",
+        "attention",
+        "--machine",
+        "wormhole",
+        "--mesh",
+        "2x3",
+        "--set",
+        "causal=true",
+        "--dtype",
+        "f32",
+    ]
     autotune(*flags, "--size", "h=2,i=200,j=200,d=40", "--emit", "tt-lang", "--out", tmp_path)
     inputs = [normal(1, 2, 200, 40, seed=seed) for seed in range(3)]
     (found,) = Simulated.of_file(tmp_path / "attention.py")(*inputs)

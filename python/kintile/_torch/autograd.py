@@ -1,12 +1,6 @@
 """Any kernel as one PyTorch operator, with derived gradients and tangents.
 
-The operator takes a kernel's key. A derived kernel's key is its source's, then a slash, its role
-and the positions of the inputs whose gradients are wanted, as in "KEY/backward:0,2".
-
-    whole              takes the inputs and the cotangents, and gives the gradients
-    forward, backward  the same in two halves; the first also gives what the second reads
-    batched            has one more leading dim on every input and output
-    outputs            gives only some outputs, and the positions are theirs
+The operator takes a kernel's key; see _recipes.py.
 
 Derivatives are registered as those of PyTorch's own operators are, one level at a time. With
 `register_autograd` a tangent is dropped and `torch.func` is refused, and an `autograd.Function`
@@ -15,7 +9,6 @@ around the operator would be missing from traced graphs.
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import count
 from typing import Any
 
 import torch
@@ -24,43 +17,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from kintile import _core
-from kintile._recipes import RECIPES, Recipe
+from kintile._recipes import derived_key, recipe_of
 from kintile._runner import Runner
 from kintile._torch.signature import Signature
-
-
-def parts_of(key: str) -> tuple[str, str, list[int]]:
-    source, _, last = key.rpartition("/")
-    role, _, positions = last.partition(":")
-    return source, role, [int(at) for at in positions.split(",") if at]
-
-
-def derived_key(source: str, role: str, wanted: Sequence[int] = ()) -> str:
-    return f"{source}/{role}:{','.join([str(at) for at in wanted])}"
-
-
-@cache
-def recipe_of(key: str) -> Recipe:
-    source, role, wanted = parts_of(key)
-    if not source:
-        if key not in RECIPES:
-            raise RuntimeError("a graph calls a kernel that this process has not compiled")
-        return RECIPES[key]
-    recipe = recipe_of(source)
-    if role == "outputs":
-        return Recipe(_core.with_outputs(recipe.algorithm, wanted), recipe.machine, None)
-    if role == "batched":
-        taken = _core.algorithm_json(recipe.algorithm)
-        name = next(f"batch{at}" for at in count() if f'"batch{at}"' not in taken)
-        return Recipe(_core.with_leading_dim(recipe.algorithm, name), recipe.machine, None)
-    names = [recipe.algorithm.inputs[at].name for at in wanted]
-    if role == "whole":
-        return Recipe(_core.grad(recipe.algorithm, names), recipe.machine, None)
-    forward, backward = _core.split_gradient(recipe.algorithm, names)
-    if role == "forward":
-        return Recipe(forward, recipe.machine, recipe.schedule)
-    return Recipe(backward, recipe.machine, None)
 
 
 @cache

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kintile._torch.autograd import LIBRARY, derived_key, run, signature_of
+from kintile._recipes import derived_key
+from kintile._torch.autograd import LIBRARY, run, signature_of
 
 
 def run_batch(key: str, size: int, inputs: Sequence[Tensor], *params: Any) -> list[Tensor]:

@@ -13,7 +13,7 @@ from torch.nn.attention.flex_attention import _LARGE_SPARSE_BLOCK_SIZE
 
 from kintile import _core as kt
 from kintile._kernel import Kernel
-from kintile._torch import autograd
+from kintile._recipes import recipe_of
 from kintile._torch.calls import call, narrowed
 from kintile._torch.element_functions import UntranslatableError, formula_of, input_for
 from kintile._torch.signature import FLOAT_TYPES
@@ -120,7 +120,7 @@ def stand_in(node: Node) -> None:
         log.warning("kintile cannot make flex_attention one kernel: %s", error)
         return
     kernel = Kernel(algorithm, None, None)
-    autograd.recipe_of(kernel._key)
+    recipe_of(kernel._key)
     # The caller takes the statistics to be in powers of two.
     unit = 1 if options.get("BACKEND") == "FLASH" else math.log2(math.e)
     own = partial(attend, kernel, block, unit)

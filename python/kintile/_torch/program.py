@@ -13,6 +13,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from kintile import _core
 from kintile._model_report import RECORDING
+from kintile._recipes import recipe_of
 from kintile._runner import is_gpu
 from kintile._torch import autograd
 from kintile._torch.builder import NeedsStoring, View, build_kernel, define_input
@@ -190,7 +191,7 @@ class Program:
         """A kernel that the model calls. A formula mask is inlined, to skip fully masked blocks."""
         arguments: Any = node.args
         key, tensors, names, values = arguments
-        recipe = autograd.recipe_of(key)
+        recipe = recipe_of(key)
         algorithm, views, gained = recipe.algorithm, [], []
         for source, tensor in zip(recipe.algorithm.inputs, tensors, strict=True):
             is_plain = (

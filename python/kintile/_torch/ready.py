@@ -7,7 +7,7 @@ import torch
 
 from kintile import _core, kernels
 from kintile._kernel import Kernel
-from kintile._torch import autograd
+from kintile._recipes import recipe_of
 from kintile._torch.calls import call, is_autocast, narrowed, number, tensor, widened, written
 from kintile._torch.views import Views
 
@@ -19,7 +19,7 @@ def key_of(name: str, machine: Any, schedule: Any, **options: Any) -> str:
     chosen = name, machine and _core.machine_key(machine), schedule, *options.items()
     if chosen not in KEYS:
         kernel = Kernel(getattr(kernels, name)(**options), machine, schedule)
-        autograd.recipe_of(kernel._key)
+        recipe_of(kernel._key)
         if machine is not None and schedule is not None:
             return kernel._key
         KEYS[chosen] = kernel._key

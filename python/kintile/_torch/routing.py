@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from kintile import _core as kt
+from kintile._recipes import derived_key
 from kintile._torch import autograd
 from kintile._torch.signature import FLOAT_TYPES
 from kintile._torch.windows import key_of
@@ -97,7 +98,7 @@ def sums_by_groups(left: Tensor, right: Tensor, ends: Tensor) -> Tensor:
     group, is_member = groups_of(left.shape[0], ends)
     left, right = (torch.where(is_member, side, 0) for side in (left, right))
     unread = left.new_zeros(()).expand(len(ends), left.shape[1], right.shape[1])
-    key = autograd.derived_key(grouped_key(), "whole", [1])
+    key = derived_key(grouped_key(), "whole", [1])
     sums: Tensor = autograd.run(key, [left, unread, group, right], "", [0.0])[0]
     return sums
 

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from kintile import _core as kt
 from kintile._kernel import Kernel
+from kintile._recipes import derived_key, recipe_of
 from kintile._torch import autograd
 
 aten = torch.ops.aten
@@ -36,7 +37,7 @@ def sliding(
 
 def key_of(algorithm: kt.Algorithm) -> str:
     kernel = Kernel(algorithm, None, None)
-    autograd.recipe_of(kernel._key)
+    recipe_of(kernel._key)
     return kernel._key
 
 
@@ -76,9 +77,7 @@ def convolution_backward(given: Tensor, x: Tensor, weight: Tensor, _: Any, *opti
         return NotImplemented
     inputs = [*call[1], given.unflatten(1, (options[-1], -1))]
     gradients = [
-        autograd.run(autograd.derived_key(call[0], "whole", [at]), inputs, "", [0.0])[0].view(
-            tensor.shape
-        )
+        autograd.run(derived_key(call[0], "whole", [at]), inputs, "", [0.0])[0].view(tensor.shape)
         if wanted[at]
         else None
         for at, tensor in enumerate((x, weight))
@@ -164,7 +163,7 @@ def average_pool(x: Tensor, *options: Any) -> Any:
 def average_pool_backward(given: Tensor, x: Tensor, *options: Any) -> Any:
     if not (call := as_kernel(*options)):
         return NotImplemented
-    key, inputs = autograd.derived_key(call[0], "whole", [0]), [x, given]
+    key, inputs = derived_key(call[0], "whole", [0]), [x, given]
     images = [tensor.flatten(0, -3) for tensor in inputs]
     return autograd.run(key, images, "divisor", call[1])[0].view(x.shape)
 

@@ -1,0 +1,1 @@
+"""Whole models: what is common to every front end."""

@@ -1,0 +1,1 @@
+"""What needs JAX: capturing its functions, and calling kernels from them."""

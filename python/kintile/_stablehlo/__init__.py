@@ -1,0 +1,1 @@
+"""Reads StableHLO, through the MLIR bindings of jaxlib, into a graph."""
