@@ -98,7 +98,8 @@ std::vector<Graph::Argument> arguments_from(const GraphData& data, Origin origin
 std::string name_of(const decltype(Step::work)& work) {
   return std::visit(Overloaded{[](const Algorithm& algorithm) { return algorithm.name(); },
                                [](const OpaqueCall& call) { return call.name; },
-                               [](const WhileLoop&) { return std::string("while"); }},
+                               [](const WhileLoop&) { return std::string("while"); },
+                               [](Bitcast) { return std::string("bitcast"); }},
                     work);
 }
 

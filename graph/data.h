@@ -49,9 +49,12 @@ struct WhileLoop {
   Graph body;
 };
 
+/// The bytes of one dense view, as those of another type. On a mesh that would be no work at all.
+struct Bitcast {};
+
 template <typename Size>
 struct StepOf {
-  std::variant<Algorithm, OpaqueCall, WhileLoop> work;
+  std::variant<Algorithm, OpaqueCall, WhileLoop, Bitcast> work;
   std::vector<ViewOf<Size>> inputs;
   std::vector<ViewOf<Size>> outputs;
 

@@ -71,6 +71,8 @@ Json graph_json(const GraphData& data) {
       entry["algorithm"] = known->second;
     } else if (const auto* call = std::get_if<OpaqueCall>(&step.work)) {
       entry = {{"call", call->name}, {"arguments", call->arguments}};
+    } else if (std::holds_alternative<Bitcast>(step.work)) {
+      entry["bitcast"] = true;
     } else {
       const auto& loop = std::get<WhileLoop>(step.work);
       entry = {{"while", graph_json(loop.test.data())}, {"body", graph_json(loop.body.data())}};
@@ -197,6 +199,10 @@ class Reader {
     if (const auto test = json.find("while")) {
       json.allow_keys({"while", "body", "inputs", "outputs"});
       return WhileLoop{Reader(depth_ + 1).read(*test), Reader(depth_ + 1).read(json.at("body"))};
+    }
+    if (json.find("bitcast")) {
+      json.allow_keys({"bitcast", "inputs", "outputs"});
+      return Bitcast{};
     }
     json.allow_keys({"algorithm", "inputs", "outputs"});
     return algorithms_[place_in(json.at("algorithm"), algorithms_.size(), "algorithm")];

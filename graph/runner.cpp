@@ -74,10 +74,9 @@ GraphReport emulate_plan(const SizedGraph& graph, const MeshPlan& plan, const Ma
           graph.name);
     }
     Job* job = plan.jobs[at].get();
-    if (!job) {
+    if (std::holds_alternative<OpaqueCall>(step.work))
       report.fallbacks.push_back(name_of(step.work));
-      continue;
-    }
+    if (!job) continue;
     if (!known.contains(job)) {
       const Plan best = job->best_plan();
       const bool is_default = job->default_plan() && job->default_plan()->schedule == best.schedule;
@@ -175,6 +174,9 @@ class Runner::Prepared {
     const Part& part = parts_[at];
     const auto& work = graph_.steps[at].work;
     if (part.test) return run_loop(at, inputs, outputs, framework, report);
+    if (std::holds_alternative<Bitcast>(work))
+      return copy_elements({inputs[0].raw_data(), outputs[0].dtype(), outputs[0].shape()},
+                           outputs[0]);
     if (const auto* call = std::get_if<OpaqueCall>(&work)) {
       if (!framework)
         fail<RunError>("{} calls {}, which only its framework can run", graph_.name, call->name);

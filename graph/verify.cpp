@@ -41,6 +41,7 @@ class Verifier {
     for (const View& view : step.outputs) write(view);
     if (const Algorithm* algorithm = step.algorithm()) check_kernel(*algorithm, step);
     if (const auto* loop = std::get_if<WhileLoop>(&step.work)) check_loop(*loop, step);
+    if (std::holds_alternative<Bitcast>(step.work)) check_bitcast(step);
   }
 
   void read(const View& view) {
@@ -93,6 +94,16 @@ class Verifier {
     for (const Func& output : algorithm.outputs())
       wanted.emplace_back(stored_type(output, floats), shape_of(output, sizes));
     require_equal("its outputs", types_of(graph_, step.outputs), wanted);
+  }
+
+  void check_bitcast(const Step& step) const {
+    const auto bytes = [&](const std::vector<View>& views) -> int64_t {
+      if (views.size() != 1 || views[0].strides != Shape{1}) return kNone;
+      const DType type = graph_.buffers[views[0].buffer].type;
+      return type == DType::Bool ? kNone : views[0].shape[0] * element_bytes(type);
+    };
+    if (bytes(step.inputs) == kNone || bytes(step.inputs) != bytes(step.outputs))
+      fail<ValueError>("it needs one dense row of numbers on each side, with as many bytes");
   }
 
   void check_loop(const WhileLoop& loop, const Step& step) const {

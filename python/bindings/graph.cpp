@@ -117,6 +117,8 @@ void bind_builder(py::module_& module) {
       .def("loop",
            [](GraphBuilder& self, const Graph& test, const Graph& body, py::handle inputs,
               py::handle outputs) { self.add_step(graph::WhileLoop{test, body}, inputs, outputs); })
+      .def("bitcast", [](GraphBuilder& self, py::handle inputs,
+                         py::handle outputs) { self.add_step(graph::Bitcast{}, inputs, outputs); })
       .def("finish", &GraphBuilder::finish);
 }
 

@@ -9,6 +9,7 @@ from typing import Any
 from jaxlib.mlir.dialects import stablehlo
 
 from kintile import _core as kt
+from kintile._stablehlo.bits import bits_of_float, float_of_bits, ordered_keys
 from kintile._stablehlo.rules import RULES, Site, full_name, rule
 from kintile._stablehlo.values import Value, bits_of, is_float, limits_of
 
@@ -166,22 +167,13 @@ def power(site: Site) -> Value:
     return mapped(site, operator.pow)
 
 
-def comes_before(a: Any, b: Any) -> Any:
-    """In the total order of floats. A NaN counts as positive, which those that JAX sorts are."""
-    return (a < b) | ((a == b) & is_negative(a) & ~is_negative(b)) | ((a == a) & (b != b))
-
-
 @rule("compare")
 def compare(site: Site) -> Value:
     name = stablehlo.ComparisonDirectionAttr(site.op.attributes["comparison_direction"]).value
-    test: Callable[[Any, Any], Any] = getattr(operator, name.lower())
     order = site.has("compare_type") and site.op.attributes["compare_type"]
     if order and stablehlo.ComparisonTypeAttr(order).value == "TOTALORDER":
-        as_numbers = partial(kt.cast, dtype="int64")
-        return mapped(
-            site, lambda a, b: test(as_numbers(comes_before(b, a)), as_numbers(comes_before(a, b)))
-        )
-    return mapped(site, test)
+        site.operands = [ordered_keys(site.steps, side) for side in site.operands]
+    return mapped(site, getattr(operator, name.lower()))
 
 
 def converted(site: Site, value: Value, kind: str) -> Value:
@@ -205,12 +197,15 @@ def convert(site: Site) -> Value:
 
 @rule("bitcast_convert")
 def bitcast(site: Site) -> Value:
-    source = site.operands[0].kind
-    if source == site.kind:
-        return site.operands[0]
-    if is_float(source) or is_float(site.kind) or bits_of(source) != bits_of(site.kind):
-        raise site.refusal(f"from {source} to {site.kind}")
-    return mapped(site, lambda x: x)
+    (value,) = site.operands
+    if value.kind == site.kind:
+        return value
+    if value.shape != site.shape or any(kind.startswith("f8") for kind in (value.kind, site.kind)):
+        raise site.refusal(f"from {value.kind} to {site.kind}")
+    bits = bits_of_float(site.steps, value) if is_float(value.kind) else value
+    if is_float(site.kind):
+        return float_of_bits(site.steps, bits, site.kind)
+    return site.steps.map("bitcast", lambda x: x, site.kind, bits)
 
 
 @rule("reduce_precision")

@@ -208,7 +208,7 @@ class Reader:
         return None not in numbers and abs(numbers[0] - numbers[1]) > MOST_UNROLLED_TRIPS  # type: ignore[operator]
 
     def loop_on_data(self, op: Any, values: list[Any], scope: Scope) -> list[Any]:
-        """What the body does not change, and what it uses from outside, are inputs but no results."""
+        """What the body leaves alone, and what it uses from outside, are only inputs."""
         if not all(isinstance(value, Value) for value in values):
             raise NotImplementedError(f"{op.name} is not supported over tuples")
         block = op.regions[1].blocks[0]

@@ -9,6 +9,7 @@ from typing import Any
 from jaxlib.mlir.dialects import stablehlo
 
 from kintile import _core as kt
+from kintile._stablehlo.bits import ordered_keys
 from kintile._stablehlo.elementwise import TYPED
 from kintile._stablehlo.rules import Site, rule
 from kintile._stablehlo.shapes import padded
@@ -36,20 +37,21 @@ def identity_of(name: str, kind: str) -> Any:
     return limits_of(kind)[name == "minimum"]
 
 
-def by_halves(site: Site, values: list[Value], totals: list[Value]) -> list[Value]:
-    """Any region, along the last axis. StableHLO leaves the order of a reduction open."""
-    axis, shape = len(values[0].shape) - 1, values[0].shape[:-1]
-    totals = [total.broadcast(shape) for total in totals]
+def by_pairs(site: Site, values: list[Value], initials: list[Value]) -> list[Value]:
+    """Any region, along the last axis. The terms keep their order, which argmax needs among NaNs."""
+    region, shape = site.op.regions[0], values[0].shape[:-1]
+    axis, leftovers = len(shape), []
     while (size := values[0].shape[axis]) > 0:
         if size % 2:
-            lasts = [value.at(axis, size - 1) for value in values]
-            totals = site.run_region(site.op.regions[0], [*totals, *lasts])
-        half = size // 2
-        if half == 0:
+            leftovers.append([value.at(axis, size - 1) for value in values])
+        if size == 1:
             break
-        parts = [value.along(axis, start, half) for start in (0, half) for value in values]
-        merged = site.run_region(site.op.regions[0], parts)
-        values = [value.broadcast((*shape, half)) for value in merged]
+        half, steps = (*shape, size // 2), [*[1] * axis, 2]
+        sides = [value.part([*[0] * axis, at], half, steps) for at in (0, 1) for value in values]
+        values = [value.broadcast(half) for value in site.run_region(region, sides)]
+    totals = initials
+    for terms in leftovers[::-1]:
+        totals = site.run_region(region, [*totals, *terms])
     return [total.broadcast(shape) for total in totals]
 
 
@@ -60,7 +62,7 @@ def reduced(site: Site, values: list[Value], initials: list[Value], count: int) 
     name = native_name(site)
     if name is None or count == 0 or 0 in inner:
         flat = [site.steps.reshape(value, (*shape, math.prod(inner))) for value in values]
-        return by_halves(site, flat, initials)
+        return by_pairs(site, flat, initials)
     formula = site.formula()
     dims = formula.dims(values[0].shape)
     total = REDUCTIONS[name](dims[kept:], formula.read(values[0], dims))
@@ -223,6 +225,6 @@ def top_k(site: Site) -> list[Value]:
     value = site.operands[0]
     formula = site.formula()
     *outer, rank, inner = formula.dims((*site.shape, value.shape[-1]))
-    places = kt.argtop(inner, rank, formula.read(value, [*outer, inner]))
+    places = kt.argtop(inner, rank, formula.read(ordered_keys(site.steps, value), [*outer, inner]))
     indices = formula.result([*outer, rank], places, "i32", site.shape)
     return [picked(site.steps, value, indices), indices]

@@ -233,7 +233,7 @@ class Steps:
         return self.write(value, self.new(value.kind, value.shape)).viewed(shape, row_major(shape))
 
     def real(self, value: Value) -> Value:
-        """Makes the writes that were put off. A loop that stacks its results then copies each once."""
+        """Makes the writes that were put off. So a loop that stacks results copies each once."""
         if not value.patches:
             return value
         target = self.new(value.kind, value.shape)

@@ -174,7 +174,7 @@ class Writer:
             self.relay(node, example)
 
     def relay(self, node: Node, example: Tensor) -> None:
-        """Gives a weight the strides that it was traced with, from the dense form that it comes in."""
+        """A weight comes in dense, and gets the strides that it was traced with."""
         dims = [kt.Dim(f"d{axis}") for axis in range(example.dim())]
         source, result = kt.Input("x", *dims, dtype=self.type_of(example)), kt.Func("result")
         result[tuple(dims)] = kt.cast(source[tuple(dims)], self.type_of(example))

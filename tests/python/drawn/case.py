@@ -66,7 +66,7 @@ class Case:
     machine: str = "kt.Machine('host', (1, 1))"
     calls: tuple = field(default=())
     dtype: str = "np.float32"
-    # If not None it runs as exported C, Triton or TT-Lang, made for these sizes where they are valid.
+    # If not None it runs as exported C, Triton or TT-Lang, made for these sizes if they are valid.
     exported_for: dict | None = None
 
     @property
