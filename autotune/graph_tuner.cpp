@@ -8,15 +8,17 @@
 namespace kintile {
 namespace {
 
-/// A check may shrink the problem, which the graph's shards would not suit. So it then runs the
-/// schedule on tensors in DRAM, with room for the blocks that were used where they lay.
+/// The check's arrays are row-major. It may also shrink the problem, which the graph's shards would
+/// not suit, so a large one has its tensors in DRAM.
 CheckResult check_among_shards(const Plan& plan, const TuneOptions& options) {
-  if (is_quick_to_run(plan)) return check_on_data(plan, options);
+  Problem problem = plan.problem;
+  problem.strides.clear();
   Directives calls = plan.schedule.data().directives;
-  std::erase_if(calls, [](const Directive& call) { return call.as<PlaceCall>() != nullptr; });
-  const Problem& problem = plan.problem;
-  return check_on_data(make_plan({problem.algorithm, problem.sizes, problem.float_type, {}},
-                                 *plan.target, make_schedule(problem.algorithm, calls)),
+  if (!is_quick_to_run(plan)) {
+    problem.surroundings = {};
+    std::erase_if(calls, [](const Directive& call) { return call.as<PlaceCall>() != nullptr; });
+  }
+  return check_on_data(make_plan(problem, *plan.target, make_schedule(problem.algorithm, calls)),
                        options);
 }
 
@@ -55,6 +57,7 @@ GraphReport autotune(const Graph& graph, const Machine& machine, const Sizes& si
     const ScheduleStore store(job->problem(), job->backend(), job->placements());
     const std::optional<StoredResult> stored = options.cache ? store.find() : std::nullopt;
     TuneOptions own = options;
+    own.schedule = job->placements();
     if (options.budget_seconds)
       own.budget_seconds =
           std::max(*options.budget_seconds - watch.seconds(), 0.0) * cycles / waiting;

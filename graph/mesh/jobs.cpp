@@ -147,7 +147,8 @@ std::shared_ptr<Job> Jobs::find(int at, const std::vector<Sharding>& shardings, 
     for (const auto& [axis, along] : axes)
       call.axes.emplace_back(tensor.dims()[axis].name(), along);
     if (axes.empty()) call.axes.emplace_back(tensor.dims()[0].name(), Tiles);
-    calls.push_back({call});
+    // With a source, the tuner takes the call as given.
+    calls.push_back({call, {graph_.name, at}});
     problem.surroundings.shards[tensor.name()] = shards;
     shard_bytes += round_up(largest_shard_bytes(shards, graph_.buffers[view.buffer].type),
                             TargetTraits().alignment_bytes);

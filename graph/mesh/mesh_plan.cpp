@@ -11,8 +11,9 @@ namespace {
 
 /// The shares of a tile's SRAM that kernels may be left with. Each gives a plan.
 constexpr std::array kWorkingShares{0.5, 0.25, 0.0625};
-/// A plan that keeps more in SRAM wins unless the model finds it this much slower.
-constexpr double kModelsDoubt = 1.05;
+/// A plan that keeps every activation in SRAM wins unless the model finds it this much slower. One
+/// that keeps only some squeezes its kernels, where the model errs most, so it must gain as much.
+constexpr double kModelsDoubt = 1.04;
 constexpr size_t kMostShardings = 3;
 
 /// Buffers that play the same part in layers that are alike. They are sharded alike.
@@ -54,31 +55,62 @@ class MeshPlanner {
   }
 
   MeshPlan run() {
-    MeshPlan best = with_budget(0);
+    MeshPlan best = with_budget(0, 0);
     double least = cycles_of(best);
     std::vector<Sharding> tried = best.shardings;
-    int64_t best_budget = 0;
     for (const double share : kWorkingShares) {
-      const auto budget = static_cast<int64_t>((1 - share) * static_cast<double>(sram_));
-      MeshPlan plan = with_budget(budget);
+      MeshPlan plan = with_budget(budget_for(share), budget_for(share));
+      if (const int64_t slot = slot_for_streaming(plan); slot > 0)
+        plan = with_budget(budget_for(share),
+                           std::min(budget_for(share), budget_for(kWorkingShares.back()) - slot));
       if (is_same_choice(plan.shardings, tried)) continue;
       improve_shardings(plan);
       tried = plan.shardings;
       const double cycles = cycles_of(plan);
-      if (cycles == inf || cycles > kModelsDoubt * least) continue;
+      if (cycles == inf || cycles > (spills(plan) ? least / kModelsDoubt : least * kModelsDoubt))
+        continue;
       least = std::min(least, cycles);
       best = std::move(plan);
-      best_budget = budget;
     }
     for (int step = 0; step < std::ssize(graph_.steps); ++step)
       best.jobs.push_back(job_of(best, step));
-    if (least < inf) read_ahead(best, std::max(best_budget, sram_ * 3 / 4));
+    if (least < inf) read_ahead(best, budget_for(kWorkingShares.back()));
     return best;
   }
 
  private:
+  int64_t budget_for(double working_share) const {
+    return static_cast<int64_t>((1 - working_share) * static_cast<double>(sram_));
+  }
+
   static bool is_same_choice(const std::vector<Sharding>& a, const std::vector<Sharding>& b) {
     return std::ranges::equal(a, b, {}, &Sharding::empty, &Sharding::empty);
+  }
+
+  /// Where several weights come from DRAM, room to read one ahead is worth more than one resident.
+  int64_t slot_for_streaming(const MeshPlan& plan) const {
+    constexpr int kLeastStreamed = 3;
+    const auto is_streamed = [&](int at) {
+      return graph_.buffers[at].stays && plan.shardings[at].empty();
+    };
+    int64_t slot = 0;
+    int64_t count = 0;
+    for (const Family& family : families_) {
+      const int64_t own =
+          4 * family.most_bytes > sram_ ? 0 : std::ranges::count_if(family.buffers, is_streamed);
+      count += own;
+      if (own > 0) slot = std::max(slot, family.most_bytes);
+    }
+    return count >= kLeastStreamed ? slot : 0;
+  }
+
+  bool spills(const MeshPlan& plan) const {
+    const auto is_spilled = [&](int at) {
+      return graph_.buffers[at].origin == Origin::Computed && plan.shardings[at].empty();
+    };
+    return std::ranges::any_of(families_, [&](const Family& family) {
+      return std::ranges::any_of(family.buffers, is_spilled);
+    });
   }
 
   void find_families() {
@@ -122,6 +154,7 @@ class MeshPlanner {
   Family family_of(int at, const std::vector<View>& views) const {
     constexpr double kMostWaste = 1.12;
     constexpr int64_t kNegligibleShare = 512;
+    constexpr int64_t kSmallShare = 128;
     const SizedBuffer& buffer = graph_.buffers[at];
     Family family{.options = shardings_for(buffer, views, jobs_.grid())};
     if (family.options.empty()) return family;
@@ -133,7 +166,14 @@ class MeshPlanner {
         sram_ / kNegligibleShare;
     std::erase_if(family.options, [&](const Sharding& sharding) { return bytes(sharding) > most; });
     family.options.resize(std::min(family.options.size(), kMostShardings));
-    family.most_bytes = bytes(family.options.back());
+    // A reader of a small tensor would otherwise start a transfer for each tile's few bytes.
+    const Sharding on_one_tile{{element_count(buffer.shape), 1, Tiles}};
+    const auto suits = [&](const View& view) {
+      return shards_of(view, on_one_tile, jobs_.grid()).has_value();
+    };
+    if (bytes(on_one_tile) <= sram_ / kSmallShare && std::ranges::all_of(views, suits))
+      family.options.insert(family.options.begin(), on_one_tile);
+    family.most_bytes = bytes(std::ranges::max(family.options, {}, bytes));
     double moved = 0;
     for (const View& view : views)
       moved += static_cast<double>(element_count(view.shape) * element_bytes(buffer.type));
@@ -158,7 +198,7 @@ class MeshPlanner {
   }
 
   /// Greedily, by worth. What the caller passes anew at each call starts in DRAM.
-  MeshPlan with_budget(int64_t budget) const {
+  MeshPlan with_budget(int64_t budget, int64_t budget_with_weights) const {
     MeshPlan plan{.shardings = std::vector<Sharding>(graph_.buffers.size()),
                   .kept = lifetimes_,
                   .is_read_ahead = std::vector<bool>(graph_.buffers.size()),
@@ -170,7 +210,8 @@ class MeshPlanner {
         for (const int at : family.buffers) {
           const SizedBuffer& buffer = graph_.buffers[at];
           if (buffer.stays != stays || (buffer.origin == Origin::Input && !stays) ||
-              !take_room(plan, held_for(at), family.most_bytes, budget))
+              !take_room(plan, held_for(at), family.most_bytes,
+                         stays ? budget_with_weights : budget))
             continue;
           plan.shardings[at] = family.options[family.chosen];
           plan.kept[at] = held_for(at);
@@ -205,7 +246,7 @@ class MeshPlanner {
     const auto is_kept = [&](int buffer) { return !plan.shardings[buffer].empty(); };
     for (Family* family : order) {
       const auto sample = std::ranges::find_if(family->buffers, is_kept);
-      if (sample == family->buffers.end() || family->most_bytes <= kLeastBytesToTry) continue;
+      if (sample == family->buffers.end()) continue;
       double least = inf;
       for (size_t option = 0; option < family->options.size(); ++option) {
         plan.shardings[*sample] = family->options[option];
@@ -264,9 +305,6 @@ class MeshPlanner {
     plan.shardings[buffer].clear();
     take_room(plan, held, -family.most_bytes, budget);
   }
-
-  /// How so little is cut hardly matters.
-  static constexpr int64_t kLeastBytesToTry = 256;
 
   const SizedGraph& graph_;
   int64_t sram_;

@@ -121,6 +121,7 @@ std::vector<Sharding> shardings_for(const SizedBuffer& buffer, const std::vector
 }
 
 std::string to_string(const Sharding& sharding) {
+  if (sharding.size() == 1 && sharding[0].count == 1) return "all on one tile";
   return join_as(sharding, [](const Cut& cut) {
     return fmt::format("{} runs of {} over {}", cut.count, cut.unit, kintile::to_string(cut.axis));
   });

@@ -189,6 +189,8 @@ void bind_graph(py::module_& module) {
       .def_property_readonly("weights",
                              [=](const Graph& self) { return described(self.weights()); })
       .def_property_readonly("convention", [](const Graph& self) { return self.data().convention; })
+      .def_property_readonly("result_count",
+                             [](const Graph& self) { return self.data().results.size(); })
       .def("save", [](const Graph& self, py::handle path) { self.save(to_path(path)); })
       .def_static("load", [](py::handle path) { return Graph::load(to_path(path)); })
       .def("__repr__", [](const Graph& self) { return to_string(self); });

@@ -3,7 +3,6 @@
 #include "compiler/analysis/combine.h"
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
-#include "dsl/arrays.h"
 #include "machine/topology.h"
 #include "targets/mesh/lockstep.h"
 #include "targets/mesh/mesh_model.h"
@@ -170,15 +169,23 @@ class MeshModel {
     return hops / kSamples;
   }
 
-  /// Where DRAM belongs to tiles, only one of a block's readers has it at hand.
-  void add_remote_dram(int index, double bytes) {
+  /// Where DRAM belongs to tiles, only one of a block's readers has it at hand. `sharing` of them
+  /// share each transfer.
+  double remote_share(const Window& window, double sharing) const {
+    double readers = 1 / sharing;
+    for (const Split& split : stage_.mapping.splits) {
+      if ((split.set & program_.buffers[window.buffer].vars) == 0)
+        readers *= parts_with_work(split);
+    }
+    return stage_.pipeline.tensors[window.tensor].is_interleaved ? 1
+                                                                 : 1 - 1 / std::max(readers, 1.0);
+  }
+
+  /// About two links of each working tile carry it.
+  void add_remote_dram(const Window& window, double bytes, double sharing) {
     if (!machine_.dram.local) return;
-    const StoredTensor& tensor = stage_.pipeline.tensors[index];
-    const auto whole =
-        static_cast<double>(element_count(tensor.shape) * element_bytes(tensor.type));
-    const double remote = tensor.is_interleaved ? bytes : std::max(bytes - whole, 0.0);
-    // About two links of each working tile carry it.
-    column_bytes_ += remote * mean_hops() / (2 * static_cast<double>(stage_.mapping.tiles.size()));
+    column_bytes_ += bytes * remote_share(window, sharing) * mean_hops() /
+                     (2 * static_cast<double>(stage_.mapping.tiles.size()));
   }
 
   double congestion() const { return network_.back_pressure ? constants_.back_pressure : 1; }
@@ -318,6 +325,30 @@ class MeshModel {
                                   std::clamp(tile_.like_it, 1.0, std::floor(columns / in_group)));
   }
 
+  /// A block of a placed tensor moves as one transfer for each shard that it meets.
+  double pieces_of(const Window& window, int scope) const {
+    const Placement* placement = stage_.placements.find(window.tensor);
+    if (!placement || placement->shards.empty()) return 1;
+    const Extents extents = blocking_.extents_in(scope);
+    double pieces = 1;
+    for (size_t axis = 0; axis < window.index.size(); ++axis) {
+      int64_t reach = 1;
+      for (const auto& [var, factor] : window.index[axis].terms)
+        reach += std::abs(factor.value()) * (extents[var] - 1);
+      pieces *= static_cast<double>(ceil_div(reach, placement->shards[0].box[axis].size()));
+    }
+    return std::clamp(pieces, 1.0, static_cast<double>(placement->shards.size()));
+  }
+
+  /// Tiles that want the same block at the same moment all turn to the few that hold it.
+  double homes_at_once(const Window& window, const Placement& placement, double pieces) const {
+    double homes = pieces;
+    for (const Split& split : stage_.mapping.splits) {
+      if ((split.set & program_.buffers[window.buffer].vars) != 0) homes *= parts_with_work(split);
+    }
+    return std::clamp(static_cast<double>(placement.shards.size()), 1.0, homes);
+  }
+
   void add_load(const Instruction& instruction, const Totals& totals) {
     const Window& window = *window_of(instruction);
     if (window.source != kNone) {
@@ -350,14 +381,15 @@ class MeshModel {
     usage_.noc_bytes += totals.amount * tiles - source_bytes;
     bytes_in_ += totals.amount;
     if (shifts || !network_.multicast) bytes_out_ += totals.amount * (1 - first_hand);
-    if (placement)
-      bytes_out_ +=
-          source_bytes / static_cast<double>(std::max<size_t>(placement->shards.size(), 1));
-    usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles * (shifts ? 2 : 1);
+    const double pieces = pieces_of(window, instruction.scope);
+    if (placement) bytes_out_ += source_bytes / homes_at_once(window, *placement, pieces);
+    usage_.busy(Engine::Dma) += totals.runs * pieces * network_.issue_cycles * (shifts ? 2 : 1);
 
+    const bool may_be_at_hand = machine_.dram.local && !placement && sharing == 1;
+    const double on_links = totals.each() * (may_be_at_hand ? remote_share(window, 1) : 1);
     double latency =
-        spread_cycles(totals.each(), shifts ? 1 : sharing) +
-        (shifts ? 0 : request_cycles_ * congestion()) +
+        spread_cycles(on_links, shifts ? 1 : sharing) +
+        (shifts ? 0 : request_cycles_ * congestion()) + (pieces - 1) * network_.issue_cycles +
         (placement ? 0 : machine_.dram.port.latency_cycles + dram_cycles(totals.each(), 1));
     if (machine_.dram.relayed && !placement && sharing > 1 && !shifts) {
       // The relay reads a block and then sends it, one block at a time.
@@ -380,7 +412,7 @@ class MeshModel {
       costs_[instruction.scope].add_load(source_bytes / dram_rate_, totals.runs,
                                          trips_of(instruction.scope), num_stages, latency);
       add_column_load(window.buffer, source_bytes, sharing > 1 && !shifts);
-      add_remote_dram(window.tensor, source_bytes);
+      add_remote_dram(window, source_bytes, sharing);
     }
     // With one slot, every tile asks at the same moment each time, and waits for half of them.
     if (num_stages == 1) burst_cycles_ += queue;
@@ -405,10 +437,12 @@ class MeshModel {
       waits_ += (results_ - 1) *
                 std::max(dram / results_ - constants_.steps_past_stores * covered_cycles_, 0.0);
     bytes_out_ += totals.amount;
-    if (!placed) add_remote_dram(store.tensor, totals.amount * tiles);
+    if (!placed) add_remote_dram(store, totals.amount * tiles, inf);
     if (!placed && machine_.dram.local) stored_locally_ += totals.amount;
-    usage_.busy(Engine::Dma) += totals.runs * network_.issue_cycles;
-    const double leaving = totals.each() / network_.port.bytes_per_cycle;
+    const double pieces = pieces_of(store, instruction.scope);
+    usage_.busy(Engine::Dma) += totals.runs * pieces * network_.issue_cycles;
+    const double leaving = std::max(totals.each() / network_.port.bytes_per_cycle,
+                                    (pieces - 1) * network_.issue_cycles);
     if (is_paced_accumulator(store.buffer)) waits_ += (totals.runs - 1) * leaving;
     note_buffering(store.buffer,
                    totals.runs * (network_.issue_cycles + network_.port.latency_cycles + leaving));
@@ -420,7 +454,8 @@ class MeshModel {
                             placed ? 0 : dram_cycles(last_bytes, tiles));
     own_last_store_ += last_bytes / network_.port.bytes_per_cycle;
     last_stored_bytes_ += placed ? 0 : last_bytes * tiles;
-    last_latency_ = trip_cycles_ + (placed ? 0 : machine_.dram.port.latency_cycles);
+    last_latency_ = trip_cycles_ + (placed ? (pieces - 1) * network_.issue_cycles
+                                           : machine_.dram.port.latency_cycles);
   }
 
   /// Between groups, all the tiles of a row or a column send over the same link.

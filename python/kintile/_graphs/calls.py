@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kintile import _core
 from kintile._graphs import trees
 
 
@@ -31,13 +32,18 @@ class Convention:
         return json.dumps({"results": nested, "fixed": self.fixed, "writes": self.writes})
 
     @staticmethod
-    def read(text: str) -> "Convention":
-        match json.loads(text):
+    def read(graph: _core.Graph) -> "Convention":
+        match json.loads(graph.convention):
             case None:
                 return Convention()
-            case {"results": nested, "fixed": dict() | None as fixed, "writes": list(writes)}:
-                return Convention(trees.from_json(nested), fixed, writes)
-        raise ValueError("it needs results, fixed and writes")
+            case {"results": nested, "fixed": dict(fixed), "writes": list(writes)}:
+                results = trees.from_json(nested)
+                leaves = trees.leaves_of([results]).values()
+                places = sorted(leaf.index for leaf in leaves if isinstance(leaf, trees.Slot))
+                names = {name for name, _, _ in graph.inputs + graph.weights}
+                if places == [*range(graph.result_count - len(writes))] and names >= {*writes}:
+                    return Convention(results, fixed, writes)
+        raise ValueError("it does not match the graph's arguments and results")
 
 
 class FlatFunction:

@@ -59,7 +59,7 @@ class Graph:
             return Graph(native, Convention(), {**constants, **(weights or {})})
         native = _core.Graph.load(path)
         try:
-            convention = Convention.read(native.convention)
+            convention = Convention.read(native)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{path}: 'convention' is damaged: {error}") from None
         return Graph(native, convention, weights or {})
@@ -111,7 +111,8 @@ class CompiledGraph:
 
     def _inputs_of(self, args: Any, kwargs: Any) -> list[Any]:
         name, fixed = self.graph.name, self.graph._convention.fixed
-        if not kwargs and len(args) == len(self._paths) and all(map(trees.is_array, args)):
+        is_flat = not kwargs and len(args) == len(self._paths) and all(map(trees.is_array, args))
+        if is_flat and not fixed:
             return list(args)
         if fixed is None:
             return [
@@ -123,13 +124,13 @@ class CompiledGraph:
         for path in self._paths:
             if not trees.is_array(leaves.get(path)):
                 raise TypeError(f"{name} needs an array as {path}, as when it was captured")
-        for path in leaves.keys() - self._paths:
+        for path in (leaves.keys() | fixed.keys()) - set(self._paths):
             if path not in fixed:
                 raise TypeError(f"{name} was captured without {path}")
-            if fixed[path] != fixed_text(leaves[path]):
+            if fixed[path] != fixed_text(leaves.get(path)):
                 raise ValueError(
                     f"{name} was captured with {path} = {fixed[path]}, which is part of the graph; "
-                    f"capture it again for {leaves[path]!r}, or pass an array"
+                    f"capture it again for {leaves.get(path, 'its default')}, or pass an array"
                 )
         return [leaves[path] for path in self._paths]
 

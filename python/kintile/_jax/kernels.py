@@ -89,18 +89,17 @@ def batchable(key: str) -> Function:
     return function
 
 
-@jax.tree_util.register_static
-class Positions(tuple[int, ...]):
-    """Passes from the forward to the backward pass as it is, and not as arrays."""
-
-
 @cache
 def differentiable(key: str) -> Function:
-    """The gradient's kernels are differentiable in the same way, so any order works."""
-    count = len(recipe_of(key).algorithm.outputs)
-    floats = [
-        at for at, name in enumerate(_core.output_types(recipe_of(key).algorithm)) if "f" in name
-    ]
+    """The gradient's kernels are differentiable in the same way, so any order works.
+
+    JAX keeps one structure of residuals for all uses of a traced call. So the forward pass always
+    saves what every gradient needs, and which ones are wanted travels as an empty array's shape.
+    """
+    algorithm = recipe_of(key).algorithm
+    count = len(algorithm.outputs)
+    sources = [at for at, name in enumerate(_core.input_types(algorithm)) if "f" in (name or "f")]
+    floats = [at for at, name in enumerate(_core.output_types(algorithm)) if "f" in name]
     function = jax.custom_vjp(lambda inputs, params: batchable(key)(inputs, params))
 
     def forward(marked: list[Any], marked_params: dict[str, Any]) -> Any:
@@ -111,21 +110,22 @@ def differentiable(key: str) -> Function:
                 )
         inputs = [x.value for x in marked]
         params = {name: param.value for name, param in marked_params.items()}
-        moving = [x.perturbed and jnp.issubdtype(x.value.dtype, jnp.floating) for x in marked]
-        wanted = Positions(at for at, moves in enumerate(moving) if moves and floats)
-        first = differentiable(derived_key(key, "forward", wanted)) if wanted else batchable(key)
+        is_split = sources and floats
+        first = differentiable(derived_key(key, "forward", sources)) if is_split else batchable(key)
         results = first(inputs, params)
-        return results[:count], (inputs, params, results[count:], wanted)
+        marks = jnp.zeros((0, *(1 + marked[at].perturbed for at in sources)))
+        return results[:count], (inputs, params, results[count:], marks)
 
     def backward(kept: Any, cotangents: list[Any]) -> Any:
-        inputs, params, saved, wanted = kept
+        inputs, params, saved, marks = kept
+        places = [place for place, mark in enumerate(marks.shape[1:]) if mark == 2]
+        wanted = [sources[place] for place in places]
         used = [at for at in floats if not isinstance(cotangents[at], SymbolicZero)]
         arguments = [*inputs, *(cotangents[at] for at in used)]
         found: list[Any] = [None] * len(wanted)
-        if wanted and used == floats:
-            found = differentiable(derived_key(key, "backward", wanted))(
-                [*arguments, *saved], params
-            )
+        if wanted and used and used == floats:
+            some = derived_key(derived_key(key, "backward", sources), "outputs", places)
+            found = differentiable(some)([*arguments, *saved], params)
         elif wanted and used:
             # Zeros for an unused output would give NaN wherever its derivative is infinite.
             some = derived_key(derived_key(key, "outputs", used), "whole", wanted)

@@ -10,7 +10,11 @@ from kintile import _core as kt
 from kintile._stablehlo.values import Formula, Steps, Value
 
 # Each float type as NumPy has it, and the integer type of its width.
-TWINS = {"f32": (np.float32, "i32"), "bf16": (ml_dtypes.bfloat16, "i16"), "f16": (np.float16, "i16")}
+TWINS = {
+    "f32": (np.float32, "i32"),
+    "bf16": (ml_dtypes.bfloat16, "i16"),
+    "f16": (np.float16, "i16"),
+}
 
 
 def recast(steps: Steps, value: Value, kind: str, factor: float) -> Value:
@@ -45,10 +49,14 @@ def float_of_bits(steps: Steps, value: Value, kind: str) -> Value:
         return recast(steps, steps.map("bitcast", lambda x: x, own, value), kind, 1)
     formula = Formula(steps, "bitcast")
     *dims, byte = formula.dims((*value.shape, 2))
-    pairs = formula.result([*dims, byte], formula.read(value, dims) >> 8 * byte, "ui8", (*value.shape, 2))
+    pairs = formula.result(
+        [*dims, byte], formula.read(value, dims) >> 8 * byte, "ui8", (*value.shape, 2)
+    )
     target = steps.new(kind, value.shape)
     count = math.prod(value.shape)
-    steps.builder.bitcast([pairs.viewed([2 * count], [1]).view()], [target.viewed([count], [1]).view()])
+    steps.builder.bitcast(
+        [pairs.viewed([2 * count], [1]).view()], [target.viewed([count], [1]).view()]
+    )
     return target
 
 
