@@ -38,8 +38,8 @@ def on_meta(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
 def show(name: str, report: Any) -> None:
     in_dram = [tensor for tensor, place in report.homes.items() if place == "DRAM"]
     print(
-        f"{name}: {report.cycles:,} emulated cycles, {report.cycles / report.bound_cycles:.2f}x the "
-        f"bound; {report.dram_bytes / 2**20:.2f} MB of DRAM traffic; {len(in_dram)} tensors in DRAM",
+        f"{name}: {report.cycles:,} emulated cycles, {report.cycles / report.bound_cycles:.2f}x "
+        f"the bound; {report.dram_bytes / 2**20:.2f} MB of DRAM traffic; in DRAM: {in_dram[:8]}",
         flush=True,
     )
 
@@ -70,7 +70,7 @@ def decoding() -> None:
 
 
 def prefill() -> None:
-    """One layer on 1024 tokens. Its activations fit; its weights, of 24 MB, do not fit beside them."""
+    """One layer on 1024 tokens. Its activations fit, but not all its weights beside them."""
     with torch.device("meta"):
         layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True, norm_first=True)
     graph = kt.capture(layer.bfloat16().eval(), on_meta(1, 1024, 1024))

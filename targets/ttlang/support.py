@@ -146,11 +146,11 @@ class _Chip:
             memory_config=ttnn.L1_MEMORY_CONFIG if in_l1 else ttnn.DRAM_MEMORY_CONFIG,
         )
 
-    def empty(self, *layout: "Any", **options: bool) -> object:
+    def empty(self, *layout: "Any", **options: "Any") -> object:
         return self.table(lambda *indices: torch.zeros(()), *layout, **options)
 
     def upload(
-        self, tensor: torch.Tensor, index: "Callable[..., Any]", *layout: "Any", **options: bool
+        self, tensor: torch.Tensor, index: "Callable[..., Any]", *layout: "Any", **options: "Any"
     ) -> object:
         def elements(*indices: torch.Tensor) -> torch.Tensor:
             # An index is out of range only where a select discards the element.

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <kintile/graph.h>
 #include <kintile/kintile.h>
 
 #include <cstdlib>
@@ -49,6 +50,12 @@ void try_schedule(const std::string& path, const Algorithm& algorithm) {
   emulate(algorithm, mesh(), schedule, small_sizes(algorithm));
 }
 
+void try_graph(const std::string& path) {
+  const Graph graph = Graph::load(path);
+  to_string(graph);
+  lower(graph, mesh());
+}
+
 void try_machine(const std::string& path) {
   static const Algorithm matmul = kernels::matmul();
   static const Schedule schedule =
@@ -74,6 +81,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   };
   allowing_refusal(try_machine);
   allowing_refusal(try_algorithm);
+  allowing_refusal(try_graph);
   for (const Algorithm& algorithm : algorithms)
     allowing_refusal([&](const std::string& path) { try_schedule(path, algorithm); });
   return 0;

@@ -1,6 +1,7 @@
 """The lessons, the code that the docs show, and the type stubs."""
 
 import re
+from importlib.util import find_spec
 
 import pytest
 from conftest import ROOT
@@ -10,6 +11,8 @@ from conftest import ROOT
     "lesson", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
 def test_a_lesson_runs(lesson, python):
+    if "import tensorflow" in lesson.read_text() and not find_spec("tensorflow"):
+        pytest.skip("TensorFlow is installed on x86-64 only")
     assert python(lesson.read_text()).stdout
 
 

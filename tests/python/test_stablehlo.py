@@ -1,5 +1,7 @@
 """JAX's and TensorFlow's programs, against what XLA makes of them."""
 
+from importlib.util import find_spec
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -193,8 +195,8 @@ KERAS = """
 import keras, tensorflow as tf
 from keras import layers
 image = keras.Input((8, 8, 3))
-x = layers.MaxPooling2D()(layers.BatchNormalization()(layers.Conv2D(8, 3, activation="relu")(image)))
-x = layers.Reshape((9, 8))(x)
+x = layers.BatchNormalization()(layers.Conv2D(8, 3, activation="relu")(image))
+x = layers.Reshape((9, 8))(layers.MaxPooling2D()(x))
 x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(x, x))
 model = keras.Model(image, layers.Dense(3, "softmax")(layers.GlobalAveragePooling1D()(x)))
 x = tf.random.normal((2, 8, 8, 3), seed=0)
@@ -207,6 +209,7 @@ for machine in "host", kt.Machine("dojo", (2, 2)):
 """
 
 
+@pytest.mark.skipif(not find_spec("tensorflow"), reason="it is installed on x86-64 only")
 def test_a_keras_model(python):
     """In a process of its own, since TensorFlow and Triton each bring an LLVM."""
     python(KERAS, KERAS_BACKEND="tensorflow")

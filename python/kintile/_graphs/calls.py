@@ -25,7 +25,7 @@ class Convention:
     fixed: dict[str, str] | None = None
     """The arguments that are no arrays, by path. None if the inputs have no paths."""
     writes: list[str] = field(default_factory=list)
-    """The inputs and weights that the function changes. The graph's last results are their values."""
+    """The inputs and weights that the function changes, whose values are the last results."""
 
     def text(self) -> str:
         nested = trees.to_json(self.results)

@@ -20,7 +20,7 @@ def capture(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph
         found.add("jax")
     if len(found) != 1:
         raise TypeError(
-            "capture needs example arrays of one framework, PyTorch, JAX or TensorFlow; it was given "
+            "capture needs example arrays of one framework (PyTorch, JAX or TensorFlow), and got "
             + (" and ".join(sorted(map(str, found))) or "none")
         )
     if found == {"torch"}:

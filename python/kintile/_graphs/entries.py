@@ -103,7 +103,7 @@ def autotune(
     """Finds the fastest schedule, checks it on data, and stores it for `compile`.
 
     The options are `schedule`, `budget`, `seed`, `cache`, `exhaustive`, `check_inputs` and
-    `check_params`. For a graph it tunes each distinct kernel, and takes `budget`, `seed` and `cache`.
+    `check_params`. A graph, whose distinct kernels it tunes, takes `budget`, `seed` and `cache`.
     """
     if not isinstance(algorithm, Graph):
         return _core.autotune(algorithm, machine, sizes, dtype, **options)

@@ -143,7 +143,7 @@ class CompiledGraph:
                 'detach them, or use torch.compile(model, backend="kintile")'
             )
         given = [*inputs, *self._weights.values()]
-        arrays = [x if framework_of(x) == "torch" else np.asarray(x) for x in given]
+        arrays: list[Any] = [x if framework_of(x) == "torch" else np.asarray(x) for x in given]
         results, report = self._runner(arrays, run_in_pytorch, reports)
         convention = self.graph._convention
         count = len(results) - len(convention.writes)

@@ -61,7 +61,7 @@ def float_of_bits(steps: Steps, value: Value, kind: str) -> Value:
 
 
 def ordered_keys(steps: Steps, value: Value) -> Value:
-    """Integers in the total order of floats: -0 is below 0, and a NaN is beyond its sign's infinity."""
+    """Integers in the total order of floats: -0 is below 0, and each NaN beyond an infinity."""
     if value.kind not in TWINS:
         return value
     bits = bits_of_float(steps, value)

@@ -19,7 +19,7 @@ from kintile._stablehlo.values import STORED_TYPES, Steps, Value, row_major
 
 # A larger constant is a weight, which a saved graph leaves out.
 MOST_CONSTANT_ELEMENTS = 4096
-# A loop whose counter is known is unrolled, so that its layers are fused and planned like any others.
+# A loop whose counter is known is unrolled, so that its layers fuse and are planned as usual.
 MOST_UNROLLED_TRIPS = 128
 DEEPEST_CALL = 64
 
@@ -127,7 +127,8 @@ class Reader:
         if not isinstance(attribute, ir.DenseElementsAttr):
             raise NotImplementedError(f"{op.name} is not supported without its elements")
         if 0 in shape or attribute.is_splat:
-            number = attribute.get_splat_value().value if 0 not in shape else 0
+            splat: Any = 0 not in shape and attribute.get_splat_value()
+            number = splat.value if 0 not in shape else 0
             return Value.filled(kind, bool(number) if kind == "i1" else number, shape)
         if attribute not in self.constants:
             array, builder = elements_of(attribute, kind), self.steps.builder

@@ -38,7 +38,7 @@ def identity_of(name: str, kind: str) -> Any:
 
 
 def by_pairs(site: Site, values: list[Value], initials: list[Value]) -> list[Value]:
-    """Any region, along the last axis. The terms keep their order, which argmax needs among NaNs."""
+    """Any region, along the last axis. The terms keep their order, as argmax needs for NaNs."""
     region, shape = site.op.regions[0], values[0].shape[:-1]
     axis, leftovers = len(shape), []
     while (size := values[0].shape[axis]) > 0:

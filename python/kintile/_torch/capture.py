@@ -140,29 +140,29 @@ class Writer:
         self.buffers[key] = self.builder.computed(name, self.type_of(example), [self.size(length)])
         return self.view(self.buffers[key], Layout(own.shape, own.strides, 0, own.dtype))
 
-    def add_argument(self, node: Node, spec: Any, paths: list[str]) -> None:
-        example = node.meta["val"]
-        if not isinstance(example, Tensor):
+    def add_argument(self, node: Node, entry: Any, paths: list[str]) -> None:
+        example: Any = node.meta["val"]
+        if not is_tensor(node):
             raise NotImplementedError(
-                f"it takes {spec.kind.name.lower()}, which a graph cannot hold"
+                f"it takes {entry.kind.name.lower()}, which a graph cannot hold"
             )
         for size in example.shape:
             if isinstance(symbol := plain(size), sympy.Symbol) and symbol not in self.symbols:
                 self.symbols[symbol] = self.builder.symbol(f"s{len(self.symbols)}", size.node.hint)
         dtype, shape = self.type_of(example), [self.size(plain(size)) for size in example.shape]
-        if spec.kind == InputKind.USER_INPUT:
+        if entry.kind == InputKind.USER_INPUT:
             name = self.names[node.name] = paths.pop(0)
             buffer = self.builder.input(name, dtype, shape)
         else:
-            name = self.names[spec.target] = spec.target.removeprefix("inner.")
-            is_state = spec.target in self.program.state_dict
-            tensor = (self.program.state_dict if is_state else self.program.constants)[spec.target]
-            is_changed = spec.target in self.program.graph_signature.buffers_to_mutate.values()
+            name = self.names[entry.target] = entry.target.removeprefix("inner.")
+            is_state = entry.target in self.program.state_dict
+            tensor = (self.program.state_dict if is_state else self.program.constants)[entry.target]
+            is_changed = entry.target in self.program.graph_signature.buffers_to_mutate.values()
             if (
                 is_state
                 or is_changed
                 or tensor.is_meta
-                or tensor.requires_grad
+                or example.requires_grad
                 or tensor.numel() > MOST_CONSTANT_ELEMENTS
             ):
                 self.weights[name] = tensor
@@ -222,7 +222,7 @@ class Writer:
         self.builder.call(str(node.target), json.dumps(arguments), inputs, self.results_of(node))
 
     def add(self, node: Node) -> None:
-        if self.fusion.base_of(node) is not node or is_scalar(node):
+        if self.fusion.base_of(node) is not node or is_scalar(node) or node.op == "get_attr":
             return
         if node in self.fusion.rules:
             self.add_kernel(node)
@@ -247,7 +247,9 @@ class Writer:
             if isinstance(limits.upper, sympy.Integer):
                 self.builder.require(size <= int(limits.upper))
         examples = [node.meta["val"] for node in self.program.graph.find_nodes(op="placeholder")]
-        sizes = [size for x in examples for size in x.shape if isinstance(size, torch.SymInt)]
+        sizes: list[Any] = [
+            size for x in examples for size in x.shape if isinstance(size, torch.SymInt)
+        ]
         for guard in sizes[0].node.shape_env.guards if sizes else ():
             self.require(sizes[0].node.shape_env.replace(guard.expr))
 
@@ -265,12 +267,12 @@ class Writer:
                 raise NotImplementedError(f"{self.flat.name}: {node.target}: {error}") from None
         self.add_requirements()
         results, changes = [], []
-        for node, spec in zip(output.args[0], signature.output_specs, strict=True):
-            if spec.kind == OutputKind.USER_OUTPUT:
+        for node, entry in zip(output.args[0], signature.output_specs, strict=True):
+            if entry.kind == OutputKind.USER_OUTPUT:
                 results.append(self.view_of_node(node))
             else:
                 changes.append(self.view_of_node(node))
-                self.flat.convention.writes.append(self.names[spec.target])
+                self.flat.convention.writes.append(self.names[entry.target])
         return self.builder.finish(results + changes, self.flat.convention.text())
 
 
