@@ -52,6 +52,24 @@ const Report& Job::emulated() {
   return *emulated_;
 }
 
+void Job::refine() {
+  constexpr size_t kMostTried = 16;
+  if (std::exchange(is_refined_, true) || modelled_cycles() > kShortCycles) return;
+  const Staging staging =
+      search_schedules(problem_, *backend_, *backend_, placements_, {4, 1, 2}).stagings[0];
+  std::vector<size_t> choice(staging.stages.size());
+  for (; choice.back() < std::min(staging.stages.back().size(), kMostTried); ++choice.back()) {
+    OrRefusal<Plan> plan =
+        try_plan(problem_, *backend_, staging.schedule(problem_.algorithm, choice));
+    if (!plan) continue;
+    const auto least = static_cast<double>(emulated().cycles);
+    const Usage usage = mesh::emulate_plan(*plan, {.most_cycles = least});
+    if (usage.cycles >= least - 1) continue;
+    emulated_ = make_report(*plan, usage, Report::Source::Emulated);
+    *default_plan_ = std::move(*plan);
+  }
+}
+
 Plan Job::untuned_plan() {
   if (default_plan()) return *default_plan();
   return make_plan(problem_, *backend_,

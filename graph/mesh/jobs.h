@@ -29,6 +29,9 @@ class Job {
   /// Of the default plan, without data.
   const Report& emulated();
 
+  /// Lets the emulator pick the default plan from a few, if the run is short enough for that.
+  void refine();
+
   /// The default plan, or else the error that says why there is none.
   Plan untuned_plan();
   /// Under a stored schedule, unless that does not suit the job's shards.
@@ -45,6 +48,7 @@ class Job {
   std::optional<std::optional<Plan>> default_plan_;
   std::optional<Report> emulated_;
   std::optional<Plan> kept_;
+  bool is_refined_ = false;
 };
 
 /// The Problem of a step that is an algorithm.

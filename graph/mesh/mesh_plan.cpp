@@ -74,7 +74,9 @@ class MeshPlanner {
     }
     for (int step = 0; step < std::ssize(graph_.steps); ++step)
       best.jobs.push_back(job_of(best, step));
-    if (least < inf) read_ahead(best, budget_for(kWorkingShares.back()));
+    if (least == inf) return best;
+    read_ahead(best, budget_for(kWorkingShares.back()));
+    refine_costly_jobs(best);
     return best;
   }
 
@@ -258,6 +260,22 @@ class MeshPlanner {
       for (const int buffer : family->buffers) {
         if (is_kept(buffer)) plan.shardings[buffer] = family->options[family->chosen];
       }
+    }
+  }
+
+  /// Latencies bound a short kernel, and the model knows them least well.
+  static void refine_costly_jobs(const MeshPlan& plan) {
+    constexpr double kLeastShare = 0.02;
+    std::map<Job*, double> cycles;
+    double all = 0;
+    for (const std::shared_ptr<Job>& job : plan.jobs) {
+      const double own = job ? job->modelled_cycles() : 0;
+      cycles[job.get()] += own;
+      all += own;
+    }
+    for (const auto& [job, own] : cycles) {
+      poll_interrupt();
+      if (job && own >= kLeastShare * all) job->refine();
     }
   }
 
