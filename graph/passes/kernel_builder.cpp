@@ -262,7 +262,7 @@ class Builder {
     for (size_t axis = 0; axis < index.size(); ++axis)
       scope[func.dims()[axis].name()] = index[axis];
     open_scopes_.push_back(&scope);
-    const Expr body = build(step, *func.node().body, scope, rounds);
+    Expr body = build(step, *func.node().body, scope, rounds);
     open_scopes_.pop_back();
     if (body.node().as<TensorRead>() || body.node().operands.empty()) return body;
     const Func made(fmt::format("f{}", funcs_.size()));

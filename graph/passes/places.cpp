@@ -7,7 +7,8 @@ namespace kintile::graph {
 void Form::add(const Form& other, int64_t scale) {
   constant += other.constant * scale;
   for (const auto& [var, factor] : other.terms) {
-    if ((terms[var] += factor * scale) == 0) terms.erase(var);
+    terms[var] += factor * scale;
+    if (terms[var] == 0) terms.erase(var);
   }
 }
 

@@ -1,6 +1,6 @@
 // The core's half of the handler that XLA calls. kintile/_jax/handler.c is the other half, and the
 // only code that knows XLA's structures.
-#include <cstring>
+#include <span>
 
 #include "dsl/arrays.h"
 #include "dsl/nodes.h"

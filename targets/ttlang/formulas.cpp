@@ -179,7 +179,7 @@ Formula FormulaWriter::node(NodeId id, const Branches& branches) {
   if (!own.has_data) return written_[key] = table(id);
   if (operands_->contains(id)) return written_[key] = spread(operands_->at(id), frame_);
   Formula formula = elementwise(own, key.second);
-  return uses_[id] > 1 ? written_[key] = reusable(std::move(formula)) : formula;
+  return uses_[id] > 1 ? written_[key] = reusable(formula) : formula;
 }
 
 Formula FormulaWriter::table(NodeId id) {

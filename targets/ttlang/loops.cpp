@@ -141,7 +141,7 @@ int Loops::open_split(Writer& code, size_t at) const {
   std::erase_if(vars, [&](int var) { return block_count(var) == 1; });
   if (vars.empty()) return 0;
   const std::string& part = split_names_[at];
-  const int positions = ceil_div(stage_.mapping.grid.count(split.axis), split.stride);
+  const int64_t positions = ceil_div(stage_.mapping.grid.count(split.axis), split.stride);
   code.define(part,
               within(with(position_of(split.axis), "//", split.stride), split.parts, positions));
   int64_t count = 1;
