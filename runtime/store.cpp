@@ -66,6 +66,19 @@ bool has_byte_input(const Algorithm& algorithm) {
 
 }  // namespace
 
+Json figures_of(const Report& report) {
+  return {{"source", to_string(report.source)},
+          {"extrapolated", report.extrapolated},
+          {"cycles", report.cycles},
+          {"seconds", report.seconds},
+          {"bound_cycles", report.bound_cycles},
+          {"utilization", report.utilization},
+          {"dram_bytes", report.dram_bytes},
+          {"noc_bytes", report.noc_bytes},
+          {"sram_peak_bytes", report.sram_peak_bytes},
+          {"bottleneck", report.bottleneck}};
+}
+
 Json to_json(const Tuned& tuned, const Machine& machine) {
   const Algorithm& algorithm = tuned.schedule.algorithm();
   const Report& report = tuned.report;
@@ -74,26 +87,17 @@ Json to_json(const Tuned& tuned, const Machine& machine) {
             {"mesh", {machine.mesh().rows, machine.mesh().cols}},
             {"sizes", Json::object()},
             {"dtype", to_string(tuned.dtype)},
-            {"schedule", to_json(tuned.schedule)},
-            {"source", to_string(report.source)},
-            {"extrapolated", report.extrapolated},
-            {"cycles", report.cycles},
-            {"seconds", report.seconds},
-            {"bound_cycles", report.bound_cycles},
-            {"utilization", report.utilization},
-            {"dram_bytes", report.dram_bytes},
-            {"noc_bytes", report.noc_bytes},
-            {"sram_peak_bytes", report.sram_peak_bytes},
-            {"bottleneck", report.bottleneck},
-            {"model_cycles", tuned.model_cycles},
-            {"candidates_modelled", tuned.candidates_modelled},
-            {"candidates_emulated", tuned.candidates_emulated},
-            {"max_error", tuned.max_error},
-            {"tuning_seconds", tuned.tuning_seconds},
-            {"cached", tuned.cached},
-            {"budget_exhausted", tuned.budget_exhausted},
-            {"notes", tuned.notes},
-            {"runners_up", Json::array()}};
+            {"schedule", to_json(tuned.schedule)}};
+  json.update(figures_of(report));
+  json.update(Json{{"model_cycles", tuned.model_cycles},
+                   {"candidates_modelled", tuned.candidates_modelled},
+                   {"candidates_emulated", tuned.candidates_emulated},
+                   {"max_error", tuned.max_error},
+                   {"tuning_seconds", tuned.tuning_seconds},
+                   {"cached", tuned.cached},
+                   {"budget_exhausted", tuned.budget_exhausted},
+                   {"notes", tuned.notes},
+                   {"runners_up", Json::array()}});
   for (const Dim& dim : algorithm.dims()) json["sizes"][dim.name()] = tuned.sizes.at(dim.name());
   for (const RunnerUp& other : tuned.runners_up)
     json["runners_up"].push_back({{"cycles", other.cycles},

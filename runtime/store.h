@@ -42,6 +42,9 @@ class ScheduleStore {
   std::vector<std::string> former_prefixes_;
 };
 
+/// A report's own fields.
+Json figures_of(const Report& report);
+
 /// The fields that `autotune --json` prints.
 Json to_json(const Tuned& tuned, const Machine& machine);
 

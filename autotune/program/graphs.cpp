@@ -4,24 +4,11 @@
 
 #include "autotune/page/page.h"
 #include "graph/report.h"
+#include "runtime/store.h"
 #include "support/files.h"
-#include "support/json.h"
 
 namespace kintile {
 namespace {
-
-Json figures_of(const Report& report) {
-  return {{"source", to_string(report.source)},
-          {"extrapolated", report.extrapolated},
-          {"cycles", report.cycles},
-          {"seconds", report.seconds},
-          {"bound_cycles", report.bound_cycles},
-          {"utilization", report.utilization},
-          {"dram_bytes", report.dram_bytes},
-          {"noc_bytes", report.noc_bytes},
-          {"sram_peak_bytes", report.sram_peak_bytes},
-          {"bottleneck", report.bottleneck}};
-}
 
 Json to_json(const Graph& graph, const Machine& machine, const GraphReport& report) {
   Json json{{"op", graph.name()},
