@@ -41,7 +41,11 @@ const Plan* Job::default_plan() {
 }
 
 double Job::modelled_cycles() {
-  return default_plan() ? model_plan(*default_plan()).usage.cycles : inf;
+  // The emulator cannot extrapolate a loop over shards.
+  constexpr double kMostStepsOnShards = 3e6;
+  if (!default_plan()) return inf;
+  const Estimate estimate = model_plan(*default_plan());
+  return shard_bytes_ > 0 && estimate.steps > kMostStepsOnShards ? inf : estimate.usage.cycles;
 }
 
 const Report& Job::emulated() {

@@ -25,6 +25,7 @@ class Job {
 
   /// Under the default schedule, which no stored result changes. Null if the kernel does not fit.
   const Plan* default_plan();
+  /// Infinite then too, and if its shards make it too long to emulate.
   double modelled_cycles();
   /// Of the default plan, without data.
   const Report& emulated();

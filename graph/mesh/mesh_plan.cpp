@@ -66,6 +66,7 @@ class MeshPlanner {
       if (is_same_choice(plan.shardings, tried)) continue;
       improve_shardings(plan);
       tried = plan.shardings;
+      spill_for_unfit_kernels(plan);
       const double cycles = cycles_of(plan);
       if (cycles == inf || cycles > (spills(plan) ? least / kModelsDoubt : least * kModelsDoubt))
         continue;
@@ -238,6 +239,18 @@ class MeshPlanner {
     return cycles;
   }
 
+  /// Their room is not given back, so that the other kernels stay as they are.
+  void spill_for_unfit_kernels(MeshPlan& plan) {
+    for (int step = 0; step < std::ssize(graph_.steps); ++step) {
+      const std::shared_ptr<Job> job = job_of(plan, step);
+      if (!job || job->modelled_cycles() < inf) continue;
+      for (const View& view : joined(graph_.steps[step].inputs, graph_.steps[step].outputs)) {
+        plan.shardings[view.buffer].clear();
+        plan.kept[view.buffer] = lifetimes_[view.buffer];
+      }
+    }
+  }
+
   /// One family at a time, the largest first, by the model's time for the kernels that touch it.
   void improve_shardings(MeshPlan& plan) {
     std::vector<Family*> order;
@@ -312,7 +325,7 @@ class MeshPlanner {
     const std::array tried{job_of(plan, step - 1, buffer), job_of(plan, step)};
     if (!before.extrapolated &&
         idle_bytes >= kLeastHiddenShare * static_cast<double>(bytes_of(graph_.buffers[buffer])) &&
-        tried[0]->default_plan() && tried[1]->default_plan() &&
+        tried[0]->modelled_cycles() < inf && tried[1]->modelled_cycles() < inf &&
         tried[0]->emulated().cycles + tried[1]->emulated().cycles <
             before.cycles + plan.jobs[step]->emulated().cycles) {
       std::ranges::copy(tried, plan.jobs.begin() + step - 1);

@@ -16,11 +16,16 @@ constexpr int64_t kMostRepeatedNodes = 160;
 constexpr int64_t kMostNodesInChain = 500;
 constexpr int kMostReductionsInChain = 4;
 
-/// A product whose result is not worth storing: it is short, and there is much of it.
+/// A short product whose result is larger than each operand, or that is batched.
 bool expands(const Facts& facts) {
   return facts.kind == Product && facts.depth <= kMostHeldWhole &&
-         (facts.batch > 1 ||
-          facts.own[0] * facts.own[1] > 2 * facts.depth * (facts.own[0] + facts.own[1]));
+         (facts.batch > 1 || std::min(facts.own[0], facts.own[1]) > facts.depth);
+}
+
+/// Two plain products run faster apart, unless what lies between them dwarfs their other arrays.
+bool is_costly_to_store(const Facts& facts) {
+  return facts.batch > 1 ||
+         facts.own[0] * facts.own[1] > 2 * facts.depth * (facts.own[0] + facts.own[1]);
 }
 
 /// A product that uses each element of this side in one block only, and has a smaller result.
@@ -49,6 +54,9 @@ class Chooser {
     int64_t cheap = 0;
     /// It is an expanding product's result, or comes from one element for element.
     bool is_expanded = false;
+    /// Storing it would cost much: it is large, or a reduction would take a pass of its own over
+    /// it.
+    bool is_costly = false;
     std::set<int> kernels;       ///< The stored steps that it is inlined into.
     bool is_epilogue = true;     ///< Only maps lie between it and the store, element for element.
     bool feeds_product = false;  ///< It is inlined into an operand.
@@ -77,6 +85,11 @@ class Chooser {
     bool is_cheap = facts.kind == Map;
     int64_t nodes = facts.node_count;
     mark.is_expanded = expands(facts);
+    const auto reduces = [&](Access reader) {
+      return survey_.steps[reader.step].kind == Reduction;
+    };
+    mark.is_costly = (mark.is_expanded && is_costly_to_store(facts)) ||
+                     std::ranges::any_of(survey_.readers[step.outputs[0].buffer], reduces);
     for (int place = 0; place < std::ssize(step.inputs); ++place) {
       if (!facts.inputs[place].is_read) continue;
       const int writer = writer_of(step.inputs[place].buffer);
@@ -86,9 +99,11 @@ class Chooser {
       const bool is_positions = earlier > 0 && !is_widening(writer);
       is_cheap &= widens || is_positions || (!is_float(type) && !is_float(from));
       nodes += earlier;
-      mark.is_expanded |= facts.kind == Map && writer != kNone && marks_[writer].is_expanded &&
-                          is_one_to_one(writer, {at, place}) &&
-                          elements_of(at) == elements_of(writer);
+      if (facts.kind != Map || writer == kNone || !marks_[writer].is_expanded ||
+          !is_one_to_one(writer, {at, place}) || elements_of(at) != elements_of(writer))
+        continue;
+      mark.is_expanded = true;
+      mark.is_costly |= marks_[writer].is_costly;
     }
     if (is_cheap && nodes <= kMostRepeatedNodes) mark.cheap = nodes;
   }
@@ -110,8 +125,8 @@ class Chooser {
     const Facts::Use& use = other.inputs[reader.place];
     if (other.kind == Sealed || use.is_indexed) return false;
     if (use.side != kNone) {
-      return marks_[at].is_expanded && contracts(other, use.side) && !next.feeds_product &&
-             is_one_to_one(at, reader) && own.kind != Compound &&
+      return marks_[at].is_expanded && marks_[at].is_costly && contracts(other, use.side) &&
+             !next.feeds_product && is_one_to_one(at, reader) && own.kind != Compound &&
              (own.kind != Product || expands(own));
     }
     if (marks_[at].cheap > 0) return true;
@@ -140,7 +155,7 @@ class Chooser {
     const int buffer = graph_.steps[at].outputs[0].buffer;
     const std::vector<Access>& readers = survey_.readers[buffer];
     if (survey_.is_result[buffer] || writer_of(buffer) == kNone || is_tied(readers)) return;
-    Mark inlined{mark.cheap, mark.is_expanded};
+    Mark inlined{mark.cheap, mark.is_expanded, mark.is_costly};
     for (const Access reader : readers) {
       if (!may_inline(at, reader)) return;
       const Mark& next = marks_[reader.step];

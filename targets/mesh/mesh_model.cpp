@@ -70,7 +70,9 @@ class MeshModel {
     double steps = 0;
     for (size_t at = 0; at < totals_.size(); ++at) {
       const Instruction& instruction = program_.code[at];
-      steps += totals_[at].runs * tile_.like_it;
+      const Window* window = window_of(instruction);
+      steps +=
+          totals_[at].runs * tile_.like_it * (window ? pieces_of(*window, instruction.scope) : 1);
       if (totals_[at].runs == 0) continue;
       if (const auto* compute = instruction.as<Compute>())
         add_waits(*compute, instruction.scope, totals_[at]);

@@ -58,6 +58,11 @@ def test_attention_and_norms_fuse_by_the_general_rules(dtype, mesh):
     assert "200, 200" not in steps
 
 
+def test_one_short_head_fuses_too():
+    q, k, v = (floats(100, 32, seed=seed) for seed in range(3))
+    assert "1 steps" in kt.lower(check(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, q, k, v))
+
+
 def collatz(n):
     def step(state):
         return jnp.where(state[0] % 2 == 0, state[0] // 2, 3 * state[0] + 1), state[1] + 1
