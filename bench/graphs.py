@@ -101,6 +101,7 @@ def twins() -> None:
         ((1, 256, 256), 4, False, jnp.bfloat16),
         ((4, 128, 512), 8, False, jnp.bfloat16),
         ((1, 512, 512), 8, True, jnp.bfloat16),
+        ((1, 1024, 256), 4, True, jnp.bfloat16),
     ]:
         x, model = jnp.ones(shape, dtype), Transformer(2, heads, causal, dtype)
         params = params_of(model, x)
