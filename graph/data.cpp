@@ -61,11 +61,7 @@ Algorithm copy_algorithm(DType type, size_t rank) {
 }
 
 bool is_whole(const SizedGraph& graph, const View& view) {
-  const Shape dense = row_major_strides(view.shape);
-  for (size_t axis = 0; axis < dense.size(); ++axis) {
-    if (view.shape[axis] > 1 && view.strides[axis] != dense[axis]) return false;
-  }
-  return view.offset == 0 &&
+  return is_row_major(view.shape, view.strides) && view.offset == 0 &&
          element_count(view.shape) == element_count(graph.buffers[view.buffer].shape);
 }
 
@@ -110,6 +106,14 @@ std::vector<Array> stand_ins(const SizedGraph& graph, const std::vector<View>& v
   for (const View& view : views)
     arrays.emplace_back(&nothing, graph.buffers[view.buffer].type, view.shape, view.strides);
   return arrays;
+}
+
+bool is_row_major(const Shape& shape, const Shape& strides) {
+  const Shape dense = row_major_strides(shape);
+  for (size_t axis = 0; axis < dense.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != dense[axis]) return false;
+  }
+  return true;
 }
 
 View whole_view(int buffer, const Shape& shape) {

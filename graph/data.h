@@ -91,6 +91,9 @@ std::string name_of(const decltype(Step::work)& work);
 /// Arrays with the views' types and shapes, whose elements must not be read.
 std::vector<Array> stand_ins(const SizedGraph& graph, const std::vector<View>& views);
 
+/// An axis of one element may have any stride.
+bool is_row_major(const Shape& shape, const Shape& strides);
+
 /// All of a buffer, under a shape of as many elements.
 View whole_view(int buffer, const Shape& shape);
 

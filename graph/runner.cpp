@@ -22,11 +22,12 @@ bool is_mesh(const Machine& machine) {
 
 /// The types for which the matrix engine beats the vector engine even on a single row.
 std::set<DType> padded_types(const Machine& machine) {
+  if (!is_mesh(machine)) return {};
   std::set<DType> types;
   for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
     const ContractionRate rate = contraction_rate(machine.spec(), type);
     const double one_row = rate.sustained_flops_per_cycle / static_cast<double>(rate.rows);
-    if (is_mesh(machine) && one_row * vector_cycles(machine.spec(), 1) > 1) types.insert(type);
+    if (one_row * vector_cycles(machine.spec(), 1) > 1) types.insert(type);
   }
   return types;
 }
@@ -36,12 +37,7 @@ std::string title_of(const SizedGraph& graph, const Machine& machine) {
 }
 
 Array dense(const Array& array) {
-  const Shape strides = row_major_strides(array.shape());
-  for (int axis = 0; axis < array.rank(); ++axis) {
-    if (array.shape()[axis] > 1 && array.strides()[axis] != strides[axis])
-      return array.astype(array.dtype());
-  }
-  return array;
+  return is_row_major(array.shape(), array.strides()) ? array : array.astype(array.dtype());
 }
 
 }  // namespace

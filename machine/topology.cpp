@@ -142,12 +142,16 @@ const LinkSpec& link_between(const MachineSpec& machine, Coord from, Coord to) {
   return same_die ? network.link : network.die_link;
 }
 
-bool crowds_dram_edge(const MachineSpec& machine) {
-  if (machine.floor || !machine.network.tori.empty() || has_rings_or_depth(machine)) return false;
+double slowest_link_rate(const MachineSpec& machine) {
   const NetworkSpec& network = machine.network;
   const bool spans_dies = network.die && (machine.mesh.rows > network.die->rows ||
                                           machine.mesh.cols > network.die->cols);
-  const double link = (spans_dies ? network.die_link : network.link).bytes_per_cycle;
+  return (spans_dies ? network.die_link : network.link).bytes_per_cycle;
+}
+
+bool crowds_dram_edge(const MachineSpec& machine) {
+  if (machine.floor || !machine.network.tori.empty() || has_rings_or_depth(machine)) return false;
+  const double link = slowest_link_rate(machine);
   return std::ranges::any_of(machine.dram.edges, [&](Edge edge) {
     const int length =
         edge == Edge::West || edge == Edge::East ? machine.mesh.rows : machine.mesh.cols;

@@ -38,6 +38,9 @@ int tile_distance(const MachineSpec& machine, Coord from, Coord to);
 /// The link between two neighbours, which is slower where it leaves a die.
 const LinkSpec& link_between(const MachineSpec& machine, Coord from, Coord to);
 
+/// In bytes per cycle. The slowest are those between dies, if the mesh spans several.
+double slowest_link_rate(const MachineSpec& machine);
+
 /// True if the links along an edge with DRAM ports would limit the traffic that routes put on them:
 /// what is written to the west or east, and what is read from the north or south.
 bool crowds_dram_edge(const MachineSpec& machine);

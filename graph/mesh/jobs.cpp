@@ -44,8 +44,8 @@ double Job::modelled_cycles() {
   // The emulator cannot extrapolate a loop over shards.
   constexpr double kMostStepsOnShards = 3e6;
   if (!default_plan()) return inf;
-  const Estimate estimate = model_plan(*default_plan());
-  return shard_bytes_ > 0 && estimate.steps > kMostStepsOnShards ? inf : estimate.usage.cycles;
+  if (!modelled_) modelled_ = model_plan(*default_plan());
+  return shard_bytes_ > 0 && modelled_->steps > kMostStepsOnShards ? inf : modelled_->usage.cycles;
 }
 
 const Report& Job::emulated() {
@@ -71,6 +71,7 @@ void Job::refine() {
     if (usage.cycles >= least - 1) continue;
     emulated_ = make_report(*plan, usage, Report::Source::Emulated);
     *default_plan_ = std::move(*plan);
+    modelled_.reset();
   }
 }
 

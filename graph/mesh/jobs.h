@@ -47,6 +47,7 @@ class Job {
   Schedule placements_;
   int64_t shard_bytes_;
   std::optional<std::optional<Plan>> default_plan_;
+  std::optional<Estimate> modelled_;
   std::optional<Report> emulated_;
   std::optional<Plan> kept_;
   bool is_refined_ = false;

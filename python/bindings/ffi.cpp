@@ -2,9 +2,6 @@
 // only code that knows XLA's structures.
 #include <span>
 
-#include "dsl/arrays.h"
-#include "dsl/nodes.h"
-#include "dsl/signature.h"
 #include "python/bindings/tensors.h"
 #include "support/fork_safe_mutex.h"
 
@@ -64,22 +61,6 @@ const char* call_from_xla(int64_t key, const RawBuffer* buffers, int64_t count) 
   }
 }
 
-/// Checks a call as the kernel would, and gives each output's type and shape.
-std::vector<std::pair<const char*, Shape>> outputs_of_call(
-    const Algorithm& algorithm, const std::vector<std::pair<py::object, Shape>>& inputs) {
-  static double nothing;
-  std::vector<Array> arrays;
-  arrays.reserve(inputs.size());
-  for (const auto& [dtype, shape] : inputs) arrays.emplace_back(&nothing, to_dtype(dtype), shape);
-  const DType floats = float_type_of_call(algorithm, arrays);
-  const Sizes sizes = sizes_of_call(algorithm, arrays);
-  std::vector<std::pair<const char*, Shape>> outputs;
-  for (const Func& output : algorithm.outputs())
-    outputs.emplace_back(kTypeNames[static_cast<size_t>(stored_type(output, floats))],
-                         shape_of(output, sizes));
-  return outputs;
-}
-
 }  // namespace
 
 void bind_ffi(py::module_& module) {
@@ -87,19 +68,6 @@ void bind_ffi(py::module_& module) {
   module.def("offer_to_xla", [](int64_t key, const Kernel& kernel) {
     const std::scoped_lock lock(registry().mutex);
     registry().kernels.try_emplace(key, kernel);
-  });
-  module.def("outputs_of_call", outputs_of_call);
-  module.def("input_types", [](const Algorithm& algorithm) {
-    std::vector<std::string_view> types;
-    for (const Input& input : algorithm.inputs())
-      types.push_back(input.dtype() ? to_string(*input.dtype()) : "");
-    return types;
-  });
-  module.def("params_of", [](const Algorithm& algorithm) {
-    std::vector<std::pair<std::string, std::optional<double>>> params;
-    for (const Param& param : algorithm.params())
-      params.emplace_back(param.name(), param.default_value());
-    return params;
   });
 }
 

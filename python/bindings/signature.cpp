@@ -1,6 +1,8 @@
-// The checks of a call that need no elements, and the variants of an algorithm that PyTorch needs.
+// The checks of a call that need no elements, and the variants of an algorithm that frameworks
+// need.
 #include "dsl/signature.h"
 
+#include "dsl/arrays.h"
 #include "dsl/batch.h"
 #include "dsl/nodes.h"
 #include "dsl/updates.h"
@@ -30,6 +32,21 @@ Sizes sizes_of_shapes(const Algorithm& algorithm, const std::vector<Shape>& shap
   return sizes_of_call(algorithm, inputs);
 }
 
+/// Checks a call as the kernel would, and gives each output's type and shape.
+std::vector<std::pair<const char*, Shape>> outputs_of_call(
+    const Algorithm& algorithm, const std::vector<std::pair<py::object, Shape>>& inputs) {
+  std::vector<Array> arrays;
+  arrays.reserve(inputs.size());
+  for (const auto& [dtype, shape] : inputs) arrays.push_back(stand_in(to_dtype(dtype), shape));
+  const DType floats = float_type_of_call(algorithm, arrays);
+  const Sizes sizes = sizes_of_call(algorithm, arrays);
+  std::vector<std::pair<const char*, Shape>> outputs;
+  for (const Func& output : algorithm.outputs())
+    outputs.emplace_back(kTypeNames[static_cast<size_t>(stored_type(output, floats))],
+                         shape_of(output, sizes));
+  return outputs;
+}
+
 Algorithm with_outputs(const Algorithm& algorithm, const std::vector<size_t>& positions) {
   std::vector<Func> outputs;
   outputs.reserve(positions.size());
@@ -52,6 +69,19 @@ py::object short_algorithm(const Algorithm& algorithm, const std::map<size_t, si
 void bind_signature(py::module_& module) {
   module.def("check_types", check_types);
   module.def("sizes_of_shapes", sizes_of_shapes);
+  module.def("outputs_of_call", outputs_of_call);
+  module.def("input_types", [](const Algorithm& algorithm) {
+    std::vector<std::string_view> types;
+    for (const Input& input : algorithm.inputs())
+      types.push_back(input.dtype() ? to_string(*input.dtype()) : "");
+    return types;
+  });
+  module.def("params_of", [](const Algorithm& algorithm) {
+    std::vector<std::pair<std::string, std::optional<double>>> params;
+    for (const Param& param : algorithm.params())
+      params.emplace_back(param.name(), param.default_value());
+    return params;
+  });
   module.def("with_outputs", with_outputs);
   module.def("find_updates", short_algorithm);
   module.def("with_leading_dim", [](const Algorithm& algorithm, const std::string& name) {

@@ -4,6 +4,7 @@
 #include "compiler/analysis/price.h"
 #include "compiler/memory/sharing.h"
 #include "machine/topology.h"
+#include "targets/mesh/homes.h"
 #include "targets/mesh/lockstep.h"
 #include "targets/mesh/mesh_model.h"
 #include "targets/mesh/turns.h"
@@ -40,7 +41,8 @@ class MeshModel {
     const Mesh mesh =
         network_.tori.empty() ? Mesh{machine_.mesh.rows, tile.cols} : router_grid(machine_);
     request_cycles_ = network_.link.latency_cycles * (mesh.rows + mesh.cols - 2) / 2.0;
-    if (has_rings_or_depth(machine_)) request_cycles_ = network_.link.latency_cycles * mean_hops();
+    if (has_rings_or_depth(machine_))
+      request_cycles_ = network_.link.latency_cycles * mean_hops(machine_);
     // Only the tiles that work use their own DRAM.
     if (machine_.dram.local)
       dram_rate_ *= static_cast<double>(stage.mapping.tiles.size()) / machine_.live_count();
@@ -71,8 +73,8 @@ class MeshModel {
     for (size_t at = 0; at < totals_.size(); ++at) {
       const Instruction& instruction = program_.code[at];
       const Window* window = window_of(instruction);
-      steps +=
-          totals_[at].runs * tile_.like_it * (window ? pieces_of(*window, instruction.scope) : 1);
+      steps += totals_[at].runs * tile_.like_it *
+               (window ? pieces_of(stage_, blocking_, *window, instruction.scope) : 1);
       if (totals_[at].runs == 0) continue;
       if (const auto* compute = instruction.as<Compute>())
         add_waits(*compute, instruction.scope, totals_[at]);
@@ -161,32 +163,10 @@ class MeshModel {
     if (lockstep_.group_blocks > 0) masked_scope_ = scope;
   }
 
-  double mean_hops() const {
-    constexpr int kSamples = 8;
-    double hops = 0;
-    for (int at = 0; at < kSamples; ++at) {
-      const int other = (2 * at + 1) * machine_.tile_count() / (2 * kSamples) + at;
-      hops += tile_distance(machine_, {0, 0}, machine_.coord_of(other % machine_.tile_count()));
-    }
-    return hops / kSamples;
-  }
-
-  /// Where DRAM belongs to tiles, only one of a block's readers has it at hand. `sharing` of them
-  /// share each transfer.
-  double remote_share(const Window& window, double sharing) const {
-    double readers = 1 / sharing;
-    for (const Split& split : stage_.mapping.splits) {
-      if ((split.set & program_.buffers[window.buffer].vars) == 0)
-        readers *= parts_with_work(split);
-    }
-    return stage_.pipeline.tensors[window.tensor].is_interleaved ? 1
-                                                                 : 1 - 1 / std::max(readers, 1.0);
-  }
-
   /// About two links of each working tile carry it.
   void add_remote_dram(const Window& window, double bytes, double sharing) {
     if (!machine_.dram.local) return;
-    column_bytes_ += bytes * remote_share(window, sharing) * mean_hops() /
+    column_bytes_ += bytes * remote_share(stage_, window, sharing) * mean_hops(machine_) /
                      (2 * static_cast<double>(stage_.mapping.tiles.size()));
   }
 
@@ -204,15 +184,9 @@ class MeshModel {
         masked_scope_ != kNone && !program_.is_within(instruction.scope, masked_scope_);
     double tiles = is_outside ? tile_.like_it_unmasked : tile_.like_it;
     for (const Split& split : stage_.mapping.splits) {
-      if (is_subset(split.set, first_part_only)) tiles /= parts_with_work(split);
+      if (is_subset(split.set, first_part_only)) tiles /= parts_with_work(stage_, split);
     }
     return std::max(tiles, 1.0);
-  }
-
-  double parts_with_work(const Split& split) const {
-    double room = 1;
-    for (const int var : split.vars) room *= static_cast<double>(program_.graph.vars[var].size);
-    return std::clamp<double>(room, 1, split.parts);
   }
 
   void add_compute(const Compute& compute, int scope, const Totals& totals) {
@@ -327,30 +301,6 @@ class MeshModel {
                                   std::clamp(tile_.like_it, 1.0, std::floor(columns / in_group)));
   }
 
-  /// A block of a placed tensor moves as one transfer for each shard that it meets.
-  double pieces_of(const Window& window, int scope) const {
-    const Placement* placement = stage_.placements.find(window.tensor);
-    if (!placement || placement->shards.empty()) return 1;
-    const Extents extents = blocking_.extents_in(scope);
-    double pieces = 1;
-    for (size_t axis = 0; axis < window.index.size(); ++axis) {
-      int64_t reach = 1;
-      for (const auto& [var, factor] : window.index[axis].terms)
-        reach += std::abs(factor.value()) * (extents[var] - 1);
-      pieces *= static_cast<double>(ceil_div(reach, placement->shards[0].box[axis].size()));
-    }
-    return std::clamp(pieces, 1.0, static_cast<double>(placement->shards.size()));
-  }
-
-  /// Tiles that want the same block at the same moment all turn to the few that hold it.
-  double homes_at_once(const Window& window, const Placement& placement, double pieces) const {
-    double homes = pieces;
-    for (const Split& split : stage_.mapping.splits) {
-      if ((split.set & program_.buffers[window.buffer].vars) != 0) homes *= parts_with_work(split);
-    }
-    return std::clamp(static_cast<double>(placement.shards.size()), 1.0, homes);
-  }
-
   void add_load(const Instruction& instruction, const Totals& totals) {
     const Window& window = *window_of(instruction);
     if (window.source != kNone) {
@@ -383,12 +333,12 @@ class MeshModel {
     usage_.noc_bytes += totals.amount * tiles - source_bytes;
     bytes_in_ += totals.amount;
     if (shifts || !network_.multicast) bytes_out_ += totals.amount * (1 - first_hand);
-    const double pieces = pieces_of(window, instruction.scope);
-    if (placement) bytes_out_ += source_bytes / homes_at_once(window, *placement, pieces);
+    const double pieces = pieces_of(stage_, blocking_, window, instruction.scope);
+    if (placement) bytes_out_ += source_bytes / homes_at_once(stage_, window, *placement, pieces);
     usage_.busy(Engine::Dma) += totals.runs * pieces * network_.issue_cycles * (shifts ? 2 : 1);
 
     const bool may_be_at_hand = machine_.dram.local && !placement && sharing == 1;
-    const double on_links = totals.each() * (may_be_at_hand ? remote_share(window, 1) : 1);
+    const double on_links = totals.each() * (may_be_at_hand ? remote_share(stage_, window, 1) : 1);
     double latency =
         spread_cycles(on_links, shifts ? 1 : sharing) +
         (shifts ? 0 : request_cycles_ * congestion()) + (pieces - 1) * network_.issue_cycles +
@@ -441,7 +391,7 @@ class MeshModel {
     bytes_out_ += totals.amount;
     if (!placed) add_remote_dram(store, totals.amount * tiles, inf);
     if (!placed && machine_.dram.local) stored_locally_ += totals.amount;
-    const double pieces = pieces_of(store, instruction.scope);
+    const double pieces = pieces_of(stage_, blocking_, store, instruction.scope);
     usage_.busy(Engine::Dma) += totals.runs * pieces * network_.issue_cycles;
     const double leaving = std::max(totals.each() / network_.port.bytes_per_cycle,
                                     (pieces - 1) * network_.issue_cycles);
@@ -467,22 +417,16 @@ class MeshModel {
       return split.axis == Groups && split.parts > 1 && (split.set & reduce.vars) != 0;
     });
     const int abreast = grid.count(2 * grid.count(Cols) <= machine_.mesh.cols ? Cols : Rows);
-    return crosses ? std::max(bytes * abreast / link_rate() - bytes / network_.port.bytes_per_cycle,
+    return crosses ? std::max(bytes * abreast / slowest_link_rate(machine_) -
+                                  bytes / network_.port.bytes_per_cycle,
                               0.0)
                    : 0;
-  }
-
-  /// Of the slowest links, which are those between dies.
-  double link_rate() const {
-    const bool spans_dies = network_.die && (machine_.mesh.rows > network_.die->rows ||
-                                             machine_.mesh.cols > network_.die->cols);
-    return (spans_dies ? network_.die_link : network_.link).bytes_per_cycle;
   }
 
   void add_reduce(const Reduce& reduce, int scope, const Totals& totals) {
     double group = 1;
     for (const Split& split : stage_.mapping.splits) {
-      if ((split.set & reduce.vars) != 0) group *= parts_with_work(split);
+      if ((split.set & reduce.vars) != 0) group *= parts_with_work(stage_, split);
     }
     if (group == 1) return;
     const bool is_ring = stage_.mapping.fixed_blocks.empty() &&
@@ -544,8 +488,8 @@ class MeshModel {
     const double from_edge =
         machine_.dram.local ? 0
                             : usage_.dram_bytes * machine_.dram.port.bytes_per_cycle / dram_rate_;
-    usage_.link_cycles =
-        std::max({bytes_out_ - stored_locally_, column_bytes_, from_edge}) / link_rate();
+    usage_.link_cycles = std::max({bytes_out_ - stored_locally_, column_bytes_, from_edge}) /
+                         slowest_link_rate(machine_);
     const double dram = usage_.dram_bytes / dram_rate_;
     const Turns turns = take_turns(program_, blocking_, costs_, constants_);
     if (turns.has_several) first_queue_ *= constants_.needed_first;

@@ -8,6 +8,9 @@ from typing import Any
 from kintile import _core
 from kintile._graphs import trees
 
+# A larger constant is a weight, which a saved graph leaves out.
+MOST_CONSTANT_ELEMENTS = 4096
+
 
 def arguments_tree(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {f"arg{at}": value for at, value in enumerate(args)} | dict(kwargs)

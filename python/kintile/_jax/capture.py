@@ -6,9 +6,8 @@ from typing import Any
 import jax
 
 from kintile import _core
-from kintile._graphs.calls import FlatFunction
+from kintile._graphs.calls import MOST_CONSTANT_ELEMENTS, FlatFunction
 from kintile._stablehlo.modules import Argument, read_module
-from kintile._stablehlo.reader import MOST_CONSTANT_ELEMENTS
 
 
 def graph_of(flat: FlatFunction) -> tuple[_core.Graph, dict[str, Any]]:

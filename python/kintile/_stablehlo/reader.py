@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from kintile import _core as kt
+from kintile._graphs.calls import MOST_CONSTANT_ELEMENTS
 from kintile._recipes import OFFERED_TO_XLA, XLA_TARGET
 
 # These fill the table of rules.
@@ -17,8 +18,6 @@ from kintile._stablehlo import elementwise, indexing, products, reductions, shap
 from kintile._stablehlo.rules import RULES, Site, type_of
 from kintile._stablehlo.values import STORED_TYPES, Steps, Value, row_major
 
-# A larger constant is a weight, which a saved graph leaves out.
-MOST_CONSTANT_ELEMENTS = 4096
 # A loop whose counter is known is unrolled, so that its layers fuse and are planned as usual.
 MOST_UNROLLED_TRIPS = 128
 DEEPEST_CALL = 64

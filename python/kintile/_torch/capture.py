@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from kintile import _core as kt
-from kintile._graphs.calls import FlatFunction
+from kintile._graphs.calls import MOST_CONSTANT_ELEMENTS, FlatFunction
 from kintile._recipes import recipe_of
 from kintile._torch import autograd, opaque, routing
 from kintile._torch.backend import attention
@@ -25,9 +25,6 @@ from kintile._torch.signature import TYPE_NAMES
 from kintile._torch.sizes import Layout, Size, plain
 
 aten = torch.ops.aten
-
-# A constant that is no larger, and that no state_dict has, is saved with the graph.
-MOST_CONSTANT_ELEMENTS = 4096
 
 FORMULAS: dict[Any, Callable[..., Any]] = SYMBOLIC | {
     sympy.Mod: operator.mod,
